@@ -1,0 +1,3 @@
+from trustygen.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Finds at build time what would kill a machine."""

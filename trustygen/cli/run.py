@@ -1,0 +1,154 @@
+"""What every command shares: the common options, the report and the exit status."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trustygen.cli.report import Terminal, print_report
+from trustygen.errors import InputError, OperationError, TrustygenError
+from trustygen.findings import Code, Finding, has_errors, in_reading_order
+
+if TYPE_CHECKING:
+    from trustygen.pipeline import Build
+    from trustygen.spec.model import Cluster
+
+STRICT = Code("strict", cause="There are warnings, and --strict was given.", cure="Mend or waive each warning.")
+SYSTEM_ERROR = Code(
+    "system-error",
+    cause="The operating system refused an operation.",
+    cure="The message gives the path and the reason.",
+)
+NOT_CONFIRMED = Code(
+    "not-confirmed", cause="A change needed consent and did not get it.", cure="Answer the question, or pass --yes."
+)
+INTERRUPTED_STATUS = 130
+
+
+@dataclass
+class Run:
+    """One run of a command."""
+
+    spec_files: tuple[Path, ...]
+    overrides: tuple[str, ...]
+    secrets_option: Path | None
+    format: str
+    strict: bool
+    dry_run: bool
+    progress: Terminal = field(default_factory=Terminal)
+    findings: list[Finding] = field(default_factory=list)
+    result: dict[str, Any] = field(default_factory=dict)  # joins `ok` and `findings` in the JSON
+
+    def say(self, text: str) -> None:
+        """Print a line of the result, unless the result is wanted as JSON."""
+        if self.format != "json":
+            click.echo(text)
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        """Add findings to the report. Stop the command on an error, or on a warning under --strict."""
+        self.findings += findings
+        if has_errors(self.findings):
+            raise InputError
+        if self.strict and self.findings:
+            raise InputError(STRICT.error("--strict makes the warnings above fail"))
+
+    def confirm(self, question: str, *, yes: bool) -> None:
+        if yes:
+            return
+        if not sys.stdin.isatty():
+            raise InputError(
+                NOT_CONFIRMED.error("there is no terminal to ask on; nothing was changed", hint="pass --yes")
+            )
+        if not click.confirm(question, err=True):
+            raise InputError(NOT_CONFIRMED.error("not confirmed; nothing was changed"))
+
+    def cluster(self) -> Cluster:
+        """The spec, validated but not built."""
+        from trustygen.pipeline import load_cluster
+
+        cluster, warnings = load_cluster(self.spec_files, self.overrides)
+        self.note(warnings)
+        return cluster
+
+    def build(self, role: str = "all") -> Build:
+        """The spec, checked and compiled for master, node or all."""
+        from trustygen.pipeline import build_spec
+
+        build = build_spec(self.spec_files, self.overrides, role)
+        self.note(build.warnings)
+        return build
+
+    def secrets_folder(self, cluster: Cluster) -> Path:
+        return self.secrets_option or cluster.folder / "secrets"
+
+
+_COMMON_OPTIONS = (
+    click.option(
+        "-c",
+        "--config",
+        "spec_files",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(path_type=Path, readable=False),
+        help="The spec; repeat it to layer files. Default: cluster.yaml, where present.",
+    ),
+    click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Set a dotted key of the spec."),
+    click.option(
+        "--secrets",
+        "secrets_option",
+        metavar="DIR",
+        type=click.Path(path_type=Path, readable=False),
+        help="The secrets folder. Default: secrets, beside the spec.",
+    ),
+    click.option("--format", type=click.Choice(["text", "json", "github"]), default="text", help="How to report."),
+    click.option("--strict", is_flag=True, help="Fail on warnings too."),
+)
+_DRY_RUN = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+
+Action = Callable[..., int | None]
+
+
+def common(*, remote: bool = False) -> Callable[[Action], Callable[..., None]]:
+    """Give a command the common options, and call it with a Run. Put it below the command's own options.
+
+    `remote` adds --dry-run. An action that returns a number exits with it.
+    """
+
+    def decorate(action: Action) -> Callable[..., None]:
+        @functools.wraps(action)
+        def invoke(**options: Any) -> None:
+            shared = [options.pop(name) for name in ("spec_files", "overrides", "secrets_option", "format", "strict")]
+            run = Run(*shared, options.pop("dry_run", False))  # type: ignore[call-arg]
+            status = _attempt(run, lambda: action(run, **options))
+            print_report(run.format, status == 0, in_reading_order(run.findings), run.result)
+            if status:
+                sys.exit(status)
+
+        decorated: Callable[..., None] = _DRY_RUN(invoke) if remote else invoke
+        for option in reversed(_COMMON_OPTIONS):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _attempt(run: Run, action: Callable[[], int | None]) -> int:
+    try:
+        return action() or 0
+    except TrustygenError as error:
+        run.findings += error.findings
+        return error.exit_status
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader has gone
+    except OSError as error:
+        run.findings.append(SYSTEM_ERROR.error(str(error)))
+        return OperationError.exit_status
+    except KeyboardInterrupt:
+        run.progress.note("interrupted")
+        return INTERRUPTED_STATUS

@@ -1,0 +1,1 @@
+"""From structured values to bytes. Each format is quoted in one place."""

@@ -1,0 +1,61 @@
+"""The finished bytes for the master or one pool."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from trustygen.emit.kube_env import KubeEnv
+from trustygen.layout import KUBE_ENV_KEY, USER_DATA_KEY, group_name
+from trustygen.plan.model import Artifact, File
+from trustygen.targets import Role
+
+
+@dataclass(frozen=True)
+class Bundle:
+    cluster: str
+    pool: str | None  # None: the master
+    kubernetes: str  # such as v1.23.17
+    bucket: str | None
+    release_id: str
+    files: tuple[File, ...] = field(repr=False)
+    artifacts: tuple[Artifact, ...] = field(repr=False)
+    cloud_config: bytes = field(repr=False)
+    release: bytes = field(repr=False)  # release.tar.gz
+
+    @property
+    def role(self) -> Role:
+        return "master" if self.pool is None else "node"
+
+    @property
+    def name(self) -> str:
+        return group_name(self.pool)
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.release).hexdigest()
+
+    @property
+    def object_name(self) -> str:
+        """The release's name under the bucket's prefix."""
+        return f"releases/{self.sha256}.tar.gz"
+
+    @property
+    def release_url(self) -> str | None:
+        return f"{self.bucket}/{self.object_name}" if self.bucket else None
+
+    def metadata(self, storage_endpoint: str | None = None) -> dict[str, str]:
+        """The instance metadata, secrets apart. `storage_endpoint` stands in for Cloud Storage's own address."""
+        kube_env = KubeEnv(
+            cluster_name=self.cluster,
+            role=self.role,
+            pool=self.pool or "",
+            kubernetes_version=self.kubernetes,
+            release_id=self.release_id,
+            release_url=self.release_url or "",
+            release_sha256=self.sha256,
+            bucket_url=self.bucket or "",
+            storage_endpoint=storage_endpoint or "",
+        )
+        return {USER_DATA_KEY: self.cloud_config.decode("ascii"), KUBE_ENV_KEY: kube_env.text()}

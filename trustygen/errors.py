@@ -1,0 +1,41 @@
+"""The errors that the library raises. Each carries findings, and the command line's exit status."""
+
+from __future__ import annotations
+
+from trustygen.findings import Finding
+
+
+class TrustygenError(Exception):
+    """The base of every error that trustygen raises on purpose."""
+
+    exit_status = 1
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        errors = [finding for finding in self.findings if finding.severity == "error"] or self.findings
+        return "\n".join(f"{f.origin}: {f.message}" if f.origin else f.message for f in errors)
+
+
+class InputError(TrustygenError):
+    """The spec, a template or another input is wrong."""
+
+
+class OperationError(TrustygenError):
+    """A disk, network or cloud operation failed."""
+
+    exit_status = 3
+
+
+class MachineError(TrustygenError):
+    """A machine or the cluster reported failure."""
+
+    exit_status = 4
+
+
+class DeadlineError(TrustygenError):
+    """Time ran out before the outcome was known."""
+
+    exit_status = 5

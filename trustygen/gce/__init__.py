@@ -1,0 +1,1 @@
+"""Clients of Cloud Storage and Compute Engine."""

@@ -1,0 +1,1 @@
+"""From a Cluster to what each group of machines holds and runs."""

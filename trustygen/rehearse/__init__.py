@@ -1,0 +1,1 @@
+"""Boots a build in a local sandbox."""

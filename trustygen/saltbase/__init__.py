@@ -1,0 +1,1 @@
+"""Reads a saltbase tree and renders it as Salt would."""

@@ -1,0 +1,30 @@
+"""Text that remembers which line of its template each line came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trustygen.findings import Origin
+
+
+@dataclass(frozen=True)
+class Rendered:
+    name: str  # the template's path, as findings show it
+    text: str = field(repr=False)
+    source: str = field(repr=False)
+    # For each line of `text`, the line of `source` that began it. Empty: they are the same lines.
+    source_lines: tuple[int, ...] = field(default=(), repr=False)
+
+    def origin(self, line: int, column: int = 1, length: int = 1) -> Origin:
+        """The place in the template that gave this place in the text."""
+        source_line = self.source_lines[min(line, len(self.source_lines)) - 1] if self.source_lines else line
+        excerpt, result = _line(self.source, source_line), _line(self.text, line)
+        if excerpt[:column] != result[:column]:
+            column = len(excerpt) - len(excerpt.lstrip()) + 1
+            length = len(excerpt.strip())
+        return Origin(self.name, source_line, column, length, excerpt)
+
+
+def _line(text: str, number: int) -> str:
+    lines = text.split("\n")
+    return lines[number - 1].rstrip("\r") if 0 < number <= len(lines) else ""

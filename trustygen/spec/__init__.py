@@ -1,0 +1,1 @@
+"""From spec files to a typed Cluster."""

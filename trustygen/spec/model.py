@@ -1,0 +1,194 @@
+"""A cluster as typed values, with every default applied. schemas/cluster.schema.json documents each field."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Any, Literal
+
+from trustygen.findings import Origin
+from trustygen.layout import API_PORT
+from trustygen.targets import OperatingSystem, Role, Runtime, Version
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Gce:
+    project: str | None
+    zone: str | None
+    bucket: str | None  # gs://BUCKET or gs://BUCKET/PREFIX, with no slash at the end
+    image: str | None
+    service_account: str | None
+    network: str | None  # the user's own; None: `up` makes one
+    subnet: str | None
+    pod_range_name: str
+    api_networks: tuple[IPv4Network, ...]
+    egress: Literal["nat", "external-address", "none"]
+
+
+@dataclass(frozen=True)
+class Network:
+    nodes: IPv4Network
+    pods: IPv4Network
+    services: IPv4Network
+    dns: IPv4Address
+    domain: str
+    pod_prefix: int  # the size of each machine's pod range
+    pod_metadata_access: bool
+    mode: Literal["alias", "routes"]
+
+    @property
+    def api_service(self) -> IPv4Address:
+        return self.services.network_address + 1
+
+
+@dataclass(frozen=True)
+class Master:
+    machine_type: str
+    address: IPv4Address
+    names: tuple[str, ...]
+    disk_gb: int
+    boot_disk_gb: int
+    external: str | None  # the URL of a master that trustygen does not manage
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    machine_type: str
+    size: int | None  # None: left to an autoscaler
+    max_size: int | None  # what an autoscaler may grow it to
+    labels: Mapping[str, str]
+    taints: tuple[str, ...]
+    boot_disk_gb: int
+    update_batch: int
+
+
+@dataclass(frozen=True)
+class Component:
+    cpurequest: str | None
+    memoryrequest: str | None
+    log_level: int  # the component's, else the cluster's, else 2
+    debug: bool  # docker, containerd and etcd, which have no numbered levels
+    image: str | None
+    # Names have no leading dashes, and `-` for `_`. A value is the text as typed, once per repeat of the
+    # flag. No value at all (null in the spec) drops one of our defaults.
+    flags: Mapping[str, tuple[str, ...]]
+    feature_gates: Mapping[str, bool]
+    config: Mapping[str, Any]  # merged into kubelet's or kube-proxy's configuration file, or Docker's daemon.json
+
+
+@dataclass(frozen=True)
+class Template:
+    """A user's static pod or add-on."""
+
+    name: str  # its path, as findings show it
+    text: str
+    roles: tuple[Role, ...]
+    pools: tuple[str, ...]  # empty: every pool
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class UserFile:
+    path: str
+    content: bytes = field(repr=False)
+    mode: int
+    roles: tuple[Role, ...]
+    pools: tuple[str, ...]
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class ArtifactSource:
+    """A local file, or addresses to try in order with their digest."""
+
+    path: Path | None
+    urls: tuple[str, ...]
+    digest: str | None  # sha256:HEX or sha512:HEX; None only with a path
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    kubernetes: ArtifactSource | None
+    runtime: ArtifactSource | None
+    runc: ArtifactSource | None
+    cni: ArtifactSource | None
+    images: tuple[ArtifactSource, ...]
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """Times are in seconds. Machines read each field as MONITOR_NAME."""
+
+    interval: int
+    timeout: int
+    failures: int
+    startup_allowance: int
+    kill_after: int
+    max_backoff: int
+    flap_restarts: int
+    flap_window: int
+    heartbeat: int
+    disk_warning_percent: int
+    certificate_warning_days: int
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """Seconds until a machine reports failure. Machines read each field as DEADLINE_NAME."""
+
+    metadata: int
+    download: int
+    stall: int
+    disk: int
+    runtime: int
+    kubelet: int
+    pods: int
+
+
+@dataclass(frozen=True)
+class Waiver:
+    code: str
+    match: str | None  # only findings whose message holds this text
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    os: OperatingSystem
+    runtime: Runtime
+    kubernetes: Version
+    log_level: int
+    requires: str | None  # the versions of trustygen that may apply this spec, as a PEP 440 specifier
+    gce: Gce
+    network: Network
+    master: Master
+    pools: Mapping[str, Pool]
+    components: Mapping[str, Component]  # always holds all of layout.COMPONENTS
+    pods: tuple[Template, ...]
+    files: tuple[UserFile, ...]
+    addons: tuple[Template, ...]
+    manifests: Path | None
+    pillar: Mapping[str, Any]
+    grains: Mapping[str, Any]
+    artifacts: Artifacts
+    monitor: Monitor
+    deadlines: Deadlines
+    waivers: tuple[Waiver, ...]
+    folder: Path  # of the first spec file, else the current one: the secrets folder and the CA's fingerprint live here
+    locate: Callable[[KeyPath], Origin | None] = field(repr=False, compare=False)
+
+    def origin(self, *path: str | int) -> Origin | None:
+        """Where the user wrote this key or list item, spelt as in this model; None if it is a default."""
+        return self.locate(path)
+
+    @property
+    def api_server(self) -> str:
+        """The URL at which machines reach the API."""
+        return self.master.external or f"https://{self.master.address}:{API_PORT}"

@@ -1,0 +1,1 @@
+"""Reads what machines report, and tests a running cluster."""
