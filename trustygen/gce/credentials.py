@@ -1,0 +1,67 @@
+"""The user's Google credentials, or one sentence on how to get them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any
+from urllib.parse import urlsplit
+
+from trustygen.errors import OperationError
+from trustygen.findings import Code
+
+NO_CREDENTIALS = Code(
+    "no-credentials",
+    cause="There are no usable Google credentials, or Google no longer accepts them.",
+    cure="Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file.",
+)
+_LOG_IN = "run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file"
+_SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
+
+
+def is_emulator(endpoint: str | None) -> bool:
+    """Only Google's own servers, over TLS, are ever shown the user's token."""
+    if not endpoint:
+        return False
+    address = urlsplit(endpoint)
+    return not (address.scheme == "https" and (address.hostname or "").endswith(".googleapis.com"))
+
+
+def find_credentials(endpoint: str | None = None) -> Any:
+    """google-auth's default credentials; anonymous ones for an emulator."""
+    import google.auth
+    from google.auth.credentials import AnonymousCredentials
+    from google.auth.exceptions import GoogleAuthError
+
+    if is_emulator(endpoint):
+        return AnonymousCredentials()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about quota projects, which these APIs do not need
+            return google.auth.default(scopes=_SCOPES)[0]
+    except (GoogleAuthError, OSError, ValueError, AttributeError) as error:  # the last: JSON that is not an object
+        key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+        message = (
+            f"GOOGLE_APPLICATION_CREDENTIALS names {key_file}, which holds no usable Google credentials"
+            if key_file
+            else "no Google credentials were found"
+        )
+        raise OperationError(NO_CREDENTIALS.error(message, hint=_LOG_IN)) from error
+
+
+def authorized_session(endpoint: str | None = None) -> Any:
+    """A `requests` session that signs its calls. Turn a RefreshError from it into `credentials_refused()`."""
+    import requests
+    from google.auth.transport.requests import AuthorizedSession
+
+    if not is_emulator(endpoint):
+        return AuthorizedSession(find_credentials())
+    session = requests.Session()
+    session.trust_env = False  # an emulator is never behind the user's proxy
+    return session
+
+
+def credentials_refused() -> OperationError:
+    """For a token that cannot be refreshed, or a 401."""
+    message = "Google did not accept your credentials; they may have expired"
+    return OperationError(NO_CREDENTIALS.error(message, hint=_LOG_IN))

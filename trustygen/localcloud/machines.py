@@ -1,0 +1,91 @@
+"""What the local servers know about each instance, shared between its inside and the APIs."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+SERIAL_RING_BYTES = 1 << 20
+CLOUD_PLATFORM_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+STORAGE_READ_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
+
+
+@dataclass(eq=False)
+class Machine:
+    """Assign to a field, or change it in place, at any time: the servers read it afresh."""
+
+    name: str
+    address: str = "127.0.0.1"  # the metadata server knows its callers by this
+    alias_range: str | None = None
+    metadata: dict[str, str] = field(default_factory=dict, repr=False)
+    project: str = "local-project"
+    zone: str = "us-central1-b"
+    machine_type: str = "e2-standard-2"
+    service_account: str | None = "machines@local-project.iam.gserviceaccount.com"
+    scopes: tuple[str, ...] = (STORAGE_READ_SCOPE,)
+    mtu: int = 1460
+    gateway: str = "10.0.0.1"
+    disks: tuple[str, ...] = ("persistent-disk-0",)  # device names
+    guest_attributes: dict[str, str] = field(default_factory=dict)  # by NAMESPACE/KEY
+    token: str = field(default_factory=lambda: "ya29." + secrets.token_urlsafe(24), repr=False)
+    _serial: bytearray = field(default_factory=bytearray, repr=False)
+    _serial_start: int = field(default=0, repr=False)
+    _serial_lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    @property
+    def id(self) -> int:
+        """The same for every machine of this name, so that cloud-init recognises a restart."""
+        return int(hashlib.sha256(f"{self.project}/{self.zone}/{self.name}".encode()).hexdigest()[:15], 16)
+
+    @property
+    def hostname(self) -> str:
+        return f"{self.name}.{self.zone}.c.{self.project}.internal"
+
+    def write_serial(self, output: bytes) -> None:
+        with self._serial_lock:
+            self._serial += output
+            overflow = max(0, len(self._serial) - SERIAL_RING_BYTES)
+            del self._serial[:overflow]
+            self._serial_start += overflow
+
+    def read_serial(self, start: int = 0) -> tuple[int, str, int]:
+        """Where the output really starts, the output, and where to go on. A negative start counts from the end."""
+        with self._serial_lock:
+            end = self._serial_start + len(self._serial)
+            start = min(max(end + start if start < 0 else start, self._serial_start), end)
+            return start, self._serial[start - self._serial_start :].decode(errors="replace"), end
+
+
+class Machines:
+    """The instances of one project."""
+
+    def __init__(self, *machines: Machine) -> None:
+        self.project_metadata: dict[str, str] = {}
+        self._by_name = {machine.name: machine for machine in machines}
+
+    def add(self, machine: Machine) -> Machine:
+        """It takes the place of any machine of the same name."""
+        self._by_name[machine.name] = machine
+        return machine
+
+    def remove(self, name: str) -> None:
+        self._by_name.pop(name, None)
+
+    def get(self, name: str) -> Machine | None:
+        return self._by_name.get(name)
+
+    def at(self, address: str) -> Machine | None:
+        return next((machine for machine in self if machine.address == address), None)
+
+    def with_token(self, token: str) -> Machine | None:
+        return next((machine for machine in self if machine.token == token), None)
+
+    def guest_attributes_enabled(self, machine: Machine) -> bool:
+        metadata = {**self.project_metadata, **machine.metadata}
+        return metadata.get("enable-guest-attributes", "").upper() == "TRUE"
+
+    def __iter__(self) -> Iterator[Machine]:
+        return iter(list(self._by_name.values()))
