@@ -7,10 +7,12 @@ import secrets
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
 
 SERIAL_RING_BYTES = 1 << 20
 CLOUD_PLATFORM_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 STORAGE_READ_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
+DEFAULT_SERVICE_ACCOUNT = "machines@local-project.iam.gserviceaccount.com"
 
 
 @dataclass(eq=False)
@@ -24,7 +26,7 @@ class Machine:
     project: str = "local-project"
     zone: str = "us-central1-b"
     machine_type: str = "e2-standard-2"
-    service_account: str | None = "machines@local-project.iam.gserviceaccount.com"
+    service_account: str | None = DEFAULT_SERVICE_ACCOUNT
     scopes: tuple[str, ...] = (STORAGE_READ_SCOPE,)
     mtu: int = 1460
     gateway: str = "10.0.0.1"
@@ -78,7 +80,10 @@ class Machines:
         return self._by_name.get(name)
 
     def at(self, address: str) -> Machine | None:
-        return next((machine for machine in self if machine.address == address), None)
+        """The machine that has this address, as its own or in its pod range."""
+        own = (machine for machine in self if machine.address == address)
+        pods = (m for m in self if m.alias_range and ip_address(address) in ip_network(m.alias_range))
+        return next(own, None) or next(pods, None)
 
     def with_token(self, token: str) -> Machine | None:
         return next((machine for machine in self if machine.token == token), None)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import parse_qs
 
 _LARGEST_LOGGED_BODY = 1 << 20
 
@@ -19,6 +20,11 @@ class Request:
     body: bytes = field(repr=False)
     caller: str  # the address that it came from
     status: int | None = None  # in the log: the reply's, once there is one
+    raw_query: str = field(default="", repr=False)
+
+    def every(self, parameter: str) -> list[str]:
+        """All values of a query parameter that may repeat."""
+        return parse_qs(self.raw_query).get(parameter, [])
 
     def json(self) -> Any:
         return json.loads(self.body) if self.body else {}

@@ -160,6 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers={name.lower(): value for name, value in self.headers.items()},
             body=self._read_body(),
             caller=self.client_address[0],
+            raw_query=query,
         )
         logged = request.for_log()
         owner.requests.append(logged)

@@ -1,0 +1,121 @@
+"""What the local Cloud Storage holds: buckets, their objects and who may read them."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import google_crc32c
+
+from trustygen.localcloud.machines import CLOUD_PLATFORM_SCOPE, DEFAULT_SERVICE_ACCOUNT, Machine
+from trustygen.localcloud.messages import HttpError
+
+VIEWER_ROLE = "roles/storage.objectViewer"
+_READING_ROLES = (VIEWER_ROLE, "roles/storage.objectUser", "roles/storage.objectAdmin", "roles/storage.admin")
+_generations = itertools.count(time.time_ns() // 1000)
+
+
+def crc32c_of(content: bytes) -> str:
+    return base64.b64encode(google_crc32c.Checksum(content).digest()).decode()
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    name: str
+    content: bytes = field(repr=False)
+    content_type: str
+    metadata: Mapping[str, str]
+    generation: int = field(default_factory=lambda: next(_generations))
+    created: str = field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime()))
+
+    @cached_property
+    def crc32c(self) -> str:
+        return crc32c_of(self.content)
+
+    def resource(self, bucket: str) -> dict[str, Any]:
+        return {
+            "kind": "storage#object",
+            "id": f"{bucket}/{self.name}/{self.generation}",
+            "bucket": bucket,
+            "name": self.name,
+            "generation": str(self.generation),
+            "metageneration": "1",
+            "contentType": self.content_type,
+            "size": str(len(self.content)),
+            "crc32c": self.crc32c,
+            "timeCreated": self.created,
+            "updated": self.created,
+            **({"metadata": dict(self.metadata)} if self.metadata else {}),
+        }
+
+
+@dataclass
+class Bucket:
+    name: str
+    objects: dict[str, StoredObject] = field(default_factory=dict)
+    bindings: dict[str, set[str]] = field(  # IAM members by role
+        default_factory=lambda: {VIEWER_ROLE: {f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}"}}
+    )
+    denied: set[str] = field(default_factory=set)  # permissions that the user lacks, such as storage.objects.create
+
+    @property
+    def viewers(self) -> set[str]:
+        return self.bindings.setdefault(VIEWER_ROLE, set())
+
+    def put(
+        self,
+        name: str,
+        content: bytes,
+        content_type: str = "application/octet-stream",
+        metadata: Mapping[str, str] | None = None,
+    ) -> StoredObject:
+        self.objects[name] = StoredObject(name, content, content_type, metadata or {})
+        return self.objects[name]
+
+    def find(self, name: str) -> StoredObject:
+        stored = self.objects.get(name)
+        if stored is None:
+            raise HttpError(404, "notFound", f"No such object: {self.name}/{name}")
+        return stored
+
+    def require(self, permission: str) -> None:
+        if permission in self.denied:
+            raise HttpError(403, "forbidden", f"The caller does not have {permission} access to {self.name}.")
+
+    def require_generation(self, name: str, query: Mapping[str, str]) -> None:
+        """Generation 0 stands for no object."""
+        stored = self.objects.get(name)
+        generation = str(stored.generation if stored else 0)
+        if query.get("ifGenerationMatch", generation) != generation:
+            raise HttpError(412, "conditionNotMet", "A precondition did not hold.")
+
+    def require_reader(self, machine: Machine | None) -> None:
+        """None: a caller without a token."""
+        members = {"allUsers"}
+        if machine:
+            if not any(scope == CLOUD_PLATFORM_SCOPE or "/auth/devstorage." in scope for scope in machine.scopes):
+                raise HttpError(403, "insufficientPermissions", "The token has no scope for Cloud Storage.")
+            members |= {"allAuthenticatedUsers", f"serviceAccount:{machine.service_account}"}
+        if not any(members & self.bindings.get(role, set()) for role in _READING_ROLES):
+            caller = machine.service_account if machine else "An anonymous caller"
+            raise HttpError(403, "forbidden", f"{caller} does not have storage.objects.get access to {self.name}.")
+
+    def policy(self) -> dict[str, Any]:
+        bindings = [{"role": role, "members": sorted(members)} for role, members in self.bindings.items() if members]
+        return {
+            "kind": "storage#policy",
+            "resourceId": f"projects/_/buckets/{self.name}",
+            "version": 1,
+            "etag": crc32c_of(repr(bindings).encode()),
+            "bindings": bindings,
+        }
+
+    def set_policy(self, policy: Mapping[str, Any]) -> None:
+        if policy.get("etag") not in (None, self.policy()["etag"]):
+            raise HttpError(412, "conditionNotMet", "The policy has changed since it was read.")
+        self.bindings = {binding["role"]: set(binding["members"]) for binding in policy.get("bindings", [])}
