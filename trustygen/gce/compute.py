@@ -1,0 +1,134 @@
+"""Compute Engine, as far as trustygen uses it: one project, one zone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.gce.compute_errors import ComputeError
+from trustygen.gce.compute_rest import Json, Rest, last_part, pause
+
+if TYPE_CHECKING:
+    from trustygen.spec.model import Cluster
+
+NO_LOCATION = Code(
+    "no-location",
+    cause="The command works on Compute Engine, and the spec does not say in which project or zone.",
+    cure="Set gce.project and gce.zone.",
+)
+BAD_INSTANCE_NAME = Code(
+    "bad-instance-name",
+    cause="No Compute Engine instance can have this name.",
+    cure="Give the bare name, as `gcloud compute instances list` shows it.",
+)
+
+NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+_CONFLICT_ATTEMPTS = 6
+
+Scope = Literal["global", "region", "zone"]
+
+
+class Compute(Rest):
+    """`endpoint`, or else TRUSTYGEN_COMPUTE_ENDPOINT, names a stand-in for Google, which gets no credentials."""
+
+    def __init__(self, project: str, zone: str, endpoint: str | None = None) -> None:
+        super().__init__(endpoint)
+        self.project, self.zone = project, zone
+
+    def path(self, scope: Scope, *parts: str) -> str:
+        return resource_path(self.project, self.zone, scope, *parts)
+
+    def instance(self, name: str) -> Json:
+        return self.get(self._instance_path(name))
+
+    def find_instance(self, name: str) -> Json | None:
+        return self.find(self._instance_path(name))
+
+    def instances(self, filter: str | None = None, fields: str | None = None) -> list[Json]:
+        """The zone's instances. Each carries its user-data, unless `fields` (such as `name,status`) leaves it out."""
+        wanted = f"nextPageToken,items({fields})" if fields else None
+        return self.list_all(self.path("zone", "instances"), filter=filter, fields=wanted)
+
+    def managed_instances(self, group: str) -> list[Json]:
+        """A managed group's machines, also those that it has yet to create. Empty if there is no such group."""
+        path = self.path("zone", "instanceGroupManagers", group, "listManagedInstances")
+        try:
+            machines = self.list_all(path, method="POST", key="managedInstances")
+        except ComputeError as error:
+            if error.status == 404:
+                return []
+            raise
+        return [{"name": last_part(machine.get("instance", "")), **machine} for machine in machines]
+
+    def guest_attributes(self, name: str, namespace: str) -> dict[str, str]:
+        """What the guest has published in a namespace; empty until it does."""
+        answer = self.find(self._instance_path(name, "getGuestAttributes"), queryPath=f"{namespace}/") or {}
+        return {item["key"]: item.get("value", "") for item in answer.get("queryValue", {}).get("items", [])}
+
+    def serial_port(self, name: str, start: int = 0) -> tuple[str, int]:
+        """The console's output from byte `start`, and the `start` for the next call."""
+        answer = self.get(self._instance_path(name, "serialPort"), port=1, start=start)
+        return answer.get("contents", ""), int(answer.get("next", start))
+
+    def edit_metadata(self, name: str, edit: Callable[[Json], Mapping[str, str]]) -> bool:
+        """Set the items that `edit` makes of the instance, asking it again if another writer came between.
+
+        Returns whether anything had to change.
+        """
+        attempt = 0
+        while True:
+            instance = self.instance(name)
+            wanted = edit(instance)
+            if wanted == metadata_of(instance):
+                return False
+            body = {"fingerprint": instance["metadata"]["fingerprint"], "items": metadata_items(wanted)}
+            try:
+                self.change("POST", self._instance_path(name, "setMetadata"), body, doing=f"set the metadata of {name}")
+                return True
+            except ComputeError as error:
+                if not error.is_conflict or attempt == _CONFLICT_ATTEMPTS:
+                    raise
+            pause(attempt)
+            attempt += 1
+
+    def _instance_path(self, name: str, *more: str) -> str:
+        if not NAME.fullmatch(name):
+            hint = "a name has lowercase letters, digits and dashes, and starts with a letter"
+            raise InputError(BAD_INSTANCE_NAME.error(f"{name!r} is not the name of an instance", hint=hint))
+        return self.path("zone", "instances", name, *more)
+
+
+def compute_for(cluster: Cluster, endpoint: str | None = None) -> Compute:
+    return Compute(*location_of(cluster), endpoint)
+
+
+def location_of(cluster: Cluster) -> tuple[str, str]:
+    """The project and the zone."""
+    gce = cluster.gce
+    if gce.project and gce.zone:
+        return gce.project, gce.zone
+    missing = " and ".join(f"gce.{key}" for key in ("project", "zone") if not getattr(gce, key))
+    raise InputError(
+        NO_LOCATION.error(f"this command needs {missing}", cluster.origin("gce"), "add to the spec, or use --set")
+    )
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
+def resource_path(project: str, zone: str, scope: Scope, *parts: str) -> str:
+    place = {"global": "global", "region": f"regions/{region_of(zone)}", "zone": f"zones/{zone}"}[scope]
+    return "/".join(("projects", project, place, *parts))
+
+
+def metadata_of(instance: Mapping[str, Any]) -> dict[str, str]:
+    """The metadata of an instance, or of a template's `properties`."""
+    return {item["key"]: item.get("value", "") for item in instance.get("metadata", {}).get("items", [])}
+
+
+def metadata_items(metadata: Mapping[str, str]) -> list[Json]:
+    return [{"key": key, "value": value} for key, value in metadata.items()]

@@ -1,0 +1,167 @@
+"""A stand-in for the part of Compute Engine's API that trustygen uses."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trustygen.localcloud.compute_discovery import Discovery
+from trustygen.localcloud.compute_groups import Groups, operation_failure
+from trustygen.localcloud.compute_instances import MACHINE_TYPE, Instances
+from trustygen.localcloud.compute_lists import only_fields, page
+from trustygen.localcloud.compute_resources import Resources
+from trustygen.localcloud.compute_store import LINK, Effect, Json, Store, not_found, require
+from trustygen.localcloud.machines import Machines
+from trustygen.localcloud.messages import HttpError, Request, Response, json_response
+from trustygen.localcloud.server import Server
+from trustygen.targets import OPERATING_SYSTEMS
+
+_ROUTE = re.compile(
+    r"(?P<place>projects/[^/]+/(global|(regions|zones)/[^/]+))/(?P<kind>\w+)(/(?P<name>[^/]+))?(/(?P<action>[^/]+))?"
+)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONGEST_WAIT = 1.0
+
+
+class ComputeServer(Server):
+    """Every Machine in `machines` is an instance. With `discovery`, requests and replies are held to that document.
+
+    To misbehave, beyond `fail`: `store.delay` (seconds that an operation takes), `store.quotas`, `denied`
+    (permissions such as compute.networks.create), `page_size` and `fail_operation`.
+    """
+
+    def __init__(
+        self,
+        machines: Machines | None = None,
+        address: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        project: str = "local-project",
+        zone: str = "us-central1-b",
+        discovery: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(address, port)
+        self.machines = Machines() if machines is None else machines
+        self.store = Store(self.machines, project, zone)
+        self.store.images = {system.default_image: 10 for system in OPERATING_SYSTEMS.values() if system.default_image}
+        self.instances = Instances(self.store)
+        self.groups = Groups(self.store, self.instances)
+        self.resources = Resources(self.store, self.instances, self.groups)
+        self.denied: set[str] = set()
+        self.page_size = 500
+        self.writes: list[str] = []  # `METHOD path` of each change that was accepted
+        self.most_at_once = 0  # the largest number of operations that were running together
+        self._discovery = Discovery(discovery) if discovery else None
+        self._operations: dict[str, Json] = {}
+        self._by_request_id: dict[str, Json] = {}
+        self._doomed: list[tuple[str, HttpError]] = []
+        self._running = 0
+        self._lock = threading.RLock()
+
+    def set_fields(self, instance: str, **fields: Any) -> None:
+        """Set what the API shows of an instance beyond its Machine: status, labels, canIpForward..."""
+        with self._lock:
+            self.instances.fields.setdefault(instance, {}).update(fields)
+
+    def fail_operation(self, path: str, status: int, reason: str, message: str) -> None:
+        """Accept the next change whose path matches this regular expression, and then let its operation fail."""
+        self._doomed.append((path, HttpError(status, reason, message)))
+
+    def handle(self, request: Request) -> Response:
+        path = request.path.removeprefix("/compute/v1/")
+        method = self._discovery.check_request(request, path) if self._discovery else None
+        if path.endswith("/wait"):
+            self.stopping.wait(min(self.store.delay, _LONGEST_WAIT))
+        with self._lock:
+            self.store.catch_up()
+            reply = self._route(request, path)
+            if self._discovery and method:
+                self._discovery.check_reply(method, reply)
+            return json_response(only_fields(reply, request.query["fields"]) if "fields" in request.query else reply)
+
+    def _route(self, request: Request, path: str) -> Json:
+        store = self.store
+        if path == f"projects/{store.project}":
+            return {"name": store.project, "defaultServiceAccount": store.default_account}
+        route = _ROUTE.fullmatch(path)
+        if not route:
+            raise not_found(path)
+        place, kind, name, action = (route[part] or "" for part in ("place", "kind", "name", "action"))
+        if kind == "images":
+            return {"name": action or name, "status": "READY", "diskSizeGb": str(store.image_size(path))}
+        project = f"projects/{store.project}"
+        if place not in (f"{project}/global", f"{project}/regions/{store.region}", store.zone_path):
+            raise not_found(place.removesuffix("/global"))
+        if kind == "operations":
+            if name not in self._operations:
+                raise not_found(path)
+            return self._operations[name]
+        verb = {"POST": "create", "DELETE": "delete", "GET": "get" if name else "list"}.get(request.method, "update")
+        if (permission := f"compute.{kind}.{action or verb}") in self.denied:
+            raise HttpError(403, "forbidden", f"Required '{permission}' permission for '{path}'")
+        if request.method == "GET" or action == "listManagedInstances":
+            return self._read(f"{place}/{kind}", name, action, request.query)
+        return self._start(request, place, path, lambda: self._prepare(request, f"{place}/{kind}", name, action))
+
+    def _read(self, collection: str, name: str, action: str, query: Mapping[str, str]) -> Json:
+        kind, path = collection.rpartition("/")[2], f"{collection}/{name}"
+        if kind == "machineTypes":
+            if not MACHINE_TYPE.fullmatch(name):
+                raise not_found(path)
+            return {"name": name}
+        if kind == "instances" and name:
+            return self.instances.read(name, action, query)
+        if kind == "instances":
+            return page([self.instances.view(machine) for machine in self.machines], query, self.page_size)
+        if not name:
+            return page(self.store.within(collection), query, self.page_size)
+        resource = self.store.get(path)
+        if action != "listManagedInstances":
+            return resource
+        self.groups.retry_failed(path)
+        size = self.page_size if resource.get("listManagedInstancesResults") == "PAGINATED" else 1000
+        return page(list(self.groups.members[path].values()), query, size, "managedInstances")
+
+    def _prepare(self, request: Request, collection: str, name: str, action: str) -> Effect:
+        body, is_instance = request.json(), collection.endswith("/instances")
+        if not name:
+            return self.instances.insert(body) if is_instance else self.resources.insert(collection, body)
+        if is_instance and request.method == "DELETE":
+            self.instances.machine(name)
+            return lambda: self.instances.remove(name)
+        if is_instance:
+            return self.instances.change(name, action, request.query, body)
+        if request.method == "DELETE":
+            return self.resources.delete(f"{collection}/{name}")
+        return self.resources.change(request.method, f"{collection}/{name}", action, request.query, body)
+
+    def _start(self, request: Request, place: str, path: str, prepare: Callable[[], Effect]) -> Json:
+        request_id = request.query.get("requestId")
+        require(request_id is None or _UUID.fullmatch(request_id), "requestId", "It must be a UUID.")
+        if request_id in self._by_request_id:
+            return self._by_request_id[request_id]
+        prepare()
+        name = f"operation-{next(self.store.serials)}"
+        operation = {"name": name, "status": "RUNNING", "selfLink": f"{LINK}{place}/operations/{name}"}
+        self._operations[name] = operation
+        if request_id:
+            self._by_request_id[request_id] = operation
+        self.writes.append(f"{request.method} {path}")
+        self._running += 1
+        self.most_at_once = max(self.most_at_once, self._running)
+        self.store.later(lambda: self._finish(operation, path, prepare))
+        return operation
+
+    def _finish(self, operation: Json, path: str, prepare: Callable[[], Effect]) -> None:
+        self._running -= 1
+        operation["status"] = "DONE"
+        try:
+            for doomed in self._doomed:
+                if re.search(doomed[0], path):
+                    self._doomed.remove(doomed)
+                    raise doomed[1]
+            prepare()()
+        except HttpError as error:
+            operation.update(error={"errors": [operation_failure(error)]}, httpErrorStatusCode=error.status)

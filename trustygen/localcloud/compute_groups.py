@@ -1,0 +1,124 @@
+"""Managed instance groups. As on Compute Engine, an operation ends before the machines change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from trustygen.localcloud.compute_instances import Instances
+from trustygen.localcloud.compute_store import (
+    LINK,
+    Effect,
+    Json,
+    Store,
+    check_fingerprint,
+    check_name,
+    fingerprint,
+    not_found,
+    require,
+)
+from trustygen.localcloud.messages import HttpError
+
+
+class Groups:
+    def __init__(self, store: Store, instances: Instances) -> None:
+        self.store, self.instances = store, instances
+        self.members: dict[str, dict[str, Json]] = {}  # by the group's path, then the machine's name
+
+    def check(self, body: Mapping[str, Any]) -> None:
+        check_name(body["baseInstanceName"], "resource.baseInstanceName", 58)
+        require(len(body.get("versions", [])) == 1, "resource.versions", "This server takes exactly one.")
+        require(0 <= body["targetSize"] <= 1000, "resource.targetSize", "Must be between 0 and 1000.")
+        policy = body.get("updatePolicy", {})
+        surge, unavailable = (policy.get(key, {}).get("fixed", 1) for key in ("maxSurge", "maxUnavailable"))
+        require(surge or unavailable, "resource.updatePolicy", "maxSurge and maxUnavailable cannot both be 0.")
+        require(policy.get("replacementMethod") != "RECREATE" or not surge, "maxSurge", "Must be 0 with RECREATE.")
+        for healing in body.get("autoHealingPolicies", []):
+            require(0 <= healing.get("initialDelaySec", 0) <= 3600, "initialDelaySec", "Must be at most 3600.")
+
+    def save(self, path: str, body: Json) -> None:
+        body = {key: value for key, value in body.items() if key != "fingerprint"}
+        template = body["versions"][0]["instanceTemplate"]
+        self.store.put(path, body | {"instanceTemplate": template, "fingerprint": fingerprint(body)})
+        members = self.members.setdefault(path, {})
+        staying = [name for name, member in members.items() if member["currentAction"] != "DELETING"]
+        for name in staying[body["targetSize"] :]:
+            self._delete(path, name)
+        for _ in range(body["targetSize"] - len(staying)):
+            self._create(path, f"{body['baseInstanceName']}-{next(self.store.serials):04x}", "CREATING")
+
+    def remove(self, path: str) -> None:
+        for name in self.members.pop(path):
+            self.instances.remove(name)
+
+    def retry_failed(self, path: str) -> None:
+        """A group never gives up on a machine that it could not create."""
+        for name, member in self.members[path].items():
+            if "lastAttempt" in member:
+                self._attempt(path, name)
+
+    def change(self, path: str, action: str, query: Mapping[str, str], body: Json) -> Effect:
+        group = self.store.get(path)
+        if not action:
+            if "fingerprint" in body:
+                check_fingerprint(body["fingerprint"], group["fingerprint"])
+            self.check(group | body)
+            self.store.check_links(body)
+            return lambda: self.save(path, group | body)
+        if action == "resize":
+            resized = group | {"targetSize": int(query["size"])}
+            self.check(resized)
+            return lambda: self.save(path, resized)
+        names = [link.rpartition("/")[2] for link in body.get("instances", [])]
+        for link, name in zip(body.get("instances", []), names, strict=True):
+            require("/instances/" in link and name in self.members[path], "instances", f"'{link}' is not a member.")
+        if action == "deleteInstances":
+            return lambda: self._shrink(path, names)
+        if action == "applyUpdatesToInstances":
+            # Anything less would refresh a machine's metadata and leave it running.
+            replaced = names if body.get("minimalAction") == "REPLACE" else []
+            return lambda: self._replace(path, replaced)
+        raise not_found(f"{path}/{action}")
+
+    def _replace(self, path: str, names: list[str]) -> None:
+        for name in names:
+            self._create(path, name, "RECREATING")
+
+    def _shrink(self, path: str, names: list[str]) -> None:
+        for name in names:
+            if self.members[path][name]["currentAction"] != "DELETING":
+                self.store.get(path)["targetSize"] -= 1
+                self._delete(path, name)
+
+    def _delete(self, path: str, name: str) -> None:
+        def finish() -> None:
+            self.members.get(path, {}).pop(name, None)
+            self.instances.remove(name)
+
+        self.members[path][name]["currentAction"] = "DELETING"
+        self.store.later(finish)
+
+    def _create(self, path: str, name: str, action: str) -> None:
+        member = self.members[path].setdefault(name, {"name": name, "instance": LINK + self.instances.path(name)})
+        member.update(currentAction=action, version={"instanceTemplate": self.store.get(path)["instanceTemplate"]})
+        self.store.later(lambda: self._attempt(path, name))
+
+    def _attempt(self, path: str, name: str) -> None:
+        member = self.members.get(path, {}).get(name)
+        if member is None or member["currentAction"] == "DELETING":
+            return
+        self.instances.remove(name)
+        member["version"] = {"instanceTemplate": self.store.get(path)["instanceTemplate"]}
+        try:
+            self.store.check_quota("instances", len(self.instances.fields))
+            self.instances.create(self.store.get(member["version"]["instanceTemplate"])["properties"] | {"name": name})
+        except HttpError as error:
+            member["lastAttempt"] = {"errors": {"errors": [operation_failure(error)]}}
+        else:
+            member.pop("lastAttempt", None)
+            member.update(currentAction="NONE", instanceStatus="RUNNING", id=self.instances.fields[name]["id"])
+
+
+def operation_failure(error: HttpError) -> Json:
+    return {"code": re.sub(r"(?=[A-Z])", "_", error.reason).upper(), "message": error.message}

@@ -1,0 +1,209 @@
+"""Instances: the API's view of the machines that the local servers share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from ipaddress import IPv4Network
+from typing import Any
+
+from trustygen.localcloud.compute_store import (
+    LINK,
+    Effect,
+    Json,
+    Store,
+    already_exists,
+    check_fingerprint,
+    check_labels,
+    check_name,
+    checked_metadata,
+    fingerprint,
+    not_found,
+    require,
+    with_full_links,
+)
+from trustygen.localcloud.machines import Machine
+from trustygen.localcloud.messages import HttpError
+
+MACHINE_TYPE = re.compile(r"([a-z]\d\w?-(micro|small|medium|(standard|highmem|highcpu)-\d+))|(\w+-)?custom-\d+-\d+")
+
+
+class Instances:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # Fields of the API that a Machine does not have, such as `status` and `labels`, by instance name.
+        self.fields: dict[str, Json] = {}
+        self.on_boot: Callable[[Machine], None] = lambda machine: None
+        self.on_metadata: Callable[[Machine], None] = lambda machine: None
+        self._free: dict[str, Iterator[Any]] = {}
+
+    def path(self, name: str) -> str:
+        return f"{self.store.zone_path}/instances/{name}"
+
+    def machine(self, name: str) -> Machine:
+        machine = self.store.machines.get(name)
+        if machine is None:
+            raise not_found(self.path(name))
+        return machine
+
+    def view(self, machine: Machine) -> Json:
+        fields = self.fields.get(machine.name, {})
+        interface = {**fields.get("networkInterfaces", [{}])[0], "name": "nic0", "networkIP": machine.address}
+        if machine.alias_range:
+            interface["aliasIpRanges"] = [
+                {**interface.get("aliasIpRanges", [{}])[0], "ipCidrRange": machine.alias_range}
+            ]
+        items = [{"key": key, "value": value} for key, value in machine.metadata.items()]
+        accounts = [{"email": machine.service_account, "scopes": list(machine.scopes)}]
+        return {
+            "id": str(machine.id),
+            "name": machine.name,
+            "status": "RUNNING",
+            "selfLink": LINK + self.path(machine.name),
+            "canIpForward": False,
+            "disks": [{"deviceName": name, "boot": not index} for index, name in enumerate(machine.disks)],
+            **fields,
+            "machineType": f"{LINK}{self.store.zone_path}/machineTypes/{machine.machine_type}",
+            "networkInterfaces": [interface],
+            "metadata": {"fingerprint": fingerprint(machine.metadata), **({"items": items} if items else {})},
+            **({"serviceAccounts": accounts} if machine.service_account else {}),
+        }
+
+    def check_properties(self, body: Mapping[str, Any]) -> None:
+        """What instances and templates have in common."""
+        require(MACHINE_TYPE.fullmatch(body["machineType"].rpartition("/")[2]), "machineType", "No such machine type.")
+        checked_metadata(body.get("metadata", {}))
+        check_labels(body.get("labels", {}))
+        for tag in body.get("tags", {}).get("items", []):
+            check_name(tag, "resource.tags.items")
+        self.store.check_links(body)
+        boot = body["disks"][0]
+        require(boot.get("boot"), "resource.disks[0]", "The first disk must be the boot disk.")
+        smallest = self.store.image_size(boot["initializeParams"]["sourceImage"])
+        require(int(boot["initializeParams"]["diskSizeGb"]) >= smallest, "diskSizeGb", "Smaller than the image.")
+        interface = body["networkInterfaces"][0]
+        ranges = [item["rangeName"] for item in self.store.get(interface["subnetwork"]).get("secondaryIpRanges", [])]
+        for alias in interface.get("aliasIpRanges", []):
+            require(alias["subnetworkRangeName"] in ranges, "aliasIpRanges", "The subnetwork has no such range.")
+
+    def insert(self, body: Json) -> Effect:
+        check_name(body["name"])
+        if self.store.machines.get(body["name"]):
+            raise already_exists(self.path(body["name"]))
+        require(f"zones/{self.store.zone}/machineTypes/" in body["machineType"], "machineType", "The URL is malformed.")
+        self.check_properties(body)
+        self.store.check_quota("instances", len(self.fields))
+        interface = body["networkInterfaces"][0]
+        if address := interface.get("networkIP"):
+            subnet = IPv4Network(self.store.get(interface["subnetwork"])["ipCidrRange"])
+            require(IPv4Network(address).subnet_of(subnet), "networkIP", "It is outside the subnetwork's range.")
+            require(not self.store.machines.at(address), "networkIP", f"IP '{address}' is already being used.")
+        for config in interface.get("accessConfigs", []):
+            self._check_access_config(config)
+        return lambda: self.create(body)
+
+    def create(self, body: Json) -> None:
+        interface = body["networkInterfaces"][0]
+        subnet = self.store.get(interface["subnetwork"])
+        account = (body.get("serviceAccounts") or [{}])[0]
+        machine = Machine(
+            name=body["name"],
+            address=interface.get("networkIP") or self._free_address(subnet),
+            alias_range=self._free_range(subnet, interface["aliasIpRanges"][0])
+            if "aliasIpRanges" in interface
+            else None,
+            metadata={item["key"]: item.get("value", "") for item in body.get("metadata", {}).get("items", [])},
+            project=self.store.project,
+            zone=self.store.zone,
+            machine_type=body["machineType"].rpartition("/")[2],
+            service_account=self.store.default_account if account.get("email") == "default" else account.get("email"),
+            scopes=tuple(account.get("scopes", ())),
+            disks=tuple(disk.get("deviceName", f"persistent-disk-{n}") for n, disk in enumerate(body["disks"])),
+        )
+        fields = with_full_links({key: body[key] for key in body.keys() - {"metadata", "serviceAccounts"}})
+        for disk, device in zip(fields["disks"], machine.disks, strict=True):
+            disk["deviceName"] = device
+            if made_from := disk.pop("initializeParams", None):  # Google does not keep it either
+                disk["diskSizeGb"] = made_from["diskSizeGb"]
+        self.fields[machine.name] = fields | {"id": str(next(self.store.serials))}
+        self.on_boot(self.store.machines.add(machine))
+
+    def remove(self, name: str) -> None:
+        for disk in self.fields.pop(name, {}).get("disks", []):
+            if disk.get("autoDelete") and "source" in disk:
+                del self.store.resources[disk["source"].removeprefix(LINK)]
+        self.store.machines.remove(name)
+
+    def read(self, name: str, action: str, query: Mapping[str, str]) -> Json:
+        machine = self.machine(name)
+        if action == "serialPort":
+            if self.fields.get(name, {}).get("status", "RUNNING") != "RUNNING":
+                raise HttpError(400, "resourceNotReady", f"The resource '{self.path(name)}' is not ready")
+            start, contents, following = machine.read_serial(int(query.get("start", 0)))
+            return {"start": str(start), "contents": contents, "next": str(following)}
+        if action == "getGuestAttributes":
+            return self._guest_attributes(machine, query.get("queryPath", ""))
+        if action:
+            raise not_found(f"{self.path(name)}/{action}")
+        return self.view(machine)
+
+    def change(self, name: str, action: str, query: Mapping[str, str], body: Json) -> Effect:
+        machine = self.machine(name)
+        if action == "setMetadata":
+            items = checked_metadata(body)
+            check_fingerprint(body.get("fingerprint"), fingerprint(machine.metadata))
+            return lambda: self._set_metadata(machine, items)
+        if action == "start":
+            return lambda: self._start(machine)
+        interface = self.fields.setdefault(name, {}).setdefault("networkInterfaces", [{}])[0]
+        names = [config["name"] for config in interface.get("accessConfigs", [])]
+        if action == "addAccessConfig":
+            require(not names, "resource", "At most one access config currently supported.")
+            self._check_access_config(body)
+            return lambda: interface.update(accessConfigs=[body])
+        if action == "deleteAccessConfig":
+            require(query["accessConfig"] in names, "accessConfig", "No such access config.")
+            return lambda: interface.pop("accessConfigs")
+        raise not_found(f"{self.path(name)}/{action}")
+
+    def _set_metadata(self, machine: Machine, items: dict[str, str]) -> None:
+        machine.metadata = items
+        self.on_metadata(machine)
+
+    def _start(self, machine: Machine) -> None:
+        self.fields.setdefault(machine.name, {})["status"] = "RUNNING"
+        self.on_boot(machine)
+
+    def _guest_attributes(self, machine: Machine, prefix: str) -> Json:
+        if not self.store.machines.guest_attributes_enabled(machine):
+            raise HttpError(400, "badRequest", "Guest attributes endpoint access is disabled.")
+        items = [
+            {"namespace": path.partition("/")[0], "key": path.partition("/")[2], "value": value}
+            for path, value in sorted(machine.guest_attributes.items())
+            if path.startswith(prefix)
+        ]
+        if not items:
+            raise HttpError(404, "notFound", f"The resource '{prefix}' of type 'Guest Attribute' was not found.")
+        return {"queryPath": prefix, "queryValue": {"items": items}}
+
+    def _check_access_config(self, config: Mapping[str, Any]) -> None:
+        reserved = [address["address"] for address in self.store.of_kind("addresses")]
+        require("natIP" not in config or config["natIP"] in reserved, "natIP", "The address was not found.")
+
+    def _free_address(self, subnet: Json) -> str:
+        hosts = IPv4Network(subnet["ipCidrRange"]).hosts()
+        next(hosts)  # the gateway's
+        reserved = {address["address"] for address in self.store.of_kind("addresses")}
+        free = self._free.setdefault(subnet["id"], hosts)
+        return self._take(str(host) for host in free if str(host) not in reserved)
+
+    def _free_range(self, subnet: Json, alias: Json) -> str:
+        name = alias["subnetworkRangeName"]
+        whole = next(item["ipCidrRange"] for item in subnet["secondaryIpRanges"] if item["rangeName"] == name)
+        parts = IPv4Network(whole).subnets(new_prefix=int(alias["ipCidrRange"].partition("/")[2]))
+        return self._take(self._free.setdefault(f"{subnet['id']}/{name}", parts))
+
+    def _take(self, free: Iterator[Any]) -> str:
+        for value in free:
+            return str(value)
+        raise HttpError(400, "ipSpaceExhausted", "The IP space of the subnetwork is exhausted.")
