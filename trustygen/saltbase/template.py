@@ -1,0 +1,85 @@
+"""Renders one template. Each is compiled once per process, and the same input is rendered once."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from trustygen.errors import InputError
+from trustygen.findings import Finding, Origin
+from trustygen.saltbase.codes import RUNAWAY_TEMPLATE
+from trustygen.saltbase.rendered import Rendered
+
+# From the path in an `include` or `import` to the file's name, as findings show it, and its text; None if it is absent.
+Reader = Callable[[str], tuple[str, str] | None]
+
+_MARKUP = re.compile(r"\{[{%#]")
+_FILE_TAG = re.compile(r"\{%[-+]?\s*(include|import|from)\b")
+
+
+def render_text(name: str, text: str, variables: Mapping[str, Any]) -> Rendered:
+    """Render a template that stands alone. `name` is its path, as findings show it."""
+    return render(name, with_plain_newlines(text), variables)
+
+
+def render(
+    name: str, text: str, variables: Mapping[str, Any], *, reader: Reader | None = None, state: str | None = None
+) -> Rendered:
+    """With a `reader`, the template belongs to a tree: it may include others, and loops scope as in Jinja 2.8."""
+    if not _MARKUP.search(text):
+        return Rendered(name, text, text)
+    try:
+        given = _Variables(variables)
+    except RecursionError:
+        raise InputError(RUNAWAY_TEMPLATE.error("the variables are nested too deeply", Origin(name))) from None
+    # The files that a template includes are not part of the key.
+    if reader and _FILE_TAG.search(text):
+        outcome = _render(name, text, given, True, state, reader)
+    else:
+        outcome = _render_once(name, text, given, reader is not None, state)
+    if not isinstance(outcome, Rendered):
+        raise InputError(*outcome)
+    return outcome
+
+
+def with_plain_newlines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+class _Variables:
+    """A private copy, which the template is free to change, and a key that stays as it was."""
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self.values: dict[str, Any] = _plain(variables)
+        self.key = repr(self.values)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Variables) and self.key == other.key
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool, float):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (int, float)):
+        return value + 0
+    return str(value)
+
+
+def _render(
+    name: str, text: str, given: _Variables, in_tree: bool, state: str | None, reader: Reader | None = None
+) -> Rendered | tuple[Finding, ...]:
+    from trustygen.saltbase.rendering import Rendering
+
+    return Rendering(given.values, in_tree, state, reader).run(name, text)
+
+
+_render_once = functools.lru_cache(maxsize=512)(_render)
