@@ -1,4 +1,4 @@
-"""The default downloads and images of each Kubernetes version. schemas/downloads.json holds them, with their sources."""
+"""The default downloads and images of each Kubernetes version, from schemas/downloads.json."""
 
 from __future__ import annotations
 

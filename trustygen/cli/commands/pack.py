@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run, common
+
+if TYPE_CHECKING:
+    from trustygen.pack.tools import IptablesMode
+
+
+@click.command("pack")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--out",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    default=".",
+    help="The tarball, or a folder for it. Default: kubernetes-server-linux-amd64.tar.gz.",
+)
+@click.option(
+    "--rootfs",
+    metavar="DIR",
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    default="/",
+    help="Where the images' libraries and iptables come from. Default: this machine.",
+)
+@click.option(
+    "--iptables",
+    type=click.Choice(["nft", "legacy"]),
+    help="kube-proxy's iptables, which must be the machines': legacy on Trusty. Default: as in --rootfs.",
+)
+@common()
+def cli(run: Run, folder: Path, out: Path, rootfs: Path, iptables: IptablesMode | None) -> None:
+    """Turn a folder of Kubernetes binaries into a release tarball.
+
+    DIR or DIR/bin holds kubelet, kubectl, kube-proxy and the control plane. The tarball has the layout of the
+    official server tarball, with images that Docker and containerd can load. It needs no Docker and no registry.
+    """
+    from trustygen.pack.output import write_blob
+    from trustygen.pack.server import SERVER_TARBALL, read_server, server_archive
+
+    server = read_server(folder, rootfs, iptables)
+    path = out / SERVER_TARBALL if out.is_dir() else out
+    digest = write_blob(path, server_archive(server), compress=True, progress=run.progress)
+    size = path.stat().st_size
+    run.result.update(
+        path=str(path),
+        sha256=digest,
+        size=size,
+        kubernetes=str(server.version),
+        iptables=server.iptables,
+        images=[image.tags[0] for image in server.images.values()],
+    )
+    run.say(f"Packed Kubernetes {server.release} into {path} ({size / 1e6:.0f} MB, sha256 {digest}).")
+    machines = "jammy, noble and bookworm" if server.iptables == "nft" else "trusty"
+    run.say(f"kube-proxy has iptables-{server.iptables}, as on {machines}. In the spec:\n")
+    run.say(f'kubernetes: "{str(server.version)[1:]}"\nartifacts:\n  kubernetes:\n    path: {path}')

@@ -1,0 +1,157 @@
+"""Local artifacts in place of everything that a real machine would download or pull."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tarfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from trustygen.downloads import KUBERNETES_IMAGES, image_for
+from trustygen.pack.blob import Blob, Member, tar
+from trustygen.pack.image import Image, image_archive
+from trustygen.pack.output import write_blob
+from trustygen.pack.server import read_server, server_archive
+from trustygen.pack.tools import add_busybox, add_iptables, find_tool
+from trustygen.pack.tree import Tree
+from trustygen.progress import SILENT, Progress
+from trustygen.rehearse.binaries import Binaries, cache_folder
+from trustygen.spec.model import Artifacts, ArtifactSource, Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
+from trustygen.version import __version__
+
+_PULLED = ("etcd", "pause", "coredns", "busybox")
+# Newer releases of the plugins have more; these are all that a machine's network uses or may chain.
+_CNI_PLUGINS = ("bandwidth", "bridge", "firewall", "host-local", "loopback", "portmap", "ptp", "static", "tuning")
+
+
+def for_rehearsal(
+    cluster: Cluster, binaries: Binaries, rootfs: Path, progress: Progress = SILENT
+) -> tuple[Cluster, tuple[str, ...]]:
+    """The cluster with only its patch version and `artifacts` replaced, and a sentence for each difference."""
+    given, version = cluster.artifacts, cluster.kubernetes
+    differences = []
+    kubernetes = _if_local(given.kubernetes)
+    if kubernetes is None:
+        version = binaries.version
+        server = read_server(binaries.kubernetes, rootfs, lean=True)
+        kubernetes = _cached(f"kubernetes-{version}.tar.gz", server, lambda: server_archive(server), progress)
+        differences.append(
+            f"Kubernetes is {version}, packed from {binaries.kubernetes} with only what machines unpack,"
+            f" in place of the download of {cluster.kubernetes}"
+        )
+    cni = _if_local(given.cni)
+    if cni is None:
+        plugins = [path for name in _CNI_PLUGINS if (path := binaries.cni_plugins / name).is_file()]
+        archive = tar([Member("."), *(Member(f"./{path.name}", Blob.of(path)) for path in plugins)])
+        cni = _cached("cni-plugins.tar.gz", archive, lambda: archive, progress)
+        differences.append(f"the CNI plugins are those of {binaries.cni_plugins}")
+    if not _if_local(given.runtime):
+        differences.append(f"{cluster.runtime} is the root filesystem's own: its download is not rehearsed")
+
+    own_images = tuple(filter(None, map(_if_local, given.images)))
+    artifacts = Artifacts(kubernetes, _if_local(given.runtime), _if_local(given.runc), cni, own_images)
+    rehearsed = replace(cluster, kubernetes=version, artifacts=artifacts)
+    stand_ins = []
+    for program, references in _wanted_images(rehearsed).items():
+        listing = ", ".join(references)
+        if program is None:
+            differences.append(f"no registry can be reached for {listing}: give archives under artifacts.images")
+        else:
+            image = _stand_in(program, references, rehearsed, binaries, rootfs)
+            stand_ins.append(_cached_image(program, image, progress))
+            differences.append(f"{listing} is a stand-in, made from a local {program} that may be of another version")
+    return replace(rehearsed, artifacts=replace(artifacts, images=(*stand_ins, *own_images))), tuple(differences)
+
+
+def _if_local(source: ArtifactSource | None) -> ArtifactSource | None:
+    return source if source and source.path else None
+
+
+def _wanted_images(cluster: Cluster) -> dict[str | None, tuple[str, ...]]:
+    """The references that machines would pull, by the program that can stand in for them."""
+    references = {image_for(name, cluster.kubernetes): name for name in _PULLED} | dict(_planned_images(cluster))
+    supplied = {image_for(name, cluster.kubernetes) for name in KUBERNETES_IMAGES}
+    supplied.update(tag for source in cluster.artifacts.images if source.path for tag in _tags_in(source.path))
+    wanted: dict[str | None, tuple[str, ...]] = {}
+    for reference, name in sorted(references.items()):
+        if not supplied & {reference, f"{reference}:latest"}:
+            # An archive can give an image a tag, but not a registry's digest.
+            program = name if name in (*_PULLED, *KUBERNETES_IMAGES) and "@" not in reference else None
+            tagged = reference if program is None or ":" in reference.rpartition("/")[2] else f"{reference}:latest"
+            wanted[program] = (*wanted.get(program, ()), tagged)
+    return wanted
+
+
+def _planned_images(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    """Each image of the master and the first pool, with the name of what it holds."""
+    from trustygen.plan.planner import plan_group
+
+    for pool in (None, *list(cluster.pools)[:1]):
+        plan = plan_group(cluster, pool)
+        for reference in plan.daemons["kubelet"].flags.get("pod-infra-container-image", ()):
+            yield reference, "pause"
+        for document in (*(pod.document for pod in plan.pods), *plan.addons):
+            for reference in _images_in(document.data):
+                yield reference, reference.partition("@")[0].rpartition("/")[2].partition(":")[0].removesuffix("-amd64")
+        for pod in plan.pods:
+            if pod.component and (chosen := cluster.components[pod.component].image):
+                yield chosen, pod.component
+
+
+def _images_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(value.get("image"), str) and "name" in value:
+            yield value["image"]
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _images_in(item)
+
+
+def _tags_in(archive: Path) -> list[str]:
+    """Nothing for an archive that cannot be read: the machine that loads it says what is wrong."""
+    try:
+        with tarfile.open(archive) as opened:
+            manifest = opened.extractfile("manifest.json")
+            return [tag for image in json.load(manifest) for tag in image["RepoTags"]] if manifest else []
+    except (OSError, EOFError, tarfile.TarError, KeyError, TypeError, ValueError):
+        return []
+
+
+def _stand_in(program: str, tags: tuple[str, ...], cluster: Cluster, binaries: Binaries, rootfs: Path) -> Image:
+    """Programs are where the real image has them."""
+    tree = Tree(rootfs)
+    if program == "pause":
+        tree.add_program("/pause", find_tool(rootfs, "catatonit", "catatonit"))
+        return Image(tags, tree.layer(), entrypoint=("/pause", "-P"))
+    if program == "coredns":
+        tree.add_program("/coredns", binaries.program("coredns"))
+        return Image(tags, tree.layer(), entrypoint=("/coredns",))
+    if program == "busybox" or cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE:
+        add_busybox(tree)
+    if program == "busybox":
+        return Image(tags, tree.layer(), command=("sh",))
+    if program == "etcd":
+        for name in ("etcd", "etcdctl"):
+            tree.add_program(f"/usr/local/bin/{name}", binaries.program(name))
+    else:
+        tree.add_program(f"/usr/local/bin/{program}", binaries.kubernetes / program)
+    if program == "kube-proxy":
+        add_iptables(tree, None)
+    return Image(tags, tree.layer(), command=(f"/usr/local/bin/{program}",))
+
+
+def _cached_image(program: str, image: Image, progress: Progress) -> ArtifactSource:
+    return _cached(f"{program}.tar", image, lambda: image_archive(image), progress)
+
+
+def _cached(name: str, recipe: object, make: Callable[[], Blob], progress: Progress) -> ArtifactSource:
+    """A recipe names its files by path, size and time, so a warm run reads none of them."""
+    key = hashlib.sha256(repr((__version__, recipe)).encode()).hexdigest()[:16]
+    path = cache_folder() / "artifacts" / key / name
+    if not path.is_file():
+        write_blob(path, make(), compress=name.endswith(".gz"), progress=progress)
+    return ArtifactSource(path, (), None, None)
