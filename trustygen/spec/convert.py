@@ -1,0 +1,93 @@
+"""Validated values into a Cluster, with the defaults that derive from other keys."""
+
+from __future__ import annotations
+
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Any
+
+from trustygen.spec.attachments import CONFLICTING_KEYS, Attachments
+from trustygen.spec.model import Cluster, Component, Deadlines, Gce, KeyPath, Master, Monitor, Network, Pool, Waiver
+from trustygen.spec.target import settle_target
+from trustygen.spec.values import Values
+
+_DERIVED_OFFSET = 10
+
+
+def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
+    """Rejected values count as absent. `meant` holds the keys that misspelt ones stand for."""
+    spec = values.with_defaults()
+    target = settle_target(values, spec, meant)
+    pools_known = not any(path[0] == "pools" and len(path) <= 2 for path in values.rejected | meant)
+    attachments = Attachments(values, spec, pools_known=pools_known)
+    network = _network(spec["network"])
+    master, gce = spec["master"], spec["gce"]
+    return Cluster(
+        name=spec["name"],
+        os=target.os,
+        runtime=target.runtime,
+        kubernetes=target.kubernetes,
+        log_level=spec["log_level"],
+        requires=spec["requires"],
+        gce=Gce(**gce | {"api_networks": tuple(map(IPv4Network, _kept(gce["api_networks"])))}),
+        network=network,
+        master=Master(
+            **master | {"address": _address(master["address"], network.nodes), "names": _kept(master["names"])}
+        ),
+        pools={name: _pool(values, name, entry) for name, entry in spec["pools"].items()},
+        components={name: _component(entry, spec["log_level"]) for name, entry in spec["components"].items()},
+        pods=attachments.pods(),
+        files=attachments.files(),
+        addons=attachments.addons(),
+        manifests=attachments.manifests(),
+        pillar=spec["pillar"],
+        grains=spec["grains"],
+        artifacts=attachments.artifacts(),
+        monitor=Monitor(**spec["monitor"]),
+        deadlines=Deadlines(**spec["deadlines"]),
+        waivers=tuple(
+            Waiver(entry["code"], entry["match"], values.origin("waive", index))
+            for index, entry in enumerate(spec["waive"])
+            if entry is not None
+        ),
+        folder=folder,
+        locate=values.locate,
+    )
+
+
+def _kept(items: list[str | None] | None) -> tuple[str, ...]:
+    return tuple(item for item in items or () if item is not None)
+
+
+def _address(given: str | None, within: IPv4Network) -> IPv4Address:
+    # In a range too small to hold it, the checks report the address as outside.
+    return IPv4Address(given or (int(within.network_address) + _DERIVED_OFFSET) % 2**32)
+
+
+def _network(entry: dict[str, Any]) -> Network:
+    ranges = {name: IPv4Network(entry[name]) for name in ("nodes", "pods", "services")}
+    return Network(**entry | ranges | {"dns": _address(entry["dns"], ranges["services"])})
+
+
+def _pool(values: Values, name: str, entry: dict[str, Any]) -> Pool:
+    size, max_size = None if entry["size"] == "auto" else entry["size"], entry["max_size"]
+    if origin := values.locate(("pools", name, "size")):
+        if size is not None and max_size is not None and size > max_size:
+            message = f"pool {name} has a size of {size}, above its max_size of {max_size}"
+            values.reject(("pools", name, "max_size"), CONFLICTING_KEYS.error(message, origin))
+    elif max_size is not None:
+        size = min(entry["size"], max_size)
+    return Pool(name=name, **entry | {"size": size, "taints": _kept(entry["taints"])})
+
+
+def _component(entry: dict[str, Any], cluster_log_level: int) -> Component:
+    return Component(
+        cpurequest=entry.get("cpurequest"),
+        memoryrequest=entry.get("memoryrequest"),
+        log_level=cluster_log_level if entry.get("log_level") is None else entry["log_level"],
+        debug=entry.get("debug", False),
+        image=entry.get("image"),
+        flags={name: _kept(repeats) for name, repeats in entry["flags"].items()},
+        feature_gates=entry.get("feature_gates", {}),
+        config=entry.get("config", {}),
+    )

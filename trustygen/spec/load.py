@@ -1,0 +1,98 @@
+"""Reads spec files and --set into a Cluster, reporting every problem in one run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from trustygen.errors import InputError
+from trustygen.findings import Code, Finding, in_reading_order
+from trustygen.spec.convert import to_cluster
+from trustygen.spec.layers import apply_override, merge
+from trustygen.spec.model import Cluster, KeyPath
+from trustygen.spec.parse import parse
+from trustygen.spec.source import Node, Source, Span
+from trustygen.spec.text import read_text
+from trustygen.spec.validate import BAD_VALUE, validate
+from trustygen.spec.values import Values
+
+NEWER_SPEC = Code(
+    "newer-spec",
+    cause="The spec's `format` is newer than this trustygen can read.",
+    cure="Upgrade trustygen.",
+)
+
+DEFAULT_SPEC = Path("cluster.yaml")
+SPEC_FORMAT = 1
+
+# Without one of these the checks would judge a cluster that the user never meant. None stands for any name.
+_DECISIVE: tuple[tuple[str | None, ...], ...] = (
+    *((key,) for key in ("os", "runtime", "kubernetes", "manifests", "pillar", "grains", "artifacts")),
+    *(("network", key) for key in ("nodes", "pods", "services", "pod_prefix", "mode")),
+    ("master", "external"),
+    ("master", "machine_type"),
+    ("pools", None, "machine_type"),
+    ("pools", None, "labels"),
+)
+
+
+def read_spec(
+    files: Sequence[str | os.PathLike[str]] = (), overrides: Sequence[str] = ()
+) -> tuple[Cluster | None, list[Finding]]:
+    """Layer `files` (default: cluster.yaml, where present), then `overrides`, each KEY=VALUE.
+
+    With errors among the findings there may still be a Cluster, without the bad values: it is good only for
+    finding more problems.
+    """
+    paths = [Path(file) for file in files] or ([DEFAULT_SPEC] if os.path.lexists(DEFAULT_SPEC) else [])
+    findings: list[Finding] = []
+    root = _layered(paths, overrides, findings)
+    if root is None:
+        return None, in_reading_order(findings)
+    values = Values(root, findings)
+    has_duplicates = bool(findings)
+    meant = validate(values)
+    cluster = to_cluster(values, meant, paths[0].parent if paths else Path())
+    misleading = has_duplicates or any(_is_decisive(path) for path in values.rejected | meant)
+    return None if misleading else cluster, in_reading_order(findings)
+
+
+def _layered(paths: list[Path], overrides: Sequence[str], findings: list[Finding]) -> Node | None:
+    """None if a layer could not be read at all."""
+    root = Node({}, Source(str(DEFAULT_SPEC), "", Path()), Span(0, 0))
+    complete = True
+    for layer, path in enumerate(paths):
+        try:
+            if (document := _read_file(path, layer, findings)) is not None:
+                root = merge(root, document)
+        except InputError as error:
+            findings += error.findings
+            complete = False
+    for number, text in enumerate(overrides if complete else (), start=1):
+        try:
+            root = apply_override(root, text, number, len(paths) + number, findings)
+        except InputError as error:
+            findings += error.findings
+            complete = False
+    return root if complete else None
+
+
+def _read_file(path: Path, layer: int, findings: list[Finding]) -> Node | None:
+    document = parse(Source(str(path), read_text(path), path.parent, layer), findings)
+    if document is None:
+        return None
+    if not isinstance(document.value, dict):
+        message = f"a spec must be a mapping of keys to values, not {document.shown}"
+        raise InputError(BAD_VALUE.error(message, document.origin, "write KEY: VALUE, with a colon and a space"))
+    declared = document.value.get("format")
+    if declared and re.fullmatch(r"[0-9]{1,9}", version := str(declared.value)) and int(version) > SPEC_FORMAT:
+        message = f"this spec has format {version}, and this trustygen reads only format {SPEC_FORMAT}"
+        raise InputError(NEWER_SPEC.error(message, declared.origin, "upgrade trustygen"))
+    return document
+
+
+def _is_decisive(path: KeyPath) -> bool:
+    """Whether `path` is, holds or lies in one of the decisive keys."""
+    return any(all(want in (None, step) for want, step in zip(key, path, strict=False)) for key in _DECISIVE)

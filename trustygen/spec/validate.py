@@ -1,0 +1,151 @@
+"""Validates the spec with jsonschema, and words each of its errors for the person who typed the line."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError
+
+from trustygen.findings import Code, Finding, nearest
+from trustygen.spec.formats import FORMATS, BadFormat
+from trustygen.spec.model import KeyPath
+from trustygen.spec.schema import Schema, child, keys, kind_in_words, spec_schema
+from trustygen.spec.source import Node, quoted
+from trustygen.spec.values import Values
+
+UNKNOWN_KEY = Code(
+    "unknown-key",
+    cause="The spec has a key that means nothing at that place: misspelt, wrongly indented, or not for that component.",
+    cure="`trustygen explain KEY` lists the keys under KEY. Keep YAML anchors under top-level keys that start with x-.",
+)
+BAD_VALUE = Code(
+    "bad-value",
+    cause="A value or name in the spec has the wrong type or form, or is out of range.",
+    cure="`trustygen explain KEY` shows what the key takes, with an example.",
+)
+MISSING_KEY = Code(
+    "missing-key",
+    cause="An entry of the spec lacks a key that it needs.",
+    cure="Add the key that the message names.",
+)
+
+_MAX_SUGGESTIONS = 200  # finding the nearest key is slow, and so many mistakes mean that this is no spec
+
+
+def validate(values: Values) -> set[KeyPath]:
+    """Reject every value that the schema refuses. Returns the keys that misspelt ones probably stand for."""
+    meant: set[KeyPath] = set()
+    for error in _validator().iter_errors(values.data):
+        path, schema = tuple(error.absolute_path), _schema_of(error)
+        if error.validator == "additionalProperties":
+            meant |= _reject_unknown_keys(values, path, schema, error.instance)
+        elif error.validator == "required":
+            values.reject(path, *_missing_keys(values.nodes[path], path, schema, error.instance))
+        elif "propertyNames" in error.relative_schema_path:
+            name = str(error.instance)
+            message = f"{quoted(name)} cannot be a name in {dotted(path)}"
+            finding = BAD_VALUE.error(message, values.origin(*path, name), schema["patternErrorMessage"])
+            values.reject((*path, name), finding)
+        elif error.validator == "type" or not _has_wrong_type(error):
+            values.reject(path, _bad_value(values.nodes[path], path, schema, error))
+    return meant
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(str(step) for step in path) or "the spec"
+
+
+@cache
+def _validator() -> Draft202012Validator:
+    checker = FormatChecker(formats=())
+    for name, tidy in FORMATS.items():
+
+        def check(value: object, tidy: Any = tidy) -> bool:
+            return not isinstance(value, str) or tidy(value) is not None
+
+        checker.checks(name, raises=BadFormat)(check)
+    return Draft202012Validator(spec_schema(), format_checker=checker)
+
+
+def _schema_of(error: ValidationError) -> Schema:
+    return dict(error.schema) if isinstance(error.schema, dict) else {}
+
+
+def _has_wrong_type(error: ValidationError) -> bool:
+    """Then that is the one thing to say about it."""
+    return error.validator == "enum" and not isinstance(error.instance, str)
+
+
+def _bad_value(node: Node, path: KeyPath, schema: Schema, error: ValidationError) -> Finding:
+    hint = None
+    if isinstance(error.cause, BadFormat):
+        problem, hint = f"is {node.shown}, which is not {error.cause.expected}", error.cause.hint
+    elif error.validator == "pattern":
+        problem, hint = f"cannot be {node.shown}", schema["patternErrorMessage"]
+    elif error.validator in ("minimum", "maximum"):
+        problem = f"must be from {schema['minimum']} to {schema['maximum']}, not {error.instance}"
+    elif error.validator in ("minLength", "minItems"):
+        problem = "is empty"
+    elif error.validator == "maxLength":
+        problem = f"is longer than {schema['maxLength']} characters"
+    else:
+        problem, hint = f"must be {kind_in_words(schema)}, not {node.shown}", _hint_for_kind(node, path, schema)
+    return BAD_VALUE.error(f"{dotted(path)} {problem}", node.value_origin, hint)
+
+
+def _hint_for_kind(node: Node, path: KeyPath, schema: Schema) -> str | None:
+    from trustygen.spec.schema import flow
+
+    if isinstance(node.value, str):
+        if guess := nearest(node.value[:100], schema.get("enum", ())):
+            return f"did you mean {guess}?"
+        if kind_in_words(schema) == "a mapping" and re.match(r"[-\w./]+[:=]\S", node.value):
+            return "write KEY: VALUE, with a colon and a space"
+    elif isinstance(node.value, dict) and kind_in_words(schema) == "text":
+        return "put the value in quotes if it holds ': ' or starts with {"
+    if "examples" in schema:
+        return f"for example: {'-' if isinstance(path[-1], int) else f'{path[-1]}:'} {flow(schema['examples'][0])}"
+    return None
+
+
+def _missing_keys(node: Node, path: KeyPath, schema: Schema, entries: Any) -> list[Finding]:
+    misspelt = {nearest(name[:100], schema["properties"]) for name in entries if name not in schema["properties"]}
+    absent = [name for name in schema["required"] if name not in entries and name not in misspelt]
+    return [MISSING_KEY.error(f"{dotted(path)} needs the key {name}", node.origin) for name in absent]
+
+
+def _reject_unknown_keys(values: Values, path: KeyPath, schema: Schema, entries: Any) -> set[KeyPath]:
+    meant = set()
+    for name in entries:
+        if name in schema["properties"] or any(re.search(p, name) for p in schema.get("patternProperties", ())):
+            continue
+        message = f"{dotted(path)} has no key {quoted(name)}"
+        guess, hint = _suggest(name, path, schema) if len(values.findings) < _MAX_SUGGESTIONS else (None, None)
+        values.reject((*path, name), UNKNOWN_KEY.error(message, values.origin(*path, name), hint))
+        if guess:
+            meant.add(guess)
+    return meant
+
+
+def _suggest(name: str, path: KeyPath, schema: Schema) -> tuple[KeyPath | None, str]:
+    """What an unknown key may stand for, and the hint that says so."""
+    own = schema["properties"]
+    choices = f"the keys here are {', '.join(own)}"
+    if len(path) == 2 and path[0] == "components":
+        components = child(spec_schema(), "components")["properties"]
+        if takers := [component for component, part in components.items() if name in part["properties"]]:
+            return None, f"{name} is for {', '.join(takers)}; {choices}"
+    homes = [key.path for key in _all_keys() if key.path.rpartition(".")[2] == name]
+    guess = nearest(name[:100], own) or next((key for key in own if key.endswith(f"-{name}")), None)
+    if guess and not (homes and guess[:3] != name[:3]):
+        return (*path, guess), f"did you mean {guess}?"
+    if homes:
+        return tuple(homes[0].split(".")), f"check the indentation: there is {' and '.join(homes[:2])}"
+    return None, f"{choices}, or under flags" if "flags" in own and "-" in name else choices
+
+
+@cache
+def _all_keys() -> list[Any]:
+    return list(keys())
