@@ -1,0 +1,226 @@
+"""Why a machine fails or warns: the codes that the scripts in machine/ report, and those that their reader adds."""
+
+from __future__ import annotations
+
+from trustygen.findings import Code
+
+# Installing a release
+METADATA_UNREACHABLE = Code(
+    "metadata-unreachable",
+    cause="The metadata server did not answer within deadlines.metadata.",
+    cure="The machine keeps trying. If it lasts, look for a firewall rule or proxy setting in the image.",
+)
+RELEASE_UNAVAILABLE = Code(
+    "release-unavailable",
+    cause="The machine cannot fetch the release that its kube-env names.",
+    cure="Run `trustygen stage`, and let the machine's service account read the bucket.",
+)
+RELEASE_CORRUPT = Code(
+    "release-corrupt",
+    cause="The release tarball is not the one that kube-env names, or cannot be unpacked.",
+    cure="Run `trustygen stage` again; if the object was changed, delete it first.",
+)
+SECRETS_MISSING = Code(
+    "secrets-missing",
+    cause="The machine has no secrets, in its metadata or on its disk.",
+    cure="Run `trustygen inject` or `trustygen up`, which set the metadata key kube-secrets.",
+)
+SECRETS_MISMATCH = Code(
+    "secrets-mismatch",
+    cause="The secrets in the metadata do not belong to the CA that the machine already holds.",
+    cure="Use the secrets folder that made this cluster.",
+)
+TOOL_MISSING = Code(
+    "tool-missing",
+    cause="The image lacks a program that the machine needs.",
+    cure="Use an image that has the program that the message names.",
+)
+HOST_SETUP_FAILED = Code(
+    "host-setup-failed",
+    cause="A kernel module, sysctl, mount or firewall rule could not be set up.",
+    cure="The message names it. Check the image's kernel.",
+)
+POD_RANGE_MISSING = Code(
+    "pod-range-missing",
+    cause="The instance has no range of pod addresses.",
+    cure="Give its network interface an alias range from network.pods, as `trustygen up` does.",
+)
+MASTER_ADDRESS_MISMATCH = Code(
+    "master-address-mismatch",
+    cause="The master's internal address is not master.address.",
+    cure="Create the instance with that address, or correct the spec.",
+)
+MASTER_DISK_MISSING = Code(
+    "master-disk-missing",
+    cause="No disk with the device name master-pd appeared within deadlines.disk.",
+    cure="Attach it. The machine keeps looking, and goes on when it appears.",
+)
+MASTER_DISK_FOREIGN = Code(
+    "master-disk-foreign",
+    cause="The master disk holds a partition table or data that is not this cluster's. It was not touched.",
+    cure="Attach the right disk or an empty one.",
+)
+MASTER_DISK_FAILED = Code(
+    "master-disk-failed",
+    cause="The master disk could not be checked, formatted or mounted.",
+    cure="Read the message, and repair the disk or restore a snapshot.",
+)
+DOWNLOAD_FAILED = Code(
+    "download-failed",
+    cause="No mirror delivered an artifact within deadlines.download.",
+    cure="The machine keeps trying. Check gce.egress and the artifact's addresses.",
+)
+DOWNLOAD_DENIED = Code(
+    "download-denied",
+    cause="Every mirror refuses an artifact, or does not have it.",
+    cure="Run `trustygen stage`, and check the addresses and the service account's access to the bucket.",
+)
+DIGEST_MISMATCH = Code(
+    "digest-mismatch",
+    cause="Every mirror delivered other bytes than the artifact's digest stands for.",
+    cure="Correct the digest or the address under `artifacts`, or stage the artifact again.",
+)
+ARTIFACT_UNUSABLE = Code(
+    "artifact-unusable",
+    cause="An artifact has the right digest, but not the expected content.",
+    cure="Check that `artifacts` names the right kind of archive, for linux/amd64.",
+)
+IMAGE_LOAD_FAILED = Code(
+    "image-load-failed",
+    cause="The runtime did not accept an image archive.",
+    cure="Check the archive, and the free space on the boot disk.",
+)
+KUBE_PROXY_DOWN = Code(
+    "kube-proxy-down",
+    cause="kube-proxy did not come up.",
+    cure="Read its log lines in `trustygen status`, and check components.kube-proxy.",
+)
+ADDONS_FAILED = Code(
+    "addons-failed",
+    cause="The API server did not accept the add-ons.",
+    cure="Correct the add-on that the message names. The master keeps trying.",
+)
+JOIN_REFUSED = Code(
+    "join-refused",
+    cause="The master does not accept this node's join token or CA.",
+    cure="Give the node the cluster's present secrets, with `trustygen up` or `trustygen inject`.",
+)
+UPDATE_REFUSED = Code(
+    "update-refused",
+    cause="A running machine cannot take the new release in place, and stays on its old one.",
+    cure="Read the message: mend the release, or replace the machine.",
+)
+UPDATE_ROLLED_BACK = Code(
+    "update-rolled-back",
+    cause="The machine failed its gate on the new release, and went back to the old one.",
+    cure="Mend what the message names, and apply the spec again.",
+)
+STEP_FAILED = Code(
+    "step-failed",
+    cause="A step ended with an error that has no code of its own.",
+    cure="The message has the end of the step's log, /var/log/STEP.log.",
+)
+
+# The gate
+RUNTIME_DOWN = Code(
+    "runtime-down",
+    cause="Docker or containerd did not list its containers within deadlines.runtime.",
+    cure="Read the message and the runtime's log. The monitor goes on restarting it.",
+)
+RUNTIME_CRASH_LOOP = Code(
+    "runtime-crash-loop",
+    cause="Docker or containerd was started three times without becoming healthy.",
+    cure="Correct what the message names, most often under components.docker or components.containerd.",
+)
+KUBELET_DOWN = Code(
+    "kubelet-down",
+    cause="kubelet did not become healthy within deadlines.kubelet.",
+    cure="Read the message and /var/log/kubelet.log. The monitor goes on restarting it.",
+)
+KUBELET_CRASH_LOOP = Code(
+    "kubelet-crash-loop",
+    cause="kubelet was started three times without becoming healthy.",
+    cure="Correct what the message names, most often under components.kubelet.",
+)
+POD_REFUSED = Code(
+    "pod-refused",
+    cause="kubelet cannot read a static pod's manifest, or does not admit the pod.",
+    cure="The message has kubelet's reason. Correct the manifest, or use a larger machine.",
+)
+POD_CANNOT_START = Code(
+    "pod-cannot-start",
+    cause="The runtime cannot start a container of the control plane or kube-proxy.",
+    cure="Check the component's image and command.",
+)
+POD_CRASH_LOOP = Code(
+    "pod-crash-loop",
+    cause="A container of the control plane or kube-proxy keeps exiting, with all that it needs in place.",
+    cure="Correct what the message names, most often a flag under `components`.",
+)
+POD_UNHEALTHY = Code(
+    "pod-unhealthy",
+    cause="A static pod did not become healthy within deadlines.pods. For a user's pod, this is a warning.",
+    cure="Read the pod's log lines in `trustygen status`.",
+)
+
+# The monitor's warnings
+RESTARTED = Code(
+    "restarted",
+    cause="The monitor has lately restarted something that ran but did not answer.",
+    cure="Nothing, if it stays rare. Otherwise read that part's log.",
+)
+FLAPPING = Code(
+    "flapping",
+    cause="Something has restarted monitor.flap_restarts times within monitor.flap_window.",
+    cure="Read its log, and look for a lack of memory or disk.",
+)
+MONITOR_PAUSED = Code(
+    "monitor-paused",
+    cause="An operator has told the monitor to restart nothing for a while.",
+    cure="Wait, or run `/opt/trustygen/pause.sh off` on the machine.",
+)
+SWAP_ON = Code(
+    "swap-on",
+    cause="Swap is on, and kubelet refuses to start with it.",
+    cure="Run `swapoff -a`, and remove whatever turned it on.",
+)
+DISK_FILLING = Code(
+    "disk-filling",
+    cause="A disk is at least monitor.disk_warning_percent full.",
+    cure="Free some space, or enlarge the disk.",
+)
+CERTIFICATE_EXPIRING = Code(
+    "certificate-expiring",
+    cause="A certificate on the machine ends within monitor.certificate_warning_days.",
+    cure="Run `trustygen secrets renew`, then `trustygen up`.",
+)
+
+# Found by reading reports, or the lack of them
+MACHINE_STOPPED = Code("machine-stopped", cause="The instance is stopped or suspended.", cure="Start it.")
+NO_REPORT = Code(
+    "no-report",
+    cause="The instance runs, and has published no report since it started.",
+    cure="Read its serial console with `trustygen logs`. The image must run cloud-init on the key user-data.",
+)
+HEARTBEAT_STOPPED = Code(
+    "heartbeat-stopped",
+    cause="The machine's last report is more than three heartbeats old.",
+    cure="Read its serial console with `trustygen logs`, and reset it if it hangs. Check your own clock too.",
+)
+REPORT_UNREADABLE = Code(
+    "report-unreadable",
+    cause="The machine's report is damaged, or of a newer format.",
+    cure="Upgrade trustygen, or wait for the next heartbeat to replace the report.",
+)
+WAIT_TIMED_OUT = Code(
+    "wait-timed-out",
+    cause="A machine was still on its way when the time ran out.",
+    cure="`trustygen status --wait` goes on waiting; `trustygen logs` collects the evidence.",
+)
+
+BY_NAME = {code.name: code for code in list(globals().values()) if isinstance(code, Code)}
+
+
+def known(name: str | None) -> Code:
+    """A report can hold any word; only ours become findings' codes."""
+    return BY_NAME.get(name or "", STEP_FAILED)

@@ -1,0 +1,130 @@
+"""What a machine's report means, given the instance's state and the time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from trustygen.emit.kube_env import KubeEnv
+from trustygen.errors import MachineError
+from trustygen.findings import Code, Finding
+from trustygen.gce.compute import Compute, metadata_of
+from trustygen.layout import KUBE_ENV_KEY
+from trustygen.watch import codes
+from trustygen.watch.reader import console_tail, has_booted_since, read_report
+from trustygen.watch.redact import redact
+from trustygen.watch.report import Report
+
+Outcome = Literal["ready", "pending", "failed"]
+
+FIRST_REPORT_SECONDS = 600
+_MISSED_HEARTBEATS, _CLOCK_SLACK_SECONDS = 3, 10
+_STOPPED = {"STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
+
+
+@dataclass(frozen=True)
+class MachineStatus:
+    name: str
+    outcome: Outcome
+    state: str  # the report's, or: absent, stopped, starting, rebooting, silent
+    step: str | None = None
+    code: str | None = None
+    message: str = ""
+    age: float | None = None  # of the report, in seconds
+    report: Report | None = None  # never an earlier boot's
+
+    def findings(self) -> list[Finding]:
+        notices = self.report.warnings if self.report else ()
+        found = [codes.known(code).warning(f"{self.name}: {message}") for code, message in notices]
+        if self.outcome == "failed":
+            code = codes.known(self.code)
+            place = f"{self.name}: {self.step}" if self.step else self.name
+            found.append(code.error(f"{place}: {self.message}", hint=code.cure))
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        result = asdict(self)
+        if self.report:
+            result["report"]["warnings"] = [notice._asdict() for notice in self.report.warnings]
+        return result
+
+
+def wanted_release(compute: Compute, name: str) -> str | None:
+    """The release that the instance's metadata names."""
+    instance = compute.find_instance(name)
+    kube_env = KubeEnv.parse(metadata_of(instance).get(KUBE_ENV_KEY, "")) if instance else None
+    return (kube_env.release_id or None) if kube_env else None
+
+
+def look_at(
+    compute: Compute, name: str, release: str | None = None, earlier_boots: Collection[str] = ()
+) -> MachineStatus:
+    """With `release`, a machine is ready only on that release."""
+    fields = "status,creationTimestamp,lastStartTimestamp"
+    instance = compute.find(compute.path("zone", "instances", name), fields=fields)
+    if instance is None:
+        return MachineStatus(name, "pending", "absent", message="the instance does not exist")
+    if instance.get("status") in _STOPPED:
+        return _failed(name, "stopped", codes.MACHINE_STOPPED, f"the instance is {instance['status']}")
+    if instance.get("status") != "RUNNING":
+        return MachineStatus(name, "pending", "starting", message=f"the instance is {instance.get('status')}")
+    try:
+        report = read_report(compute, name)
+    except MachineError as error:
+        return _failed(name, "failed", codes.REPORT_UNREADABLE, str(error))
+
+    started = _timestamp(instance.get("lastStartTimestamp") or instance.get("creationTimestamp"))
+    if report is None:
+        return _unheard(compute, name, "starting", "no report yet", started)
+    if report.time >= int(started or 0) and report.boot_id not in earlier_boots and report.state != "stopping":
+        status = interpret(name, report, release, time.time())
+        if status.outcome == "pending" or not has_booted_since(console_tail(compute, name), report.boot_id):
+            return status
+    return _unheard(compute, name, "rebooting", "the last report is an earlier boot's", max(started or 0, report.time))
+
+
+def interpret(name: str, report: Report, release: str | None, now: float) -> MachineStatus:
+    """The meaning of this boot's report."""
+    age = max(0.0, round(now - report.time, 1))
+
+    def status(outcome: Outcome, state: str, step: str | None, code: str | None, message: str) -> MachineStatus:
+        return MachineStatus(name, outcome, state, step, code, message, age, report)
+
+    is_stale = age > _MISSED_HEARTBEATS * report.heartbeat + _CLOCK_SLACK_SECONDS
+    is_behind = release is not None and report.release_id not in (release, None)
+    update = report.find_step("kube-update")
+    if is_behind and report.state != "updating" and update and update.state == "failed":  # noqa: SIM102
+        if update.message.startswith(str(release)):
+            return status("failed", "failed", update.name, update.code, update.message)
+    # A failure of the old release may be what the new one is there to mend.
+    if report.state == "failed" and (not is_behind or is_stale or report.step == "kube-release"):
+        return status("failed", "failed", report.step, codes.known(report.code).name, report.message)
+    if is_stale:
+        message = f"the heartbeat has stopped; the machine was {report.state} when it last reported"
+        return status("failed", "silent", report.step, codes.HEARTBEAT_STOPPED.name, message)
+    if is_behind and report.state != "booting":
+        return status("pending", "updating", "kube-update", None, f"from release {report.release_id} to {release}")
+    return status("ready" if report.state == "ready" else "pending", report.state, report.step, None, report.message)
+
+
+def _failed(name: str, state: str, code: Code, message: str) -> MachineStatus:
+    return MachineStatus(name, "failed", state, None, code.name, message)
+
+
+def _unheard(compute: Compute, name: str, state: str, message: str, since: float | None) -> MachineStatus:
+    if since is None or time.time() - since < FIRST_REPORT_SECONDS:
+        return MachineStatus(name, "pending", state, message=message)
+    message = f"this boot has reported nothing in {FIRST_REPORT_SECONDS // 60} minutes"
+    if console := redact(console_tail(compute, name)[-4000:]).strip():
+        message += "; its console ends with: " + console.splitlines()[-1][:300]
+    return _failed(name, "silent", codes.NO_REPORT, message)
+
+
+def _timestamp(text: str | None) -> float | None:
+    try:
+        return datetime.fromisoformat((text or "").replace("Z", "+00:00")).timestamp()
+    except ValueError:
+        return None

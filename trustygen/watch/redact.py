@@ -1,0 +1,31 @@
+"""Takes secrets and control characters out of text that came from a machine. machine/watch-report.sh does so first."""
+
+from __future__ import annotations
+
+import re
+
+_WORDS = r"(?:password|passwd|secret|token|signature|credential|(?:api|access|private)[-_]?key|key-data)"
+_MARK = "[redacted]"
+_KEPT_THEN_SECRET = tuple(
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        # Up to the key's end, or as far as it looks like one.
+        r"(BEGIN [A-Z ]*PRIVATE KEY-----)(?:[\s\S]{0,8000}?(?=-----END [A-Z ]*PRIVATE)|.+)",
+        r"()(?:LS0tLS1CRUdJT|ya29\.|\beyJ[\w-]+\.eyJ)[\w+/=.-]*",  # base64 of a PEM, an access token, a JWT
+        r"\b([a-z0-9]{6}\.)[a-z0-9]{16}\b",  # a bootstrap token
+        r"(Bearer |Authorization: Basic |join-token(?:\.previous)? )[\w+/=.-]{12,}",
+        rf"""(?i)({_WORDS}(?:=|\\?": ?)[\\"']*)[^\s\\"'&,]+""",
+        rf"""(?i)({_WORDS}: )(?:\S+|["'].*)$""",
+        r"(://[^\s/:@]*:)[^\s/@]+(?=@)",
+        r"(^| )(?![0-9a-f]{64}$)[A-Za-z0-9+/]{62}[A-Za-z0-9+/=]{2}$",  # a line of a PEM whose first was cut off
+    )
+)
+_UNPRINTABLE = re.compile(r"[^\n -~]")
+
+
+def redact(text: str) -> str:
+    """Also leaves only printable ASCII, so that the text cannot drive a terminal."""
+    text = _UNPRINTABLE.sub("?", text.replace("\r\n", "\n").replace("\t", " "))
+    for pattern in _KEPT_THEN_SECRET:
+        text = pattern.sub(rf"\g<1>{_MARK}", text)
+    return text

@@ -1,0 +1,102 @@
+"""Looks at many machines, once or until their outcome is known."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from trustygen.errors import DeadlineError, MachineError
+from trustygen.findings import Finding
+from trustygen.gce.compute import Compute
+from trustygen.watch.codes import WAIT_TIMED_OUT
+from trustygen.watch.machine import MachineStatus, look_at, wanted_release
+
+_PARALLEL_REQUESTS = 8
+_FINDINGS_PER_CODE = 5
+
+Releases = Mapping[str, str | None]
+
+
+def wanted_releases(compute: Compute, names: Collection[str]) -> Releases:
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+        return dict(zip(names, threads.map(lambda name: wanted_release(compute, name), names), strict=True))
+
+
+def look_at_all(
+    compute: Compute, names: Collection[str], releases: Releases, earlier_boots: Collection[str] = ()
+) -> dict[str, MachineStatus]:
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
+        statuses = threads.map(lambda name: look_at(compute, name, releases.get(name), earlier_boots), names)
+        return {status.name: status for status in statuses}
+
+
+def wait_for_machines(
+    compute: Compute,
+    names: Iterable[str],
+    *,
+    timeout: float,
+    releases: Releases | None = None,
+    earlier_boots: Collection[str] = (),
+    on_change: Callable[[MachineStatus], None] | None = None,
+    interval: float = 5.0,
+    fail_fast: bool = True,
+) -> dict[str, MachineStatus]:
+    """Wait until every machine has passed its gate on its release: by default, the one that its metadata names.
+
+    Raises MachineError at the first failure, or without `fail_fast` only if one is left at the end, and
+    DeadlineError when time runs out. Reports with a boot id in `earlier_boots` do not count.
+    """
+    deadline = time.monotonic() + timeout
+    everyone = list(dict.fromkeys(names))
+    releases = wanted_releases(compute, everyone) if releases is None else releases
+    statuses: dict[str, MachineStatus] = {}
+    asking = everyone
+    while True:
+        for name, status in look_at_all(compute, asking, releases, earlier_boots).items():
+            if on_change and (name not in statuses or _essence(statuses[name]) != _essence(status)):
+                on_change(status)
+            statuses[name] = status
+        unready = [status for status in statuses.values() if status.outcome != "ready"]
+        if not unready and asking == everyone:
+            return statuses
+        # Those found ready earlier are left alone until the end, and then asked once more.
+        asking = [status.name for status in unready] or everyone
+        if not unready:
+            continue
+        failed = [status for status in unready if status.outcome == "failed"]
+        remaining = deadline - time.monotonic()
+        if failed and (fail_fast or remaining <= 0):
+            raise MachineError(*findings_of(failed))
+        if remaining <= 0:
+            raise DeadlineError(*_few_of_each(_timed_out(status, timeout) for status in unready))
+        time.sleep(min(interval, remaining))
+
+
+def findings_of(statuses: Iterable[MachineStatus]) -> list[Finding]:
+    return _few_of_each(finding for status in statuses for finding in status.findings())
+
+
+def _few_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """A large pool fails in one way."""
+    by_code: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        by_code.setdefault((finding.severity, finding.code), []).append(finding)
+    kept = []
+    for same in by_code.values():
+        kept += same[:_FINDINGS_PER_CODE]
+        if rest := len(same[_FINDINGS_PER_CODE:]):
+            kept.append(Finding(same[0].severity, same[0].code, f"and {rest} more of this kind"))
+    return kept
+
+
+def _timed_out(status: MachineStatus, timeout: float) -> Finding:
+    doing = ": ".join(part for part in (status.state, status.step, status.message) if part)
+    return WAIT_TIMED_OUT.error(f"{status.name} is not ready after {timeout:g} s: {doing}", hint=WAIT_TIMED_OUT.cure)
+
+
+def _essence(status: MachineStatus) -> tuple[object, ...]:
+    """All but the clock."""
+    report = status.report
+    details = (report.boot_id, report.release_id, report.steps, report.warnings, report.pods) if report else ()
+    return status.outcome, status.state, status.step, status.code, status.message, *details
