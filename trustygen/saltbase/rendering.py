@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 from contextvars import ContextVar
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -84,7 +85,8 @@ class Rendering:
             if not self._unset:
                 return rendered
         except InputError as error:
-            problems += error.findings
+            here = _origin(*self._locate(_place_of_error(error), name, text))
+            problems += [replace(finding, origin=finding.origin or here) for finding in error.findings]
         except UnsetError as error:
             self.note_unset(error.unset)
         except Exception as error:  # an expression can raise anything
@@ -197,10 +199,12 @@ def _origin(name: str, text: str, line: int, word: str | None = None) -> Origin:
     lines = text.split("\n")
     line = max(1, min(line, len(lines)))
     for number, excerpt in enumerate(lines[line - 1 : line + 9] if word else (), line):
-        markup = re.search(r"\{[{%]", excerpt) if number == line else None
-        pattern = re.compile(rf"(?<![\w-]){re.escape(word or '')}(?!\w)")
-        if match := pattern.search(excerpt, markup.start() if markup else 0):
-            return Origin(name, number, match.start() + 1, len(match[0]), excerpt)
+        for match in re.finditer(rf"(?<![\w-]){re.escape(word or '')}(?!\w)", excerpt[:2000]):
+            before = excerpt[: match.start()]
+            if number > line or max(before.rfind("{{"), before.rfind("{%")) >= max(
+                before.rfind("}}"), before.rfind("%}")
+            ):
+                return Origin(name, number, match.start() + 1, len(match[0]), excerpt)
         if excerpt.rstrip().endswith(("%}", "}}")):
             break
     excerpt = lines[line - 1]

@@ -59,11 +59,11 @@ class _Reader:
     def __init__(self, rendered: Rendered) -> None:
         self._rendered = rendered
         self._events: Iterator[Any] = yaml.parse(rendered.text, Loader=_Loader)
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str | None, tuple[Any, int]] = {}
         self._count = 0
 
     def document(self) -> Any:
-        documents = []
+        documents: list[Any] = []
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 if documents:

@@ -62,7 +62,7 @@ class Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "%", "**"})
 
     # What the generated code calls.
-    concat = staticmethod(join_pieces)  # type: ignore[assignment]
+    concat = staticmethod(join_pieces)
     compare = staticmethod(operations.compare)
     join_values = staticmethod(operations.join_values)
     made = staticmethod(limits.made)
@@ -73,7 +73,8 @@ class Sandbox(SandboxedEnvironment):
         # The optimizer would run the template's expressions while compiling.
         extensions = ["jinja2.ext.do", "jinja2.ext.loopcontrols", _TokenLimit]
         super().__init__(undefined=Unset, optimized=False, extensions=extensions, cache_size=0)
-        self.filters, self.tests = limited_filters(), limited_tests()
+        self.filters = limited_filters()
+        self.tests.update(limited_tests())
         del self.globals["lipsum"]
 
     @staticmethod

@@ -47,7 +47,7 @@ def full_pillar(tree: Tree, pillar: Mapping[str, Any], grains: Mapping[str, Any]
     for content in selected_files(tree.pillar, {"pillar": pillar, "grains": grains}, problems):
         merged = _merge(merged, {key: value for key, value in content.items() if key != "include"})
     problems.check()
-    return _merge(merged, pillar)
+    return dict(_merge(merged, pillar))
 
 
 def _merge(old: Any, new: Any) -> Any:
@@ -88,8 +88,8 @@ def selected_files(root: Root, variables: Mapping[str, Any], problems: Problems)
             problems.findings.append(UNSUPPORTED_SALT.error(message, top.origin(environment)))
         elif not isinstance(targets, PlacedDict | None):
             problems.findings.append(BAD_TREE.error("base must map targets to lists of states", top.origin("base")))
-        else:
-            for target in targets or ():
+        elif targets:
+            for target in targets:
                 with problems.gathered():
                     for name, origin in _targeted(targets, target, variables):
                         with problems.gathered():
