@@ -12,6 +12,8 @@ PKI=$ROOT/etc/kubernetes/pki
 MANIFESTS=$ROOT/etc/kubernetes/manifests
 MASTER_DISK=$ROOT/mnt/master-pd
 BIN=$ROOT/opt/kubernetes/bin
+EXPLAINED=90 # the status of a step that has recorded why it failed
+started=
 METADATA_HOST=${GCE_METADATA_HOST:-metadata.google.internal}
 
 # upstart gives a job no HOME, and kubectl wants one.
@@ -21,7 +23,7 @@ export PATH="$BIN:$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 # shellcheck source=/dev/null
 . "$SETTINGS/release.env"
 
-# NODE_NAME, NODE_ADDRESS, POD_CIDR and MTU, once kube-prepare has learnt them.
+# NODE_NAME, NODE_ADDRESS, POD_CIDR, MTU and RESOLV_CONF, once kube-prepare has learnt them.
 load_facts() {
   # shellcheck source=/dev/null
   [ -f "$STATE/facts.env" ] && . "$STATE/facts.env"
@@ -53,7 +55,36 @@ record() {
 fail() {
   log "failed [$1]: $2"
   record failed "$1" "$2"
-  exit 1
+  exit "$EXPLAINED"
+}
+
+# recorded STEP STATE
+recorded() {
+  [ -f "$RUN/steps/$1" ] && read -r _recorded _ <"$RUN/steps/$1" && [ "$_recorded" = "$2" ]
+}
+
+# flush PATH...: survive a power cut. Trusty's sync takes no names, says so, and flushes everything.
+flush() {
+  find "$@" \( -type f -o -type d \) -exec sync {} + 2>/dev/null || sync
+}
+
+# Wait for every process in $started. The status is that of the last to fail.
+await_started() {
+  _status=0
+  for _pid in $started; do wait "$_pid" || _status=$?; done
+  started=
+  return "$_status"
+}
+
+# The last thing that a step does before its work: a cluster from the saltbase era redefines some functions.
+load_overrides() {
+  # shellcheck source=/dev/null
+  [ ! -f "$SCRIPTS/legacy.sh" ] || . "$SCRIPTS/legacy.sh"
+}
+
+# kubelet refuses to start while there is swap.
+swap_off() {
+  [ "$KEEP_SWAP" = true ] || [ "$(wc -l <"$ROOT/proc/swaps")" -le 1 ] || swapoff -a
 }
 
 # wait_until SECONDS COMMAND...: false if the command has not succeeded by then.

@@ -12,9 +12,16 @@ SECRETS_KEY = "kube-secrets"
 
 SCRIPTS = "/opt/trustygen"
 SETTINGS = "/etc/trustygen"
+STATE = "/var/lib/trustygen"
+RUN = "/run/trustygen"
 MANIFESTS = "/etc/kubernetes/manifests"
 ADDONS = "/etc/kubernetes/addons"
 PKI = "/etc/kubernetes/pki"
+KUBELET_CONFIG = "/etc/kubernetes/kubelet.yaml"
+KUBE_PROXY_CONFIG = "/etc/kubernetes/kube-proxy.yaml"
+DOCKER_CONFIG = "/etc/docker/daemon.json"
+CONTAINERD_CONFIG = f"{SETTINGS}/containerd.toml"
+HELD_KUBE_PROXY = f"{SETTINGS}/kube-proxy.manifest"  # until the job kube-proxy installs it
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 POD_COMPONENTS = (*CONTROL_PLANE, "kube-proxy")
@@ -22,6 +29,7 @@ COMPONENTS = (*POD_COMPONENTS, "kubelet", "docker", "containerd")
 
 DEFAULT_POOL = "default"
 MASTER_LABEL = "node-role.kubernetes.io/control-plane"  # also the key of the master's NoSchedule taint
+ROLE_LABEL = "trustygen.io/role"
 POOL_LABEL = "trustygen.io/pool"
 
 

@@ -48,6 +48,8 @@ class Daemon:
     component: str
     flags: Flags
     config: Mapping[str, Any]
+    # Flags whose values only the machine knows: the flag's name, and the variable of facts.env that holds it.
+    fact_flags: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

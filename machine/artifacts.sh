@@ -1,0 +1,110 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2034,SC2154
+# Fetches, unpacks and links what /etc/trustygen/artifacts lists: `KIND DIGEST URL...`. Needs download.sh.
+
+ARTIFACTS=$STATE/artifacts
+CNI_PLUGINS='bridge host-local loopback portmap ptp'
+
+# folder_of KIND DIGEST. Each role unpacks its own part of Kubernetes.
+folder_of() {
+  printf '%s/%s-%s-%.16s\n' "$ARTIFACTS" "$ROLE" "$1" "${2#*:}"
+}
+
+# folders_of KIND
+folders_of() {
+  while read -r _kind _digest _; do
+    [ "$_kind" != "$1" ] || folder_of "$_kind" "$_digest"
+  done <"$SETTINGS/artifacts"
+}
+
+kubernetes_members() {
+  echo kubelet
+  [ "$ROLE" != master ] || echo kubectl
+  sed 's/ .*/.tar/' "$SETTINGS/images"
+}
+
+# unpack KIND FILE FOLDER. --occurrence lets tar stop at the last member that it was asked for.
+unpack() {
+  # shellcheck disable=SC2046,SC2086
+  case $1 in
+    kubernetes)
+      tar -xf "$2" -C "$3" --no-same-owner --occurrence --strip-components 3 \
+        $(kubernetes_members | sed 's|^|kubernetes/server/bin/|')
+      ;;
+    cni) tar -xf "$2" -C "$3" --no-same-owner --no-anchored --transform 's|.*/||' $CNI_PLUGINS ;;
+    runtime) tar -xf "$2" -C "$3" --no-same-owner --strip-components 1 ;;
+    runc) chmod 755 "$2" && mv "$2" "$3/runc" ;;
+    image) mv "$2" "$3/image.tar" ;;
+  esac
+}
+
+# obtain KIND DIGEST URL...: its folder exists only once it is verified and whole.
+obtain() (
+  kind=$1 digest=$2
+  shift 2
+  folder=$(folder_of "$kind" "$digest")
+  mkdir -p "$ARTIFACTS"
+  exec 9>"$RUN/locks/${folder##*/}"
+  flock 9
+  [ ! -d "$folder" ] || exit 0
+  draft=$ARTIFACTS/.${folder##*/}
+  rm -rf "$draft"
+  mkdir -p "$draft/unpacked"
+  trap 'rm -rf "$draft"' EXIT
+  problem=$(download "$draft/download" "$digest" "$DEADLINE_DOWNLOAD" "$@") || fail "${problem%% *}" "$kind: ${problem#* }"
+  problem=$(unpack "$kind" "$draft/download" "$draft/unpacked" 2>&1) ||
+    fail artifact-unusable "$kind: $(printf '%s\n' "$problem" | head -n 3)"
+  flush "$draft/unpacked"
+  mv "$draft/unpacked" "$folder"
+  log "$kind $digest is here"
+)
+
+# obtain_all KIND...: side by side.
+obtain_all() (
+  set -f
+  started=
+  while read -r kind digest urls; do
+    case " $* " in *" $kind "*) ;; *) continue ;; esac
+    # shellcheck disable=SC2086
+    obtain "$kind" "$digest" $urls &
+    started="$started $!"
+  done <"$SETTINGS/artifacts"
+  await_started
+)
+
+# link_programs KIND FOLDER
+link_programs() {
+  mkdir -p "$2"
+  for _folder in $(folders_of "$1"); do
+    find "$_folder" -maxdepth 1 -type f ! -name '*.tar' -exec ln -sf -t "$2" {} +
+  done
+}
+
+# Is the image's own runtime, outside our links, at least RUNTIME_MINIMUM?
+image_has_runtime() (
+  [ -n "$RUNTIME_MINIMUM" ] || exit 1
+  PATH=$(echo "$PATH" | tr : '\n' | grep -vxF "$BIN" | paste -s -d :)
+  case $RUNTIME in
+    docker) command -v docker >/dev/null && version=$(dockerd --version) ;;
+    containerd) command -v ctr >/dev/null && command -v runc >/dev/null && version=$(containerd --version) ;;
+  esac 2>/dev/null || exit 1
+  version=$(echo "$version" | grep -o '[0-9][0-9]*\.[0-9][0-9.]*' | head -n 1)
+  [ "$(printf '%s\n' "$RUNTIME_MINIMUM" "$version" | sort -V | head -n 1)" = "$RUNTIME_MINIMUM" ]
+)
+
+obtain_runtime() { image_has_runtime || obtain_all runtime runc; }
+
+install_runtime() {
+  mkdir -p "$BIN"
+  if image_has_runtime; then
+    find "$BIN" \( -lname "$ARTIFACTS/*-runtime-*" -o -lname "$ARTIFACTS/*-runc-*" \) -delete
+    return
+  fi
+  case $RUNTIME:$(uname -r) in docker:3.*)
+    fail host-setup-failed "Docker does not run on kernel $(uname -r): use an image with 4.4 (linux-generic-lts-xenial)"
+    ;;
+  esac
+  obtain_all runtime runc
+  link_programs runtime "$BIN"
+  link_programs runc "$BIN"
+}

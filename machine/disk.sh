@@ -1,0 +1,47 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2034,SC2154
+# The master's persistent disk, which holds etcd's data and the cluster's secrets.
+
+DEVICE=$ROOT/dev/disk/by-id/google-master-pd
+LABEL=trustygen
+FORMATTING=$STATE/formatting # the disk was proven blank, and mkfs has not finished
+
+# What is on the disk, as `TYPE=ext4 LABEL=x`, `PTTYPE=gpt` or nothing. blkid's 2 means that it found nothing.
+probe_disk() {
+  _found=$(blkid -p -o export "$DEVICE") || [ $? -eq 2 ] || _found=TYPE=ambiguous
+  echo "$_found" | grep -E '^(TYPE|LABEL|PTTYPE)=' | sort | paste -s -d ' '
+}
+
+# No signature proves nothing: an encrypted volume has none. Only zeros from end to end do.
+is_blank() {
+  _size=$(blockdev --getsize64 "$DEVICE") && [ "$_size" -gt 0 ] && cmp -s -n "$_size" "$DEVICE" /dev/zero
+}
+
+format_disk() {
+  log "formatting the blank master disk"
+  : >"$FORMATTING" && flush "$FORMATTING"
+  _said=$(mkfs.ext4 -q -F -m 0 -L "$LABEL" "$DEVICE" 2>&1) || fail master-disk-failed "mkfs.ext4: $_said"
+}
+
+mount_master_disk() {
+  if ! mountpoint -q "$MASTER_DISK"; then
+    wait_until "$DEADLINE_DISK" test -b "$DEVICE" ||
+      fail master-disk-missing "no disk with the device name master-pd came in $DEADLINE_DISK s: attach one"
+    _content=$(probe_disk)
+    case $_content in
+      "LABEL=$LABEL TYPE=ext4") _said=$(e2fsck -p "$DEVICE" 2>&1) || [ $? -lt 4 ] || fail master-disk-failed "e2fsck: $_said" ;;
+      '')
+        [ -f "$FORMATTING" ] || is_blank || fail master-disk-foreign "the master disk holds data of no known kind, and is left as it is"
+        format_disk
+        ;;
+      *) fail master-disk-foreign "the master disk holds $_content, not ext4 labelled $LABEL, and is left as it is" ;;
+    esac
+    rm -f "$FORMATTING" && flush "$STATE" -maxdepth 0
+    mkdir -p "$MASTER_DISK"
+    _said=$(mount -t ext4 -o noatime "$DEVICE" "$MASTER_DISK" 2>&1) || fail master-disk-failed "mount: $_said"
+    resize2fs "$DEVICE" >/dev/null 2>&1 || log "left the file system at its size"
+  fi
+  [ -f "$MASTER_DISK/format" ] || { echo 1 >"$MASTER_DISK/format" && flush "$MASTER_DISK/format"; }
+  case $(cat "$MASTER_DISK/format") in '' | 1) ;; *) fail master-disk-foreign "a newer trustygen has laid out the master disk" ;; esac
+  [ -d "$MASTER_DISK/etcd" ] || mkdir -m 700 "$MASTER_DISK/etcd"
+}

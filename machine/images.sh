@@ -1,0 +1,54 @@
+# shellcheck shell=sh
+# shellcheck disable=SC2034,SC2154
+# Loads image archives into the runtime. Needs artifacts.sh.
+
+LOAD_SECONDS=600
+
+# Read from the archive, because the registry and the spelling of the official images' names have changed over time.
+first_tag_of() {
+  tar -xOf "$1" --occurrence manifest.json 2>/dev/null | tr -d ' \n' | sed -n 's/.*"RepoTags":\["\([^"]*\)".*/\1/p'
+}
+
+has_image() {
+  case $RUNTIME in
+    docker) runtime_cli 30 inspect --type image "$1" >/dev/null 2>&1 ;;
+    containerd) runtime_cli 30 images list --quiet | grep -qxF -e "$1" -e "docker.io/$1" -e "docker.io/library/$1" ;;
+  esac
+}
+
+# import_image ARCHIVE ITS_TAG WANTED_TAG
+import_image() {
+  case $RUNTIME in
+    docker) runtime_cli "$LOAD_SECONDS" load --input "$1" && { [ "$2" = "$3" ] || runtime_cli 30 tag "$2" "$3"; } ;;
+    containerd)
+      gzip -dcf "$1" | runtime_cli "$LOAD_SECONDS" images import - &&
+        { [ "$2" = "$3" ] || runtime_cli 30 images tag --force "$2" "$3"; }
+      ;;
+  esac
+}
+
+# load_image ARCHIVE [TAG]: again if the tag came from another archive, or if kubelet has collected the image.
+load_image() (
+  own=$(first_tag_of "$1")
+  tag=${2:-$own}
+  loaded=$STATE/images/$(printf %s "${tag:-$1}" | tr -c 'A-Za-z0-9._-' _)
+  [ "$(cat "$loaded" 2>/dev/null)" = "$1" ] && has_image "$tag" && exit 0
+  said=$(import_image "$1" "$own" "$tag" 2>&1) || fail image-load-failed "${tag:-$1}: $(echo "$said" | tail -n 2)"
+  echo "$1" | replace "$loaded"
+  log "loaded $tag"
+)
+
+load_images() (
+  wait_until "$DEADLINE_RUNTIME" runtime_answers 10 ||
+    fail runtime-down "$RUNTIME does not answer after $DEADLINE_RUNTIME s: $(tail -n 1 "$ROOT/var/log/$RUNTIME.log")"
+  started=
+  while read -r name tag; do
+    load_image "$(folders_of kubernetes)/$name.tar" "$tag" &
+    started="$started $!"
+  done <"$SETTINGS/images"
+  for folder in $(folders_of image); do
+    load_image "$folder/image.tar" &
+    started="$started $!"
+  done
+  await_started
+)

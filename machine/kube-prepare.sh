@@ -1,0 +1,36 @@
+#!/bin/sh
+# Readies the host for the runtime and kubelet.
+# shellcheck source=/dev/null disable=SC2154
+set -eu
+. "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
+for library in metadata download artifacts host network secrets; do . "$SCRIPTS/$library.sh"; done
+[ "$ROLE" != master ] || { . "$SCRIPTS/disk.sh" && . "$SCRIPTS/etcd.sh"; }
+
+prepare_host() {
+  learn_facts
+  check_address
+  set_host_name
+  swap_off || fail host-setup-failed "cannot switch swap off"
+  tune_kernel
+  mount_cgroups
+  prepare_network
+  mkdir -p "$MANIFESTS"
+}
+
+prepare_storage() {
+  if [ "$ROLE" = master ]; then
+    require_tools blkid blockdev e2fsck mkfs.ext4
+    mount_master_disk
+    snapshot_before "$KUBERNETES_VERSION" copy_database || fail master-disk-failed "cannot save a copy of etcd's database"
+  fi
+  prepare_secrets
+}
+
+load_overrides
+require_tools cmp curl gzip ip iptables iptables-restore tar timeout
+for part in prepare_host prepare_storage install_runtime; do
+  "$part" &
+  started="$started $!"
+done
+await_started
+stop_foreign_runtime

@@ -1,0 +1,27 @@
+#!/bin/sh
+# Installs the static pod of kube-proxy and, unless told --no-wait, awaits it.
+# shellcheck source=/dev/null disable=SC2154
+set -eu
+. "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
+
+HELD=$SETTINGS/kube-proxy.manifest
+LIVE=$MANIFESTS/kube-proxy.manifest
+
+install_pod() {
+  cmp -s "$HELD" "$LIVE" || replace "$LIVE" <"$HELD"
+}
+
+# It cannot be healthy before this machine has joined, which is not for this job to wait for.
+pod_is_up() {
+  url=$(awk -v manifest="${LIVE#"$ROOT"}" '$4 == manifest { print $3 }' "$SETTINGS/pods")
+  set -- "$ROOT/var/log/containers/kube-proxy-${NODE_NAME}_"*
+  [ -L "$1" ] || return 1
+  [ "$url" = - ] || ! recorded kube-join 'done' || curl --silent --noproxy '*' --max-time 2 --output /dev/null "$url"
+}
+
+load_facts
+load_overrides
+[ -f "$HELD" ] || exec rm -f "$LIVE"
+install_pod
+[ "${1:-}" = --no-wait ] || wait_until "$DEADLINE_PODS" pod_is_up ||
+  fail kube-proxy-down "its pod has not come up in $DEADLINE_PODS s"

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Fetches all that a release needs and switches nothing. update.sh runs it from the new release's own folder.
+# shellcheck source=/dev/null disable=SC2154
+set -eu
+. "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
+. "$SCRIPTS/metadata.sh"
+. "$SCRIPTS/download.sh"
+. "$SCRIPTS/artifacts.sh"
+. "$SCRIPTS/images.sh"
+
+load_overrides
+obtain_runtime
+obtain_all kubernetes cni image
+# A runtime that is down may be the very thing that the new release mends.
+! runtime_answers 10 || load_images

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+from trustygen.cli.run import Run, common
+
+
+@click.command("build")
+@click.option(
+    "--role",
+    type=click.Choice(["master", "node", "all"]),
+    default="all",
+    show_default=True,
+    help="What to build; node means every pool.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    default="dist",
+    show_default=True,
+    help="Where to write.",
+)
+@common()
+def cli(run: Run, role: str, output: Path) -> None:
+    """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
+    from trustygen.checks.cluster import notes
+    from trustygen.checks.size import MAX_VALUE_BYTES
+    from trustygen.emit.dist import write_dist
+
+    build = run.build(role)
+    cluster = build.cluster
+    write_dist(output, build.bundles)
+
+    run.result |= {"kubernetes": str(cluster.kubernetes), "os": cluster.os.name, "notes": notes(cluster), "bundles": []}
+    run.say(f"Built {cluster.name}: Kubernetes {cluster.kubernetes} on {cluster.os.name}, with {cluster.runtime}")
+    width = max(len(str(output / bundle.name)) for bundle in build.bundles)
+    for bundle in build.bundles:
+        folder, size = str(output / bundle.name), len(bundle.cloud_config)
+        run.result["bundles"].append(
+            {
+                "name": bundle.name,
+                "role": bundle.role,
+                "pool": bundle.pool,
+                "folder": folder,
+                "release_id": bundle.release_id,
+                "sha256": bundle.sha256,
+                "user_data_bytes": size,
+            }
+        )
+        usage = f"user-data {size:,} bytes ({size / MAX_VALUE_BYTES:.0%} of the limit)"
+        run.say(f"  {folder:{width}}  release {bundle.release_id}, {len(bundle.files)} files, {usage}")
+    for note in run.result["notes"]:
+        run.say(f"note: {note}")
+    options = [word for path in run.spec_files for word in ("-c", str(path))]
+    options += [word for override in run.overrides for word in ("--set", override)]
+    stage = shlex.join(["trustygen", "stage", *options])
+    run.say(f"Next: {stage}" if cluster.gce.bucket else f"Next: {stage} --set gce.bucket=gs://YOUR-BUCKET")

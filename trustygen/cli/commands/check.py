@@ -1,0 +1,20 @@
+from __future__ import annotations
+
+import click
+
+from trustygen.cli.run import Run, common
+
+
+@click.command("check")
+@common()
+def cli(run: Run) -> None:
+    """Run every check of build, for all roles, writing nothing."""
+    from trustygen.checks.cluster import notes
+
+    build = run.build("all")
+    run.result |= {"checked": [plan.name for plan in build.plans], "notes": notes(build.cluster)}
+    count = len(build.warnings)
+    verdict = f"no errors, {count} warning{'s' * (count != 1)}" if count else "no problems"
+    run.say(f"Checked {build.cluster.name} ({', '.join(run.result['checked'])}): {verdict}")
+    for note in run.result["notes"]:
+        run.say(f"note: {note}")

@@ -1,0 +1,87 @@
+"""The output folder of `build`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from trustygen.atomic import write_files
+from trustygen.emit.bundle import Bundle
+from trustygen.emit.kube_env import KubeEnv
+from trustygen.emit.release import DAMAGED_BUILD, read_release
+from trustygen.errors import InputError
+from trustygen.findings import Code, Origin
+from trustygen.layout import KUBE_ENV_KEY
+
+RELEASE = "release.tar.gz"
+_CHECKSUM, _CLOUD_CONFIG, _METADATA = f"{RELEASE}.sha256", "cloud-config.yaml", "metadata.json"
+
+FOREIGN_OUTPUT = Code(
+    "foreign-output",
+    cause="A folder that build would replace holds something that build did not write.",
+    cure="Move that away, or choose another folder with -o.",
+)
+
+
+def write_dist(folder: Path, bundles: Sequence[Bundle]) -> None:
+    """Replace these bundles' folders, all or none. With any pool's, the folders of pools that are gone go too."""
+    names = {bundle.name for bundle in bundles}
+    for name in sorted(names):
+        if stranger := _stranger_in(folder / name):
+            raise InputError(FOREIGN_OUTPUT.error(f"build did not write {stranger}, and will not replace it"))
+    stale: tuple[str, ...] = ()
+    if any(bundle.role == "node" for bundle in bundles):
+        earlier = (path.parent for pattern in ("node", "node-*") for path in folder.glob(f"{pattern}/{RELEASE}"))
+        stale = tuple(path.name for path in earlier if path.name not in names and not _stranger_in(path))
+    files = {f"{bundle.name}/{name}": content for bundle in bundles for name, content in _files(bundle).items()}
+    write_files(folder, files, remove=stale)
+
+
+def _files(bundle: Bundle) -> dict[str, bytes]:
+    items = [{"key": key, "value": value} for key, value in bundle.metadata().items()]
+    return {
+        _CLOUD_CONFIG: bundle.cloud_config,
+        RELEASE: bundle.release,
+        _CHECKSUM: f"{bundle.sha256}  {RELEASE}\n".encode(),
+        _METADATA: json.dumps({"items": items}, indent=2).encode() + b"\n",
+    }
+
+
+def _stranger_in(folder: Path) -> Path | None:
+    if not folder.is_dir():
+        return folder if folder.exists() else None
+    ours = (RELEASE, _CHECKSUM, _CLOUD_CONFIG, _METADATA, ".DS_Store")
+    return next((path for path in sorted(folder.iterdir()) if path.name not in ours), None)
+
+
+def read_dist(folder: Path) -> tuple[Bundle, ...]:
+    """The bundles of an earlier build, or of one of its folders, exactly as they were written."""
+    releases = [folder / RELEASE] if (folder / RELEASE).is_file() else sorted(folder.glob(f"[!.]*/{RELEASE}"))
+    if not releases:
+        raise InputError(DAMAGED_BUILD.error(f"{folder} holds no build", hint="name the folder that build wrote"))
+    return tuple(_read_bundle(release.parent) for release in releases)
+
+
+def _read_bundle(folder: Path) -> Bundle:
+    try:
+        found = {name: (folder / name).read_bytes() for name in (RELEASE, _CHECKSUM, _CLOUD_CONFIG, _METADATA)}
+        metadata = {item["key"]: item["value"] for item in json.loads(found[_METADATA])["items"]}
+        kube_env = KubeEnv.parse(metadata[KUBE_ENV_KEY])
+    except OSError as error:
+        raise InputError(DAMAGED_BUILD.error(f"cannot read {error.filename}: {error.strerror}")) from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            DAMAGED_BUILD.error("this is not as build wrote it", Origin(str(folder / _METADATA)))
+        ) from error
+    bundle = read_release(found[RELEASE], (kube_env and kube_env.bucket_url) or None, str(folder / RELEASE))
+    agrees = {
+        _CHECKSUM: found[_CHECKSUM].split()[:1] == [bundle.sha256.encode()],
+        _CLOUD_CONFIG: found[_CLOUD_CONFIG] == bundle.cloud_config,
+        _METADATA: kube_env is not None and kube_env.release_sha256 == bundle.sha256,
+    }
+    for name, agreed in agrees.items():
+        if not agreed:
+            message = f"this does not match the {RELEASE} beside it: one of them changed after the build"
+            raise InputError(DAMAGED_BUILD.error(message, Origin(str(folder / name)), "build again"))
+    return bundle

@@ -1,0 +1,97 @@
+"""Puts a plan's one list of files into its two carriers, the cloud-config and the release tarball, and reads one back."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+
+from trustygen.emit.archive import tar_gz
+from trustygen.emit.bundle import Bundle
+from trustygen.emit.cloud_config import cloud_config
+from trustygen.emit.quote import json_file
+from trustygen.errors import InputError
+from trustygen.findings import Code, Origin
+from trustygen.plan.model import Artifact, File, Plan
+from trustygen.plan.restarts import restarted_by
+from trustygen.spec.model import Cluster
+
+RELEASE_FORMAT = 1
+_ID_LENGTH = 16  # machine/releases.sh checks ids the same way
+
+DAMAGED_BUILD = Code(
+    "damaged-build",
+    cause="An earlier build is incomplete, was changed afterwards, or was made by a newer trustygen.",
+    cure="Build again, or use the trustygen that made it.",
+)
+
+
+def make_bundle(cluster: Cluster, plan: Plan) -> Bundle:
+    files = tuple(sorted(plan.files, key=lambda file: file.path))
+    file_list = _file_list(files)
+    release_id = hashlib.sha256(file_list).hexdigest()[:_ID_LENGTH]
+    title = f"{plan.name} of {cluster.name}, Kubernetes {cluster.kubernetes} on {cluster.os.name}"
+    user_data = cloud_config(title, cluster.os.init, release_id, files, file_list)
+    description = {
+        "format": RELEASE_FORMAT,
+        "id": release_id,
+        "cluster": cluster.name,
+        "pool": plan.pool,
+        "kubernetes": str(cluster.kubernetes),
+        "artifacts": [{"kind": item.kind, "digest": item.digest, "urls": item.urls} for item in plan.artifacts],
+    }
+    release = tar_gz(
+        [
+            ("release.json", json_file(description), 0o644),
+            ("files.list", file_list, 0o644),
+            ("cloud-config.yaml", user_data, 0o644),
+            *((f"files{file.path}", file.content, file.mode) for file in files),
+        ]
+    )
+    return Bundle(
+        cluster=cluster.name,
+        pool=plan.pool,
+        kubernetes=str(cluster.kubernetes),
+        bucket=cluster.gce.bucket,
+        release_id=release_id,
+        files=files,
+        artifacts=plan.artifacts,
+        cloud_config=user_data,
+        release=release,
+    )
+
+
+def _file_list(files: tuple[File, ...]) -> bytes:
+    """A line per file: its digest, its mode, what restarts when it changes, and its path."""
+    lines = (
+        f"{hashlib.sha256(f.content).hexdigest()} {f.mode:04o} {','.join(restarted_by(f.path)) or '-'} {f.path}\n"
+        for f in files
+    )
+    return f"# trustygen-files {RELEASE_FORMAT}\n{''.join(lines)}".encode()
+
+
+def read_release(release: bytes, bucket: str | None, name: str = "release.tar.gz") -> Bundle:
+    """The bundle that a release tarball came from. `name` is what errors call it."""
+    import tarfile
+    import zlib
+
+    try:
+        with tarfile.open(fileobj=io.BytesIO(release), mode="r:gz") as archive:
+            members = {m.name: (stream.read(), m.mode) for m in archive if (stream := archive.extractfile(m))}
+        description = json.loads(members["release.json"][0])
+        if description["format"] > RELEASE_FORMAT:
+            message = f"a newer trustygen made this release: its format is {description['format']}"
+            raise InputError(DAMAGED_BUILD.error(message, Origin(name), "upgrade trustygen"))
+        return Bundle(
+            cluster=description["cluster"],
+            pool=description["pool"],
+            kubernetes=description["kubernetes"],
+            bucket=bucket,
+            release_id=description["id"],
+            files=tuple(File(p.removeprefix("files"), *member) for p, member in members.items() if p[:6] == "files/"),
+            artifacts=tuple(Artifact(a["kind"], a["digest"], tuple(a["urls"])) for a in description["artifacts"]),
+            cloud_config=members["cloud-config.yaml"][0],
+            release=release,
+        )
+    except (tarfile.TarError, zlib.error, EOFError, OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(DAMAGED_BUILD.error("this is not a release of trustygen's", Origin(name))) from error

@@ -1,0 +1,94 @@
+"""From spec files to checked bundles: spec -> Cluster -> Plan -> Bundle, with the checks reading each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trustygen.checks import size, suite
+from trustygen.checks.waivers import without_waived
+from trustygen.emit.bundle import Bundle
+from trustygen.emit.release import make_bundle
+from trustygen.errors import InputError
+from trustygen.findings import Code, Finding, has_errors, in_reading_order
+from trustygen.plan.model import Plan
+from trustygen.plan.planner import Planner
+from trustygen.spec.load import read_spec
+from trustygen.spec.model import Cluster
+
+NOTHING_TO_BUILD = Code(
+    "nothing-to-build",
+    cause="The spec has no machine of that role: its master is external, or it has no pools.",
+    cure="Build the other role, or change the spec.",
+)
+
+
+@dataclass(frozen=True)
+class Build:
+    """The master first, then each pool, in `plans` and `bundles` alike."""
+
+    cluster: Cluster
+    plans: tuple[Plan, ...]
+    bundles: tuple[Bundle, ...]
+    warnings: tuple[Finding, ...]
+
+
+def load_cluster(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> tuple[Cluster, list[Finding]]:
+    """The cluster and the warnings about its spec. With no files, cluster.yaml is read where present."""
+    cluster, findings = _read(files, overrides)
+    return cluster, _warnings_or_raise([*findings, *without_waived(cluster, suite.check_cluster(cluster))])
+
+
+def build_spec(files: Sequence[Path] = (), overrides: Sequence[str] = (), role: str = "all") -> Build:
+    cluster, findings = _read(files, overrides)
+    return build_cluster(cluster, role, findings)
+
+
+def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding] = ()) -> Build:
+    """Raises InputError with every finding, `earlier` ones included, if any is an error."""
+    planner = Planner(cluster)
+    verdicts = list(suite.check_cluster(cluster))
+    plans: list[Plan] = []
+    try:
+        for pool in _groups(cluster, role):
+            plans.append(planner.plan(pool))
+            verdicts += suite.check_plan(cluster, plans[-1])
+            if any(problem.code == "runaway-template" for problem in planner.problems):
+                break  # it would use up its time limit again for every pool
+    except InputError as error:
+        planner.problems += error.findings
+    bundles = tuple(make_bundle(cluster, plan) for plan in plans)
+    verdicts += (finding for bundle in bundles for finding in size.check_bundle(bundle))
+    # Only a check's verdict can be waived: a template that does not render leaves nothing to build.
+    warnings = _warnings_or_raise([*earlier, *planner.problems, *without_waived(cluster, verdicts)])
+    return Build(cluster, tuple(plans), bundles, tuple(warnings))
+
+
+def _read(files: Sequence[Path], overrides: Sequence[str]) -> tuple[Cluster, list[Finding]]:
+    cluster, findings = read_spec(files, overrides)
+    if cluster is None:
+        raise InputError(*in_reading_order(findings))
+    return cluster, [f for f in findings if f.severity == "error"] + without_waived(
+        cluster, (f for f in findings if f.severity == "warning")
+    )
+
+
+def _groups(cluster: Cluster, role: str) -> list[str | None]:
+    master: list[str | None] = [] if cluster.master.external else [None]
+    choices = {"master": master, "node": [*cluster.pools], "all": [*master, *cluster.pools]}
+    if role not in choices:
+        raise ValueError(f"role must be master, node or all, not {role!r}")
+    if not choices[role]:
+        origin = cluster.origin("master", "external") if role == "master" else cluster.origin("pools")
+        raise InputError(
+            NOTHING_TO_BUILD.error(f"this spec has no {'machine' if role == 'all' else role} to build", origin)
+        )
+    return list(choices[role])
+
+
+def _warnings_or_raise(findings: list[Finding]) -> list[Finding]:
+    findings = in_reading_order(findings)
+    if has_errors(findings):
+        raise InputError(*findings)
+    return findings

@@ -1,0 +1,88 @@
+"""What machines download: the user's artifacts, else the pinned ones."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from trustygen import downloads
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.plan.model import STAGED, Artifact
+from trustygen.spec.model import ArtifactSource, Cluster
+
+Kind = Literal["kubernetes", "runtime", "runc", "cni", "image"]
+
+NO_DIGEST = Code(
+    "no-digest",
+    cause="trustygen has no published digest for this version of Kubernetes, and machines run nothing unverified.",
+    cure="Give `artifacts.kubernetes` a `url` with its `sha512`, or a local `path`; or name the minor alone.",
+)
+BAD_ARTIFACT = Code(
+    "bad-artifact",
+    cause="A local artifact cannot be read, or does not have the digest that the spec states.",
+    cure="Mend the path or the digest.",
+)
+
+
+def plan_artifacts(cluster: Cluster) -> tuple[Artifact, ...]:
+    version, own = cluster.kubernetes, cluster.artifacts
+    runtime = downloads.runtime_downloads(cluster.runtime, version, cluster.os.init)
+    choices: list[tuple[Kind, ArtifactSource | None, downloads.Download | None]] = [
+        ("kubernetes", own.kubernetes, None if own.kubernetes else _pinned_kubernetes(cluster)),
+        ("runtime", own.runtime, runtime.get("runtime")),
+        ("runc", own.runc, runtime.get("runc")),
+        ("cni", own.cni, downloads.cni_download(version)),
+        *(("image", image, None) for image in own.images),
+    ]
+    artifacts = []
+    for kind, source, pinned in choices:
+        if source:
+            artifacts.append(_from_source(kind, source))
+        elif pinned:
+            artifacts.append(Artifact(kind, pinned.digest, tuple(pinned.urls)))
+    return tuple(dict.fromkeys(artifacts))
+
+
+def _pinned_kubernetes(cluster: Cluster) -> downloads.Download:
+    if download := downloads.kubernetes_download(cluster.kubernetes):
+        return download
+    url = f"https://dl.k8s.io/{cluster.kubernetes}/kubernetes-server-linux-amd64.tar.gz"
+    hint = f"set artifacts.kubernetes to {{url: {url}, sha512: DIGEST}}, with the digest from that address plus .sha512"
+    if pinned := downloads.pinned_version(cluster.kubernetes.minor):
+        hint += f'; or write "{pinned.series}" for {pinned}'
+    raise InputError(
+        NO_DIGEST.error(f"no digest is known for Kubernetes {cluster.kubernetes}", cluster.origin("kubernetes"), hint)
+    )
+
+
+def _from_source(kind: Kind, source: ArtifactSource) -> Artifact:
+    if source.path is None:
+        assert source.digest is not None  # the schema asks for one with every address
+        return Artifact(kind, source.digest, source.urls)
+    try:
+        digest = file_digest(source.path)
+        if source.digest and (found := file_digest(source.path, source.digest.partition(":")[0])) != source.digest:
+            raise InputError(BAD_ARTIFACT.error(f"{source.path} has the digest {found}", source.origin))
+    except OSError as error:
+        raise InputError(BAD_ARTIFACT.error(f"cannot read {source.path}: {error.strerror}", source.origin)) from error
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", source.path.name)
+    return Artifact(kind, digest, (f"{STAGED}artifacts/{digest.partition(':')[2]}/{name}",), source.path)
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    status = path.stat()
+    return _digest(path.absolute(), algorithm, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)
+def _digest(path: Path, algorithm: str, state: tuple[int, int, int]) -> str:
+    """`state` only keys the cache: a tarball of hundreds of megabytes is read once, not once per pool."""
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return f"{algorithm}:{digest.hexdigest()}"

@@ -1,0 +1,121 @@
+"""The settings of kubelet and of the container runtime, which must agree."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trustygen import downloads, layout
+from trustygen.plan.defaults import default_flags, with_user_config, with_user_flags
+from trustygen.plan.model import Daemon
+from trustygen.spec.model import Cluster
+
+_FIRST_MINOR_REFUSING_CGROUP_V1 = 35
+_LAST_MINOR_TOLD_OF_PAUSE = 26  # later, the runtime tells kubelet which image to keep
+
+
+def node_labels(cluster: Cluster, pool: str | None) -> dict[str, str]:
+    if pool is None:
+        return {layout.ROLE_LABEL: "master"}
+    return {layout.ROLE_LABEL: "node", layout.POOL_LABEL: pool, **cluster.pools[pool].labels}
+
+
+def node_taints(cluster: Cluster, pool: str | None) -> tuple[str, ...]:
+    return (f"{layout.MASTER_LABEL}=:NoSchedule",) if pool is None else cluster.pools[pool].taints
+
+
+def cgroup_driver(cluster: Cluster) -> str:
+    old = cluster.kubernetes.minor <= 9
+    return "systemd" if cluster.os.init == "systemd" and not old else "cgroupfs"
+
+
+def kubelet_daemon(cluster: Cluster, pool: str | None) -> Daemon:
+    user = cluster.components["kubelet"]
+    flags = default_flags(cluster, "kubelet", f"kubelet with {cluster.runtime}", f"kubelet with {cluster.os.init}")
+    if cluster.kubernetes.minor <= _LAST_MINOR_TOLD_OF_PAUSE:
+        flags["pod-infra-container-image"] = downloads.image_for("pause", cluster.kubernetes)
+    flags["node-labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels(cluster, pool).items()))
+    if taints := node_taints(cluster, pool):
+        flags["register-with-taints"] = ",".join(taints)
+    flags["v"] = str(user.log_level)
+    facts = {"hostname-override": "NODE_NAME", "node-ip": "NODE_ADDRESS"}
+    if "resolvConf" not in user.config:
+        facts["resolv-conf"] = "RESOLV_CONF"
+    return Daemon(
+        "kubelet",
+        with_user_flags(flags, user.flags),
+        with_user_config(_kubelet_config(cluster), user.config),
+        {flag: fact for flag, fact in facts.items() if flag not in user.flags},
+    )
+
+
+def _kubelet_config(cluster: Cluster) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": f"{layout.PKI}/ca.crt"},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": cgroup_driver(cluster),
+        "clusterDNS": [str(cluster.network.dns)],
+        "clusterDomain": cluster.network.domain,
+        "rotateCertificates": True,
+        "staticPodPath": layout.MANIFESTS,
+        # A node becomes Ready at its next status update. One with no news is not sent.
+        "nodeStatusUpdateFrequency": "2s",
+        "nodeStatusReportFrequency": "5m",
+    }
+    if cluster.kubernetes.minor >= _FIRST_MINOR_REFUSING_CGROUP_V1:
+        config["failCgroupV1"] = False
+    if gates := cluster.components["kubelet"].feature_gates:
+        config["featureGates"] = dict(gates)
+    return config
+
+
+def runtime_daemon(cluster: Cluster) -> Daemon:
+    user = cluster.components[cluster.runtime]
+    if cluster.runtime == "docker":
+        # dockerd refuses to start when an option is both a flag and in its file.
+        config = {key: value for key, value in _docker_config(cluster).items() if not _is_flag(key, cluster)}
+        flags = {}
+    else:
+        config, flags = _containerd_config(cluster), {"config": layout.CONTAINERD_CONFIG}
+    return Daemon(cluster.runtime, with_user_flags(flags, user.flags), with_user_config(config, user.config))
+
+
+def _is_flag(key: str, cluster: Cluster) -> bool:
+    """In daemon.json, an option that may be repeated has a plural name."""
+    return not {key, key.removesuffix("s")}.isdisjoint(cluster.components["docker"].flags)
+
+
+def _docker_config(cluster: Cluster) -> dict[str, Any]:
+    user = cluster.components["docker"]
+    config: dict[str, Any] = {
+        # Pod networking is CNI's.
+        "bridge": "none",
+        "iptables": False,
+        "ip-masq": False,
+        "live-restore": True,
+        "exec-opts": [f"native.cgroupdriver={cgroup_driver(cluster)}"],
+    }
+    if user.config.get("log-driver", user.flags.get("log-driver") or "json-file") in ("json-file", ("json-file",)):
+        config |= {"log-driver": "json-file", "log-opts": {"max-size": "10m", "max-file": "5"}}
+    if user.debug:
+        config["debug"] = True
+    return config
+
+
+def _containerd_config(cluster: Cluster) -> dict[str, Any]:
+    runc = {"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": cgroup_driver(cluster) == "systemd"}}
+    cri = {
+        "sandbox_image": downloads.image_for("pause", cluster.kubernetes),
+        "cni": {"bin_dir": "/opt/cni/bin", "conf_dir": "/etc/cni/net.d"},
+        "containerd": {"runtimes": {"runc": runc}},
+    }
+    return {
+        "version": 2,  # containerd 2 still reads it
+        "debug": {"level": "debug" if cluster.components["containerd"].debug else "info"},
+        "plugins": {"io.containerd.grpc.v1.cri": cri},
+    }

@@ -1,0 +1,125 @@
+"""The recipe for Kubernetes 1.17 and later: the built-in tree, or a user's tree of the same kind."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+from trustygen import downloads, layout
+from trustygen.emit.quote import container_argument, json_file
+from trustygen.plan.daemons import kubelet_daemon
+from trustygen.plan.defaults import HEALTH_URLS, as_arguments, default_flags, with_user_config, with_user_flags
+from trustygen.plan.model import File
+from trustygen.plan.recipe import Recipe
+from trustygen.saltbase.states import managed_files
+from trustygen.saltbase.tree import Tree
+from trustygen.spec.model import Cluster
+
+
+def modern_recipe(cluster: Cluster, pool: str | None, tree: Tree, kubernetes_digest: str) -> Recipe:
+    components = layout.POD_COMPONENTS if pool is None else ("kube-proxy",)
+    files = _support_files(cluster, pool)
+    pillar = {**cluster.pillar, "trustygen": _pillar(cluster, components, kubernetes_digest)}
+    roles = ["kubernetes-master" if pool is None else "kubernetes-pool"]
+    grains = {"roles": roles, "pool": pool or "", "oscodename": cluster.os.name, **cluster.grains}
+
+    def requests_for(destination: str) -> dict[str, str]:
+        component = cluster.components.get(posixpath.basename(destination).partition(".")[0])
+        requests = {key: getattr(component, key, None) for key in ("cpurequest", "memoryrequest")}
+        return {key: value for key, value in requests.items() if value is not None}
+
+    managed = managed_files(tree, pillar, grains, (f"{layout.MANIFESTS}/", f"{layout.ADDONS}/"), requests_for)
+    images = {name: downloads.image_for(name, cluster.kubernetes) for name in components if name != "etcd"}
+    return Recipe(kubelet_daemon(cluster, pool), tuple(managed), files, images, HEALTH_URLS, pillar, grains)
+
+
+def _pillar(cluster: Cluster, components: tuple[str, ...], kubernetes_digest: str) -> dict[str, Any]:
+    """docs/templates.md lists these."""
+    network = cluster.network
+    return {
+        "name": cluster.name,
+        "kubernetes": str(cluster.kubernetes),
+        "api_address": str(cluster.master.address),
+        "api_port": layout.API_PORT,
+        "pod_range": str(network.pods),
+        "service_range": str(network.services),
+        "dns_address": str(network.dns),
+        "dns_domain": network.domain,
+        "dns_image": downloads.image_for("coredns", cluster.kubernetes),
+        "components": {name: _component(cluster, name, kubernetes_digest) for name in components},
+    }
+
+
+def _component(cluster: Cluster, name: str, kubernetes_digest: str) -> dict[str, Any]:
+    user = cluster.components[name]
+    config = _kube_proxy_config(cluster) if name == "kube-proxy" and user.config else None
+    defaults = {"config": layout.KUBE_PROXY_CONFIG} if config else default_flags(cluster, name)
+    if name == "etcd":
+        defaults["log-level"] = "debug" if user.debug else "info"
+    else:
+        defaults["v"] = str(user.log_level)
+    arguments = as_arguments(with_user_flags(defaults, user.flags))
+    if user.feature_gates and not config:
+        gates = ",".join(f"{gate}={str(on).lower()}" for gate, on in sorted(user.feature_gates.items()))
+        arguments.append(f"--feature-gates={gates}")
+    return {
+        "image": user.image or downloads.image_for(name, cluster.kubernetes),
+        "arguments": [container_argument(argument) for argument in arguments],
+        "config_file": layout.KUBE_PROXY_CONFIG if config else "",
+        # kubelet restarts a pod only when its manifest changes, so the manifest names what else it depends on.
+        "inputs": hashlib.sha256(json_file([kubernetes_digest, config])).hexdigest()[:16],
+    }
+
+
+def _kube_proxy_config(cluster: Cluster) -> dict[str, Any]:
+    """With a file, kube-proxy ignores its flags, so the defaults move here."""
+    user = cluster.components["kube-proxy"]
+    flags = default_flags(cluster, "kube-proxy")
+    config: dict[str, Any] = {
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "clientConnection": {"kubeconfig": flags["kubeconfig"]},
+        "clusterCIDR": flags["cluster-cidr"],
+        "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+    }
+    if "iptables-localhost-nodeports" in flags:
+        config["iptables"] = {"localhostNodePorts": False}
+    if user.feature_gates:
+        config["featureGates"] = dict(user.feature_gates)
+    return with_user_config(config, user.config)
+
+
+def _support_files(cluster: Cluster, pool: str | None) -> tuple[File, ...]:
+    server = cluster.api_server
+    files = [
+        _kubeconfig("bootstrap", server, {"tokenFile": f"{layout.PKI}/join-token"}),
+        _kubeconfig("kube-proxy", server, _certificate("kube-proxy")),
+    ]
+    if pool is None:
+        local = f"https://127.0.0.1:{layout.API_PORT}"
+        files += [
+            _kubeconfig(name, local, _certificate(name)) for name in ("kube-controller-manager", "kube-scheduler")
+        ]
+        files.append(_kubeconfig("admin", local, _certificate("addon-manager")))
+    if cluster.components["kube-proxy"].config:
+        files.append(File(layout.KUBE_PROXY_CONFIG, json_file(_kube_proxy_config(cluster))))
+    return tuple(files)
+
+
+def _certificate(name: str) -> dict[str, str]:
+    return {"client-certificate": f"{layout.PKI}/{name}.crt", "client-key": f"{layout.PKI}/{name}.key"}
+
+
+def _kubeconfig(name: str, server: str, credentials: Mapping[str, str]) -> File:
+    """It names its secrets by path, so it holds none."""
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": f"{layout.PKI}/ca.crt"}}],
+        "users": [{"name": name, "user": credentials}],
+        "contexts": [{"name": name, "context": {"cluster": "local", "user": name}}],
+        "current-context": name,
+    }
+    return File(f"/etc/kubernetes/{name}.kubeconfig", json_file(kubeconfig))
