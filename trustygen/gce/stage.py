@@ -225,6 +225,6 @@ def _differs(item: _Object) -> Finding:
 
 def _unavailable(item: _Object) -> Finding:
     return ARTIFACT_UNAVAILABLE.error(
-        f"{_describe(item)} of this build ({item.digest}) is not staged, and no file that the spec names has its digest",
+        f"{_describe(item)} of this build ({item.digest}) is not staged, and is none of the spec's files",
         hint="give the spec of that build with -c, with the file in place",
     )

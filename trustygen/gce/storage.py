@@ -167,9 +167,9 @@ class Storage:
         False does not rule out a grant on the project.
         """
         policy = None
-        with self._calling(f"read the policy of gs://{self.bucket_name}", "storage.buckets.getIamPolicy"):
-            with _ignoring(403):
-                policy = self._bucket.get_iam_policy(requested_policy_version=3, retry=self._retry)
+        action = f"read the policy of gs://{self.bucket_name}"
+        with self._calling(action, "storage.buckets.getIamPolicy"), _ignoring(403):
+            policy = self._bucket.get_iam_policy(requested_policy_version=3, retry=self._retry)
         if policy is None:
             return None
         names = {f"serviceAccount:{service_account}", "allUsers", "allAuthenticatedUsers"}

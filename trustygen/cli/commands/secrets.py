@@ -1,0 +1,129 @@
+"""trustygen secrets"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run, common
+
+if TYPE_CHECKING:
+    from trustygen.secrets.model import Secrets
+
+_DELIVER = "Running machines get the change from the next `trustygen up` or `trustygen inject`."
+
+
+@click.group("secrets")
+def cli() -> None:
+    """Make and look after the cluster's keys, certificates, join token and admin kubeconfig."""
+
+
+@cli.command("init")
+@common()
+def init(run: Run) -> None:
+    """Make the secrets, or reissue what the spec has outdated.
+
+    The CAs and the service-account key are made once and never overwritten. Commit the fingerprint file that
+    appears beside the spec, and back up the secrets folder, which git ignores.
+    """
+    from trustygen.secrets.fingerprint import fingerprint_path
+    from trustygen.secrets.store import init_secrets
+
+    cluster = run.cluster()
+    change = init_secrets(cluster, run.secrets_folder(cluster))
+    folder, fingerprint_file = change.secrets.folder, fingerprint_path(cluster)
+    run.result.update(_summary(change.secrets), created=change.created, written=list(change.written))
+    if change.created:
+        run.say(f"Made the secrets of {cluster.name} in {folder}. Git ignores that folder: back it up.")
+        run.say(f"Commit {fingerprint_file}, which records the CA {change.secrets.fingerprint}.")
+        run.say("Next: trustygen up; or trustygen stage, then trustygen inject")
+    elif change.written:
+        run.say(f"Wrote {', '.join(change.written)}. The CAs in {folder} are unchanged.")
+        if "apiserver.crt" in change.written:
+            run.say(_DELIVER)
+    else:
+        run.say(f"The secrets in {folder} are up to date.")
+
+
+@cli.command("status")
+@common()
+def status(run: Run) -> None:
+    """Show what expires when, and whether the secrets still fit the spec."""
+    from trustygen.secrets.profiles import PREVIOUS_TOKENS
+    from trustygen.secrets.status import certificates_of, check_expiry, check_names, check_privacy
+    from trustygen.secrets.store import open_secrets
+
+    cluster = run.cluster()
+    secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
+    certificates = certificates_of(secrets)
+    earlier_tokens = len(secrets.files.get(PREVIOUS_TOKENS, b"").split())
+    imported = {role: sorted(files) for role, files in secrets.imported.items() if files}
+    run.result.update(_summary(secrets), earlier_join_tokens=earlier_tokens, imported=imported)
+    run.result["certificates"] = [
+        {**vars(item), "expires": item.expires.isoformat(), "days_left": item.days_left} for item in certificates
+    ]
+    if certificates:
+        run.say(f"{secrets.folder} holds the CA {secrets.fingerprint}\n")
+        run.say(f"{'CERTIFICATE':<26}{'EXPIRES':<12}{'DAYS':>5}  SUBJECT")
+        for item in certificates:
+            run.say(f"{item.name:<26}{item.expires:%Y-%m-%d}  {item.days_left:>5}  {item.subject}")
+        run.say("\nThe join token and the service-account key do not expire.")
+    if earlier_tokens:
+        run.say(f"Earlier join tokens that stay valid: {earlier_tokens}")
+    for role, names in imported.items():
+        run.say(f"Imported for each {role}: {', '.join(names)}")
+    run.note(check_expiry(cluster, secrets) + check_names(cluster, secrets) + check_privacy(secrets))
+
+
+@cli.command("renew")
+@click.option("--forget-tokens", is_flag=True, help="Keep no earlier join token valid, as after a leak.")
+@common()
+def renew(run: Run, forget_tokens: bool) -> None:
+    """Replace every leaf certificate and the join token.
+
+    The CAs and the service-account key stay, so the cluster keeps its data. Earlier join tokens stay valid for
+    machines that are not updated yet.
+    """
+    from trustygen.secrets.status import certificates_of, check_expiry
+    from trustygen.secrets.store import renew_secrets
+
+    cluster = run.cluster()
+    change = renew_secrets(cluster, run.secrets_folder(cluster), forget_tokens=forget_tokens)
+    expires = min(item.expires for item in certificates_of(change.secrets))
+    run.result.update(_summary(change.secrets), written=list(change.written), expires=expires.isoformat())
+    run.say(f"Renewed the join token, and the certificates in {change.secrets.folder} until {expires:%Y-%m-%d}.")
+    run.say(f"{_DELIVER} Inject the master first.")
+    run.note(check_expiry(cluster, change.secrets))
+
+
+@cli.command("scrub")
+@click.option("--instance", metavar="NAME", help="The master's instance. Default: the cluster's name, then -master.")
+@common(remote=True)
+def scrub(run: Run, instance: str | None) -> None:
+    """Remove the secrets from the master's metadata.
+
+    It refuses unless the master reports that its disk holds exactly those secrets.
+    """
+    from trustygen.gce import scrub as scrubbing
+    from trustygen.gce.compute import compute_for
+    from trustygen.layout import SECRETS_KEY, master_instance_name
+    from trustygen.secrets.store import open_secrets
+
+    cluster = run.cluster()
+    secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
+    instance = instance or master_instance_name(cluster.name)
+    removed = scrubbing.scrub(
+        compute_for(cluster), cluster, secrets, instance=instance, dry_run=run.dry_run, progress=run.progress
+    )
+    run.result.update(instance=instance, changed=removed, dry_run=run.dry_run)
+    if removed:
+        verb = "Would remove" if run.dry_run else "Removed"
+        run.say(f"{verb} {SECRETS_KEY} from the metadata of {instance}; its disk holds the secrets.")
+    else:
+        run.say(f"The metadata of {instance} holds no {SECRETS_KEY}.")
+
+
+def _summary(secrets: Secrets) -> dict[str, str | None]:
+    kubeconfig = str(secrets.kubeconfig_path) if secrets.files else None
+    return {"folder": str(secrets.folder), "fingerprint": secrets.fingerprint, "kubeconfig": kubeconfig}

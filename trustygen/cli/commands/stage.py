@@ -1,0 +1,58 @@
+"""trustygen stage"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run, common
+
+if TYPE_CHECKING:
+    from trustygen.emit.bundle import Bundle
+
+
+@click.command("stage")
+@click.option("--role", type=click.Choice(["master", "node", "all"]), default="all", help="Whose releases to stage.")
+@click.option(
+    "--from",
+    "source",
+    metavar="DIR",
+    type=click.Path(path_type=Path, readable=False),
+    help="Upload the exact bytes of an earlier build (dist, or one of its folders) in place of building.",
+)
+@common(remote=True)
+def cli(run: Run, role: str, source: Path | None) -> None:
+    """Build, and upload the release tarballs and local artifacts to gce.bucket.
+
+    Objects are named by their digests and never overwritten, so a second run uploads nothing. No secrets are
+    needed. STORAGE_EMULATOR_HOST names another server.
+    """
+    from trustygen.gce.stage import stage
+
+    bundles, local_files = _earlier_build(run, source, role) if source else (run.build(role).bundles, {})
+    staged = stage(bundles, local_files=local_files, dry_run=run.dry_run, progress=run.progress)
+    run.result.update(objects=[asdict(item) for item in staged], dry_run=run.dry_run)
+    for item in staged:
+        what = f"{item.groups[0]} release" if item.kind == "release" else f"{item.kind} artifact"
+        action = {"present": "already staged", "would-upload": "would upload"}.get(item.action, item.action)
+        run.say(f"{what}: {action}, {item.size:,} bytes\n  {item.url}\n  {item.digest}")
+    if not run.dry_run:
+        run.say(f"Next: trustygen inject --role {bundles[0].role} --instance NAME")
+
+
+def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...], dict[str, Path]]:
+    """A build records its local artifacts by digest only, so the spec is asked where they are."""
+    from trustygen.emit.dist import read_dist
+    from trustygen.gce.stage import find_local_files
+
+    bundles = tuple(bundle for bundle in read_dist(source) if role in ("all", bundle.role))
+    if not bundles:
+        raise click.UsageError(f"{source} holds no build for a {role}")
+    if not any(artifact.object_name for bundle in bundles for artifact in bundle.artifacts):
+        return bundles, {}
+    artifacts = run.cluster().artifacts
+    sources = (artifacts.kubernetes, artifacts.runtime, artifacts.runc, artifacts.cni, *artifacts.images)
+    return bundles, find_local_files(bundles, [item.path for item in sources if item and item.path])

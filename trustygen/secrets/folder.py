@@ -1,0 +1,180 @@
+"""The secrets folder on disk: private, locked while in use, and changed whole or not at all."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from trustygen.atomic import write_file, writing
+from trustygen.errors import InputError, OperationError
+from trustygen.findings import Code, Finding
+from trustygen.secrets.value import FILE_NAME, too_new
+from trustygen.targets import Role
+
+SECRETS_DAMAGED = Code(
+    "secrets-damaged",
+    cause="A file of the secrets folder is missing, unreadable, or does not belong with the others.",
+    cure="Restore the folder from a backup. `trustygen secrets renew` replaces leaf certificates and the join token.",
+)
+NOT_A_SECRETS_FOLDER = Code(
+    "not-a-secrets-folder",
+    cause="The path given for secrets is a file, or a folder with other things in it.",
+    cure="Give a new or empty folder with --secrets.",
+)
+
+FOLDER_FORMAT = 1
+INDEX = "index.json"
+KUBECONFIG = "admin.kubeconfig"
+RESTORE = "restore the folder from a backup, or copy it from a colleague"
+
+# A change is written to the draft, and becomes certain when that is renamed. Whoever comes next can finish it.
+_DRAFT, _COMMITTED = ".draft", ".committed"
+_IGNORE = ".gitignore"
+_HARMLESS = (_DRAFT, _IGNORE, f".{_IGNORE}.", ".gitkeep", ".DS_Store", "lost+found")  # prefixes
+
+
+@dataclass
+class Index:
+    """What the folder should hold."""
+
+    cluster: str | None = None  # whose CAs it has; None: it has only imported files
+    api_server: str | None = None  # the spec's, when admin.kubeconfig was written
+    previous_tokens: int = 0
+    rolled_out: bool = False  # every machine is known to have the current join token
+    imported: dict[str, list[str]] = field(default_factory=dict)  # names by role
+
+    def encode(self) -> bytes:
+        return (json.dumps({"format": FOLDER_FORMAT, **asdict(self)}, indent=2) + "\n").encode()
+
+
+def imported_name(role: Role, name: str) -> str:
+    return f"imported.{role}.{name}"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for any other run. The lock is on the folder itself, so it leaves no file and needs no right to write."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise OperationError(SECRETS_DAMAGED.error(f"cannot open {folder}: {error.strerror}")) from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def exists(folder: Path) -> bool:
+    if folder.exists() and not folder.is_dir():
+        raise _not_ours(f"{folder} is not a folder")
+    return folder.exists()
+
+
+def read_index(folder: Path) -> Index | None:
+    """None for an empty folder. Call it first, with the lock held: it finishes an interrupted change."""
+    _finish(folder)
+    path = folder / INDEX
+    if not path.exists():
+        others = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith(_HARMLESS))
+        if any(name in ("ca.crt", "ca.key", "sa.key") or name.startswith("imported.") for name in others):
+            raise InputError(SECRETS_DAMAGED.error(f"{folder} holds keys, but {INDEX} is missing", hint=RESTORE))
+        if others:
+            raise _not_ours(f"{folder} is not a secrets folder: it holds {others[0]}")
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if (version := stored.pop("format")) > FOLDER_FORMAT:
+            raise too_new(folder, version, FOLDER_FORMAT)
+        index = Index(**stored)
+        sound = stored.keys() == asdict(Index()).keys() and isinstance(index.previous_tokens, int)
+        if sound and all(FILE_NAME.fullmatch(name) for names in index.imported.values() for name in names):
+            return index
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    raise InputError(damaged(path, "is damaged"))
+
+
+def read_file(folder: Path, name: str) -> bytes | None:
+    try:
+        return (folder / name).read_bytes()
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    except OSError as error:
+        raise OperationError(SECRETS_DAMAGED.error(f"cannot read {folder / name}: {error.strerror}")) from error
+
+
+def commit(folder: Path, index: Index, files: Mapping[str, bytes]) -> None:
+    """Add or replace `files`, and the index. Not even a power cut leaves a key without its certificate."""
+    draft = folder / _DRAFT
+    protect(folder)
+    with writing(folder):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            draft.mkdir(mode=0o700)
+            for name, content in {**files, INDEX: index.encode()}.items():
+                if (folder / name).is_dir():
+                    raise IsADirectoryError(f"{name} is a folder")
+                write_file(draft / name, content, 0o600)
+            _sync(draft)
+            draft.rename(folder / _COMMITTED)
+            _sync(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    _finish(folder)
+
+
+def protect(folder: Path) -> None:
+    """Hide the folder from git and from other users, however it was copied here."""
+    with writing(folder):
+        if not is_ignored(folder):
+            write_file(folder / _IGNORE, b"*\n", 0o600)
+        for path in exposed(folder):
+            path.chmod(0o700 if path.is_dir() else 0o600)
+
+
+def is_ignored(folder: Path) -> bool:
+    return read_file(folder, _IGNORE) == b"*\n"
+
+
+def exposed(folder: Path) -> list[Path]:
+    """What other users have any right to."""
+    return [path for path in (folder, *filter(Path.is_file, folder.iterdir())) if path.stat().st_mode & 0o077]
+
+
+def damaged(path: Path, problem: str, hint: str = RESTORE) -> Finding:
+    return SECRETS_DAMAGED.error(f"{path} {problem}", hint=hint)
+
+
+def _not_ours(message: str) -> InputError:
+    return InputError(NOT_A_SECRETS_FOLDER.error(message, hint="give a new or empty folder with --secrets"))
+
+
+def _finish(folder: Path) -> None:
+    committed = folder / _COMMITTED
+    if not committed.is_dir():
+        return
+    with writing(folder):
+        for path in sorted(committed.iterdir()):
+            path.replace(folder / path.name)
+        _sync(folder)
+        committed.rmdir()
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,52 @@
+"""The value of the metadata key kube-secrets: a header, then `NAME BASE64` lines that a shell can read."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import hashlib
+import re
+from collections.abc import Mapping
+
+from trustygen.errors import InputError
+from trustygen.findings import Code
+
+SECRETS_TOO_NEW = Code(
+    "secrets-too-new",
+    cause="A secrets folder, a fingerprint file or a machine's kube-secrets is in the format of a newer trustygen.",
+    cure="Upgrade trustygen.",
+)
+VALUE_FORMAT = 1
+FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+
+def too_new(what: object, found: int, known: int) -> InputError:
+    message = f"{what} has format {found}, and this trustygen reads only format {known}"
+    return InputError(SECRETS_TOO_NEW.error(message, hint="upgrade trustygen"))
+
+
+def format_value(files: Mapping[str, bytes]) -> str:
+    lines = [f"{name} {base64.b64encode(content).decode()}\n" for name, content in sorted(files.items())]
+    return f"trustygen-secrets {VALUE_FORMAT}\n" + "".join(lines)
+
+
+def parse_value(text: str) -> dict[str, bytes] | None:
+    """None if trustygen did not write it."""
+    first, *lines = text.splitlines() or [""]
+    header = re.fullmatch(r"trustygen-secrets ([0-9]{1,9})", first)
+    if not header:
+        return None
+    if int(header[1]) > VALUE_FORMAT:
+        raise too_new("kube-secrets", int(header[1]), VALUE_FORMAT)
+    entries = [line.partition(" ") for line in lines if line]
+    if not all(FILE_NAME.fullmatch(name) for name, _, _ in entries):
+        return None
+    try:
+        return {name: base64.b64decode(encoded, validate=True) for name, _, encoded in entries}
+    except (binascii.Error, ValueError):
+        return None
+
+
+def value_digest(text: str) -> str:
+    """What a master reports once its disk holds this value."""
+    return hashlib.sha256(text.encode()).hexdigest()
