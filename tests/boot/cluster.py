@@ -1,0 +1,156 @@
+"""A rehearsal with the conveniences that boot tests want. conftest.py starts them."""
+
+import os
+import subprocess
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from trustygen.errors import DeadlineError, MachineError
+from trustygen.kube.client import KubeClient
+from trustygen.pipeline import load_cluster
+from trustygen.rehearse.host import host_lacks
+from trustygen.rehearse.observer import Observer
+from trustygen.rehearse.prepare import prepare
+from trustygen.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
+from trustygen.rehearse.rootfs import UPSTART_VARIABLE
+from trustygen.rehearse.tools import module_command
+from trustygen.watch.machine import look_at, wanted_release
+
+BOTH = ("master", "node")
+
+
+def skip_unless_host_can():
+    if lacks := [need for need, _ in host_lacks()]:
+        pytest.skip(f"a rehearsal needs {'; '.join(lacks)}")
+
+
+def binaries_for(cluster):
+    """None leaves it to conda-forge."""
+    folder = os.environ.get("TRUSTYGEN_TEST_BINARIES")
+    return Path(folder) if folder and (Path(folder) / cluster.kubernetes.series).is_dir() else None
+
+
+def trustygen_command(*arguments):
+    return [*module_command("trustygen.cli.main"), *map(str, arguments)]
+
+
+def until(probe, timeout=120, what=None):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"not within {timeout} s: {what or probe}"
+        time.sleep(0.5)
+    return value
+
+
+def _load(folder, spec, files):
+    for name, content in {**(files or {}), "cluster.yaml": spec}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        data = content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
+        (folder / name).write_bytes(data)
+    return load_cluster((folder / "cluster.yaml",), ())[0]
+
+
+class BootedCluster:
+    """`sandbox` (rehearse.kept.Kept) has the rest: fail, heal, requests, console, edit_metadata, power_off..."""
+
+    def __init__(self, folder, rehearsal):
+        self.folder, self.rehearsal, self.sandbox = folder, rehearsal, rehearsal.sandbox
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder, spec, files, pool):
+        cluster = _load(folder, spec, files)
+        if cluster.os.init == "upstart" and not os.environ.get(UPSTART_VARIABLE):
+            pytest.skip(f"{UPSTART_VARIABLE} names no root filesystem with upstart")
+        with start(prepare(cluster, folder, binaries=binaries_for(cluster), pool=pool)) as rehearsal:
+            rehearsal.stage(("node",) if cluster.master.external else BOTH)
+            yield cls(folder, rehearsal)
+
+    def boot(self, machine, *, blank=False, metadata=None, disk=None):
+        """Add a machine and start it. Any name but master is a node's.
+
+        It is injected first, unless `blank`; `metadata` is then laid over that (None removes a key).
+        `disk` is False for none, or the path of an image to copy; the master's default is a blank one.
+        """
+        self.rehearsal.add(machine, disk=disk)
+        if not blank:
+            self.rehearsal.inject(machine)
+        self.sandbox.edit_metadata(machine, metadata or {})
+        self.sandbox.power_on(machine)
+
+    def inject(self, *machines, spec=None, files=None):
+        """With `spec`, build and stage that first. It does not wait."""
+        if spec is not None:
+            cluster = _load(self.folder, spec, files)
+            self.rehearsal = Rehearsal.of(self.sandbox, cluster, binaries_for(cluster))
+        self.rehearsal.stage(machines)
+        return [self.rehearsal.inject(machine) for machine in machines]
+
+    def wait(self, *machines, timeout=420, fail_fast=True):
+        """Until they are ready. Otherwise it prints the job's log, and raises MachineError or DeadlineError."""
+        observer = Observer()
+        try:
+            return wait_until_ready(
+                self.sandbox, machines or BOTH, timeout=timeout, on_change=observer, fail_fast=fail_fast
+            )
+        except (MachineError, DeadlineError):
+            for log in observer.logs(self.sandbox):
+                print(f"{log.machine}, at {log.job}; {log.source}:", *log.lines, sep="\n")
+            raise
+
+    def status(self, machine):
+        with self.sandbox.entered():
+            compute = compute_of(self.sandbox)
+            return look_at(compute, machine, wanted_release(compute, machine), self.sandbox.look(machine).boot_ids[:-1])
+
+    def verify(self, *nodes):
+        verification = self.rehearsal.verify(nodes or BOTH)
+        assert verification.ok, [finding.message for finding in verification.findings]
+        return verification
+
+    def run(self, machine, script, *, stdin="", timeout=120):
+        """A shell script's CompletedProcess, as text. kubectl works on the master."""
+        command = self.sandbox.command(machine, ["sh", "-c", script])
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace", timeout=timeout)
+
+    def sh(self, machine, script, **options):
+        """The output of a shell script that must succeed."""
+        done = self.run(machine, script, **options)
+        assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def wait_for_cloud_init(self, machine):
+        until(lambda: self.run(machine, "test -e /run/cloud-init/result.json").returncode == 0, what="cloud-init")
+
+    def reboot(self, *machines, power_cut=False):
+        """Returns when their next boots have begun. A power cut takes all of them down before any returns."""
+        for machine in machines if power_cut else ():
+            self.sandbox.power_off(machine)
+        for machine in machines:
+            self.sandbox.reboot(machine)
+
+    @contextmanager
+    def cloud_down(self, servers=("metadata", "storage")):
+        for server in servers:
+            self.sandbox.switch(server, on=False)
+        try:
+            yield
+        finally:
+            for server in servers:
+                self.sandbox.switch(server, on=True)
+
+    @contextmanager
+    def kube(self):
+        """The administrator's API client."""
+        kubeconfig = self.rehearsal.secrets().kubeconfig(self.rehearsal.cluster.api_server)
+        with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as client:
+            yield client
+
+    def trustygen(self, *arguments):
+        """The command line, in the rehearsal's folder."""
+        return subprocess.run(trustygen_command(*arguments), cwd=self.folder, capture_output=True, text=True)

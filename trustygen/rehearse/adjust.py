@@ -1,0 +1,152 @@
+"""What a guest needs before its first boot, so that the user-data needs nothing.
+
+This runs after the switch of root: no link in a root filesystem can lead a write to the host.
+"""
+
+from __future__ import annotations
+
+import shutil
+import uuid
+from pathlib import Path
+
+from trustygen.rehearse import linux
+from trustygen.rehearse.settings import METADATA_NAME, PROJECT, ZONE, Settings
+from trustygen.rehearse.tools import SYSTEM_PATH
+
+_HOME = Path("/usr/lib/rehearsal")
+_CLOUD_CONFIG = """\
+datasource_list: [GCE]
+network: {config: disabled}
+growpart: {mode: "off"}
+resize_rootfs: false
+users: [root]
+disable_root: false
+ssh_keys: {}
+no_ssh_fingerprints: true
+ssh: {emit_keys_to_console: false}
+"""
+# cloud-init reads no DMI in a container. Its local stage would ask DHCP for the address that eth0 already has.
+_GCE_DATASOURCE = """
+
+def platform_reports_gce():
+    return True
+
+
+if "DataSourceGCELocal" in globals():
+    DataSourceGCELocal.perform_dhcp_setup = False
+"""
+_MASKED_UNITS = (
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "console-getty.service",
+    "e2scrub_all.timer",
+    "e2scrub_reap.service",
+    "networking.service",
+    "serial-getty@ttyS0.service",
+    "systemd-networkd.service",
+    "systemd-networkd-wait-online.service",
+)
+_RUNC = """\
+#!/bin/sh
+previous=
+for argument; do
+  case $previous in
+    --bundle | -b) sed -E -i -f {home}/runc.sed "$argument/config.json" ;;
+    --process | -p) sed -E -i -f {home}/runc.sed "$argument" ;;
+  esac
+  previous=$argument
+done
+exec {home}/runc "$@"
+"""
+# A privileged container gets a fresh /proc and /sys, past the guest's masks.
+_HOST_SETTINGS = ("/proc/sys/fs", "/proc/sys/kernel", "/proc/sys/vm", "/proc/sysrq-trigger", "/sys/module")
+
+
+def guest_environment() -> dict[str, str]:
+    return {"PATH": SYSTEM_PATH, **_no_cloud_probes()}
+
+
+def _no_cloud_probes() -> dict[str, str]:
+    """Without these, kubelet looks for credentials at the link-local metadata address."""
+    return {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": METADATA_NAME}
+
+
+def datasource_files(root: Path) -> list[Path]:
+    patterns = ("usr/lib/python*/*-packages", "usr/local/lib/python*/*-packages")
+    return [path for pattern in patterns for path in root.glob(f"{pattern}/cloudinit/sources/DataSourceGCE.py")]
+
+
+def adjust_guest(settings: Settings, name: str, address: str) -> None:
+    if (_HOME / "adjusted").exists():
+        return
+    domain = f"{ZONE}.c.{PROJECT}.internal"
+    hosts = f"127.0.0.1 localhost\n{address} {name}.{domain} {name}\n{settings.metadata_address} {METADATA_NAME}\n"
+    _write("/etc/hosts", hosts)
+    _write("/etc/hostname", f"{name}\n")
+    _write("/etc/resolv.conf", f"search {domain} google.internal\nnameserver {settings.metadata_address}\n")
+    _write("/etc/machine-id", f"{uuid.uuid4().hex}\n")
+    _write("/etc/cloud/cloud.cfg.d/99_rehearsal.cfg", _CLOUD_CONFIG)
+    for path in datasource_files(Path("/")):
+        path.write_bytes(path.read_bytes() + _GCE_DATASOURCE.encode())
+    if settings.init == "systemd":
+        _adjust_systemd()
+    else:
+        _adjust_upstart(settings.jobs)
+    _wrap_runc()
+    _disarm_swap()
+    _write(_HOME / "adjusted", "")
+
+
+def _adjust_systemd() -> None:
+    _write("/etc/cloud/cloud.cfg.d/99_rehearsal_locale.cfg", 'locale: "false"\n')  # a minimal root has no locales
+    variables = " ".join(f"{name}={value}" for name, value in _no_cloud_probes().items())
+    _write("/etc/systemd/system.conf.d/rehearsal.conf", f"[Manager]\nDefaultEnvironment={variables}\n")
+    _write("/etc/systemd/journald.conf.d/rehearsal.conf", "[Journal]\nReadKMsg=no\nAudit=\n")
+    for unit in _MASKED_UNITS:
+        Path("/etc/systemd/system", unit).unlink(missing_ok=True)
+        Path("/etc/systemd/system", unit).symlink_to("/dev/null")
+
+
+def _adjust_upstart(jobs: list[str]) -> None:
+    """upstart has no default environment, but reads JOB.override whenever JOB.conf appears."""
+    stanzas = "".join(f"env {name}={value}\n" for name, value in _no_cloud_probes().items())
+    for job in {*jobs, *(path.stem for path in Path("/etc/init").glob("*.conf"))}:
+        override = Path(f"/etc/init/{job}.override")
+        _write(override, (override.read_text() + "\n" if override.exists() else "") + stanzas)
+
+
+def runc_edits(*, may_raise_limits: bool) -> str:
+    """A sed script that takes out of a container's configuration what the sandbox cannot grant."""
+    missing = [*linux.WITHHELD, *([] if may_raise_limits else ["sys_resource"])]
+    capability = f'"CAP_({"|".join(missing).upper()})"'
+    paths = ",".join(f'"{path}"' for path in _HOST_SETTINGS)
+    edits = [f"s/,{capability}//g", f"s/{capability},?//g"]
+    edits.append(f'/"readonlyPaths":/! s|"linux":\\{{"|"linux":{{"readonlyPaths":[{paths}],"|')
+    if not may_raise_limits:
+        edits.append('s/"oomScoreAdj":-[0-9]+/"oomScoreAdj":0/')
+    return "\n".join(edits) + "\n"
+
+
+def _wrap_runc() -> None:
+    found = shutil.which("runc", path=SYSTEM_PATH)
+    if found is None:
+        return
+    real = Path(found).resolve()
+    _write(_HOME / "runc.sed", runc_edits(may_raise_limits=linux.has_capability("sys_resource")))
+    real.rename(_HOME / "runc")
+    _write(real, _RUNC.format(home=_HOME))
+    real.chmod(0o755)
+
+
+def _disarm_swap() -> None:
+    """Swap belongs to the kernel, which is the host's."""
+    for name in ("swapon", "swapoff"):
+        if found := shutil.which(name, path=SYSTEM_PATH):
+            _write(found, "#!/bin/sh\n")
+            Path(found).chmod(0o755)
+
+
+def _write(path: str | Path, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).unlink(missing_ok=True)  # it may be a link
+    Path(path).write_text(text)

@@ -1,0 +1,93 @@
+"""A guest's own cgroup in each of the host's hierarchies, v1 or v2."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+TOP = Path("/sys/fs/cgroup")
+KUBELET_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
+_NOT_CONTROLLERS = {"rw", "ro", "xattr", "noprefix", "clone_children", "cpuset_v2_mode", "favordynmods", "seclabel"}
+_REMOVAL_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    mount_point: Path
+    mount_root: str  # the cgroup that is seen at the mount point
+    controllers: tuple[str, ...]  # empty for v2
+
+    def folder_of(self, membership: str) -> Path:
+        """The cgroup that a /proc/PID/cgroup names."""
+        for line in membership.splitlines():
+            _, controllers, path = line.split(":", 2)
+            same = set(filter(None, controllers.split(","))) == set(self.controllers)
+            if same and PurePosixPath(path).is_relative_to(self.mount_root) and ".." not in path.split("/"):
+                return self.mount_point / PurePosixPath(path).relative_to(self.mount_root)
+        return self.mount_point
+
+
+def parse_hierarchies(mountinfo: str) -> list[Hierarchy]:
+    found = {}
+    for line in mountinfo.splitlines():
+        left, _, right = line.partition(" - ")
+        root, point = left.split()[3:5]
+        kind, options = right.split()[0], right.split()[-1].split(",")
+        if kind in ("cgroup", "cgroup2") and TOP in (Path(point), Path(point).parent):
+            names = [o for o in options if o not in _NOT_CONTROLLERS and not o.startswith("release_agent=")]
+            found[point] = Hierarchy(Path(point), root, tuple(names) if kind == "cgroup" else ())
+    return list(found.values())
+
+
+def hierarchies() -> list[Hierarchy]:
+    return parse_hierarchies(Path("/proc/self/mountinfo").read_text())
+
+
+def is_v2(found: list[Hierarchy]) -> bool:
+    return [hierarchy.mount_point for hierarchy in found] == [TOP]
+
+
+def folders_of(pid: int) -> list[Path]:
+    membership = Path(f"/proc/{pid}/cgroup").read_text()
+    return [hierarchy.folder_of(membership) for hierarchy in hierarchies()]
+
+
+def places(name: str) -> list[Path]:
+    """Under v1 a guest stays within the caller's limits. Under v2 a cgroup with processes passes no controller on."""
+    return [folder / name for folder in ([TOP] if is_v2(hierarchies()) else folders_of(os.getpid()))]
+
+
+def create(folders: list[Path], pid: int) -> None:
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
+        # A new v1 cpuset has no processor and no memory, and so admits no process.
+        for name in ("cpuset.cpus", "cpuset.mems") if (folder / "tasks").exists() else ():
+            if (folder / name).exists():
+                (folder / name).write_text((folder.parent / name).read_text())
+        (folder / "cgroup.procs").write_text(str(pid))
+
+
+def remove(folders: list[Path]) -> bool:
+    """Kill what is in them and remove them. The kernel holds a cgroup for a moment after its last process."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while (left := [folder for folder in folders if folder.exists()]) and time.monotonic() < deadline:
+        for folder in left:
+            for cgroup, _, _ in os.walk(folder, topdown=False):
+                with contextlib.suppress(OSError):
+                    _empty(Path(cgroup))
+                    Path(cgroup).rmdir()
+        time.sleep(0.02)
+    return not left
+
+
+def _empty(cgroup: Path) -> None:
+    for pid in map(int, (cgroup / "cgroup.procs").read_text().split()):
+        if pid > 0:  # 0 stands for a process that this PID namespace cannot see
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    if (cgroup / "freezer.state").exists():
+        (cgroup / "freezer.state").write_text("THAWED")  # under v1 a frozen process does not die

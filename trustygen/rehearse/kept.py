@@ -1,0 +1,213 @@
+"""A live rehearsal, as other commands and tests reach it."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from trustygen.errors import DeadlineError, InputError, OperationError
+from trustygen.findings import Code
+from trustygen.rehearse import cgroups, control, linux
+from trustygen.rehearse.adjust import guest_environment
+from trustygen.rehearse.settings import BUCKET, COMPUTE_PORT, PROJECT, STORAGE_PORT, ZONE, Settings
+from trustygen.rehearse.state import is_alive, state_folder, sweep
+from trustygen.rehearse.tools import tool
+
+if TYPE_CHECKING:
+    from trustygen.spec.model import Cluster
+
+NO_REHEARSAL = Code(
+    "no-rehearsal",
+    cause="The current folder has no kept rehearsal.",
+    cure="Start one with `trustygen rehearse --keep`, or change to the folder where you did.",
+)
+NO_SUCH_MACHINE = Code(
+    "no-such-guest",
+    cause="The rehearsal has no machine of that name, or the machine is off.",
+    cure="Its machines are called master and node. `trustygen rehearse reboot` starts one that is off.",
+)
+SANDBOX_TIMEOUT = Code(
+    "sandbox-timeout",
+    cause="A machine of the rehearsal did not shut down in time, or the rehearsal did not end.",
+    cure="Look inside with `trustygen rehearse exec`, or use `trustygen rehearse reboot --power-cut`.",
+)
+ServerName = Literal["metadata", "storage", "compute"]
+# Joins the cgroups that are listed before `--`, then runs the rest.
+_JOIN = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
+
+
+@dataclass(frozen=True)
+class GuestState:
+    pid: int | None  # of its init, on the host; None while it is off
+    boot_ids: list[str]  # the latest is last
+    address: str
+    pod_range: str
+
+
+def find(folder: Path) -> Kept | None:
+    """The rehearsal that was started in `folder`, if it still runs."""
+    state = state_folder(folder)
+    return Kept(state) if is_alive(state) and (state / control.SOCKET).exists() else None
+
+
+def require(folder: Path) -> Kept:
+    if kept := find(folder):
+        return kept
+    hint = "start one with `trustygen rehearse --keep`"
+    raise InputError(NO_REHEARSAL.error(f"there is no kept rehearsal for {folder}", hint=hint))
+
+
+def end(folder: Path) -> bool:
+    """Whether there was anything of the folder's to end or remove."""
+    existed = state_folder(folder).exists()
+    if kept := find(folder):
+        kept.down()
+    sweep()
+    return existed
+
+
+def in_local_cloud(cluster: Cluster) -> Cluster:
+    gce = replace(cluster.gce, project=PROJECT, zone=ZONE, bucket=f"gs://{BUCKET}", service_account=None)
+    return replace(cluster, gce=gce)
+
+
+class Kept:
+    project = PROJECT
+    zone = ZONE
+    bucket = f"gs://{BUCKET}"
+    compute_endpoint = f"http://127.0.0.1:{COMPUTE_PORT}"
+    instances: Mapping[str, str] = {"master": "master", "node": "node"}
+
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.settings = Settings.read(state)
+        self.staying = False
+        self.secrets = state / "secrets"
+        self.storage_endpoint = f"http://{self.settings.storage_address}:{STORAGE_PORT}"
+
+    def aim(self, cluster: Cluster) -> Cluster:
+        """The cluster in the rehearsal's cloud, with the fingerprint of the rehearsal's CA."""
+        return replace(in_local_cloud(cluster), folder=self.state)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Put the calling thread on the rehearsal's network, and point the cloud clients at its servers."""
+        wanted = {
+            "STORAGE_EMULATOR_HOST": self.storage_endpoint,
+            "TRUSTYGEN_COMPUTE_ENDPOINT": self.compute_endpoint,
+            "no_proxy": "*",
+        }
+        before = {name: os.environ.get(name) for name in wanted}
+        with linux.in_network_of(self._call("pid")):
+            os.environ.update(wanted)
+            try:
+                yield
+            finally:
+                for name, value in before.items():
+                    if value is None:
+                        os.environ.pop(name, None)
+                    else:
+                        os.environ[name] = value
+
+    def add(
+        self, name: str, *, master: bool = False, labels: Mapping[str, str] | None = None, disk: bool | Path = False
+    ) -> None:
+        """A machine that is off and has no metadata. `disk` is an image to copy, or whether it has a blank one."""
+        image = disk if isinstance(disk, bool) else str(disk.resolve())
+        self._call("add", name=name, master=master, labels=dict(labels or {}), disk=image)
+
+    def look(self, machine: str) -> GuestState:
+        return GuestState(**self._call("look", name=machine))
+
+    def console(self, machine: str) -> str:
+        return str(self._call("console", name=machine))
+
+    def edit_metadata(self, machine: str, changes: Mapping[str, str | None]) -> dict[str, str]:
+        """Set keys, or with None remove them. Returns all of the machine's metadata."""
+        return dict(self._call("edit_metadata", name=machine, changes=dict(changes)))
+
+    def power_on(self, machine: str) -> None:
+        self._call("power_on", name=machine)
+
+    def power_off(self, machine: str) -> None:
+        self._call("power_off", name=machine)
+
+    def reboot(self, machine: str, *, power_cut: bool = False, timeout: float = 180) -> None:
+        """Returns when the next boot has begun."""
+        before = self.look(machine)
+        if power_cut or before.pid is None:
+            self.power_off(machine)
+            self.power_on(machine)
+            return
+        deadline = time.monotonic() + timeout
+        asked = False
+        while self.look(machine).boot_ids == before.boot_ids:
+            if time.monotonic() > deadline:
+                raise DeadlineError(SANDBOX_TIMEOUT.error(f"{machine} has not shut down after {timeout:g} s"))
+            # It fails while init is not listening yet, and is killed when the shutdown overtakes it.
+            asked = asked or self.run(machine, ["reboot"]).returncode not in (1, 127)
+            time.sleep(0.2)
+
+    def command(self, machine: str, arguments: Sequence[str]) -> list[str]:
+        """A command of the host that runs `arguments` on the machine, as root."""
+        pid = self.look(machine).pid
+        if pid is None:
+            hint = f"start it with `trustygen rehearse reboot {machine}`"
+            raise InputError(NO_SUCH_MACHINE.error(f"{machine} is off", hint=hint))
+        environment = {**guest_environment(), "HOME": "/root", "TERM": os.environ.get("TERM", "dumb")}
+        environment["PATH"] = f"/opt/kubernetes/bin:{environment['PATH']}"
+        if machine == "master":
+            environment["KUBECONFIG"] = "/etc/kubernetes/admin.kubeconfig"
+        return [
+            *("/bin/sh", "-c", _JOIN, "sh", *map(str, cgroups.folders_of(pid)), "--"),
+            *(tool("setpriv"), "--bounding-set", ",".join(f"-{name}" for name in linux.WITHHELD)),
+            *(tool("nsenter"), "--target", str(pid), "--all"),
+            *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in environment.items()), *arguments),
+        ]
+
+    def run(
+        self, machine: str, arguments: Sequence[str], *, stdin: bytes = b"", timeout: float | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        command = self.command(machine, arguments)
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, check=False)
+        return subprocess.CompletedProcess(list(arguments), done.returncode, done.stdout, done.stderr)
+
+    def switch(self, server: ServerName, *, on: bool) -> None:
+        """A server that is off refuses connections. The resolver goes with the metadata server."""
+        self._call("switch", server=server, on=on)
+
+    def fail(self, server: ServerName, kind: str, *, machine: str | None = None, **options: Any) -> None:
+        """See localcloud.server.Server.fail. With `machine`, only that machine's requests are spoilt."""
+        self._call("fail", server=server, kind=kind, machine=machine, options=options)
+
+    def heal(self, server: ServerName) -> None:
+        self._call("heal", server=server)
+
+    def requests(self, server: ServerName) -> list[dict[str, Any]]:
+        """Each has machine (None: the host), method, path and status."""
+        return list(self._call("requests", server=server))
+
+    def stay(self) -> None:
+        """Outlive the process that started it."""
+        self._call("stay")
+        self.staying = True
+
+    def down(self, timeout: float = 60) -> None:
+        """Returns when nothing of it is left."""
+        with suppress(OperationError):  # it may end before it answers
+            self._call("end")
+        deadline = time.monotonic() + timeout
+        while is_alive(self.state):
+            if time.monotonic() > deadline:
+                raise DeadlineError(SANDBOX_TIMEOUT.error(f"the rehearsal has not ended after {timeout:g} s"))
+            time.sleep(0.05)
+        sweep()
+
+    def _call(self, action: str, **arguments: Any) -> Any:
+        return control.call(self.state, action, **arguments)

@@ -1,0 +1,87 @@
+"""The rehearsal's network: a router with no uplink, and a point-to-point link to each machine."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.rehearse import linux
+from trustygen.rehearse.settings import MTU, Settings
+from trustygen.rehearse.tools import run_tool
+
+NO_ROOM = Code(
+    "rehearsal-network-full",
+    cause="The spec's ranges leave no address or pod range for a machine or server of the rehearsal.",
+    cure="Widen network.nodes or network.pods.",
+)
+# Set aside for documentation (RFC 5737), so they stand for no real host. The link-local address is never used.
+_SERVER_RANGES = ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")
+
+
+def server_addresses(cluster_ranges: Collection[IPv4Network]) -> tuple[str, str]:
+    """For the metadata server and the bucket, which lie outside the cluster's ranges as Google's do."""
+    for candidate in map(IPv4Network, _SERVER_RANGES):
+        if not any(candidate.overlaps(used) for used in cluster_ranges):
+            return str(candidate[254]), str(candidate[80])
+    raise InputError(NO_ROOM.error(f"the rehearsal's servers need one of {', '.join(_SERVER_RANGES)} to be unused"))
+
+
+def free_address(settings: Settings, taken: Collection[str]) -> str:
+    reserved = {settings.gateway, settings.master_address}
+    return _first_free(IPv4Network(settings.nodes).hosts(), {*taken, *reserved}, f"address in {settings.nodes}")
+
+
+def free_pod_range(settings: Settings, taken: Collection[str | None]) -> str:
+    ranges = IPv4Network(settings.pods).subnets(new_prefix=settings.pod_prefix)
+    return _first_free(ranges, taken, f"pod range in {settings.pods}")
+
+
+def _first_free(candidates: Iterable[object], taken: Collection[str | None], what: str) -> str:
+    for candidate in map(str, candidates):
+        if candidate not in taken:
+            return candidate
+    raise InputError(NO_ROOM.error(f"there is no {what} left for another machine"))
+
+
+def become_hub(settings: Settings) -> None:
+    """Leave the host's network for a new, empty one. Call it before any thread is started."""
+    linux.unshare(linux.NEW_NET)
+    addresses = (settings.gateway, settings.metadata_address, settings.storage_address)
+    _ip("link set lo up", *(f"address add {address}/32 dev lo" for address in addresses))
+    # Like Compute Engine, drop packets from anything but a machine's own address and pod range.
+    _set_ipv4({"ip_forward": 1, "conf/all/rp_filter": 1, "conf/default/rp_filter": 1})
+
+
+def connect(settings: Settings, pid: int, address: str, pod_range: str) -> None:
+    """Give the process's network namespace an eth0 as Compute Engine's DHCP would leave it."""
+    link, gateway = f"to{pid}", settings.gateway
+    _ip(
+        f"link add {link} mtu {MTU} type veth peer name eth0 mtu {MTU} netns {pid}",
+        f"address add {gateway}/32 dev {link}",
+        f"link set {link} up",
+        # The link of the last boot lingers until the kernel has freed its namespace.
+        f"route replace {address}/32 dev {link} src {gateway}",
+        f"route replace {pod_range} via {address} dev {link} onlink src {gateway}",
+    )
+    with linux.in_network_of(pid):
+        _set_ipv4({"ip_forward": 0})  # a new namespace copies the host's setting
+        _ip(
+            "link set lo up",
+            "link set eth0 up",
+            f"address add {address}/32 dev eth0",
+            f"route add {gateway}/32 dev eth0 scope link",
+            f"route add default via {gateway} dev eth0",
+        )
+
+
+def _ip(*commands: str) -> None:
+    run_tool("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+
+def _set_ipv4(values: dict[str, int]) -> None:
+    """These belong to the calling thread's network namespace, never the host's."""
+    for name, value in values.items():
+        Path("/proc/sys/net/ipv4", name).write_text(str(value))

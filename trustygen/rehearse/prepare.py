@@ -1,0 +1,103 @@
+"""From the user's cluster to all that a rehearsal needs before it starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from trustygen.errors import InputError
+from trustygen.findings import Code, nearest
+from trustygen.layout import DEFAULT_POOL
+from trustygen.pipeline import Build, build_cluster
+from trustygen.progress import SILENT, Progress
+from trustygen.rehearse.artifacts import for_rehearsal
+from trustygen.rehearse.binaries import find_binaries
+from trustygen.rehearse.differences import sandbox_differences
+from trustygen.rehearse.host import require_host
+from trustygen.rehearse.kept import in_local_cloud
+from trustygen.rehearse.network import server_addresses
+from trustygen.rehearse.rootfs import choose_rootfs, make_rootfs
+from trustygen.rehearse.settings import Settings
+from trustygen.rehearse.state import require_none
+from trustygen.spec.model import Cluster
+
+NOT_REHEARSABLE = Code(
+    "not-rehearsable",
+    cause="A rehearsal boots a master and a machine of one pool, and the spec lacks one of them.",
+    cure="Name one of the spec's pools with --pool. A spec with master.external cannot be rehearsed.",
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    settings: Settings
+    build: Build
+    differences: tuple[str, ...]
+
+
+def require_whole_cluster(cluster: Cluster) -> None:
+    if cluster.master.external:
+        message = f"the master is {cluster.master.external}, which a sandbox with no route out cannot reach"
+        raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("master", "external")))
+    if not cluster.pools:
+        hint = f"try --set pools.{DEFAULT_POOL}.size=1"
+        raise InputError(NOT_REHEARSABLE.error("the spec has no pool for the node", cluster.origin("pools"), hint))
+
+
+def choose_pool(cluster: Cluster, wanted: str | None) -> str | None:
+    if wanted is None:
+        return DEFAULT_POOL if DEFAULT_POOL in cluster.pools else next(iter(cluster.pools), None)
+    if wanted not in cluster.pools:
+        guess = nearest(wanted, cluster.pools)
+        hint = f"did you mean {guess}?" if guess else f"its pools are: {', '.join(cluster.pools) or 'none'}"
+        raise InputError(NOT_REHEARSABLE.error(f"the spec has no pool named {wanted}", hint=hint))
+    return wanted
+
+
+def prepare(
+    cluster: Cluster,
+    folder: Path,
+    *,
+    rootfs: Path | None = None,
+    binaries: Path | None = None,
+    pool: str | None = None,
+    progress: Progress = SILENT,
+) -> Prepared:
+    """Makes and caches what is missing. `folder` is the one that the rehearsal will belong to."""
+    pool = choose_pool(cluster, pool)
+    network = cluster.network
+    metadata_address, storage_address = server_addresses((network.nodes, network.pods, network.services))
+    root = choose_rootfs(cluster.os, rootfs)
+    require_host(making_rootfs=not root.is_ready)
+    require_none(folder)
+    make_rootfs(root, progress)
+    build, replaced = rehearsed_build(cluster, root.path, binaries, pool, progress)
+    paths = {PurePosixPath(file.path) for bundle in build.bundles for file in bundle.files}
+    settings = Settings(
+        folder=str(folder.resolve()),
+        cluster=cluster.name,
+        init=cluster.os.init,
+        rootfs=str(root.path),
+        binaries=str(binaries.resolve()) if binaries else None,
+        pool=pool,
+        jobs=sorted(path.stem for path in paths if path.match("/etc/init/*.conf")),
+        nodes=str(network.nodes),
+        pods=str(network.pods),
+        pod_prefix=network.pod_prefix,
+        master_address=str(cluster.master.address),
+        gateway=str(network.nodes[1]),
+        metadata_address=metadata_address,
+        storage_address=storage_address,
+    )
+    return Prepared(settings, build, (*sandbox_differences(cluster, root, settings), *replaced))
+
+
+def rehearsed_build(
+    cluster: Cluster, rootfs: Path, binaries: Path | None, pool: str | None, progress: Progress = SILENT
+) -> tuple[Build, tuple[str, ...]]:
+    """The user's build but for its artifacts, patch version and cloud, and a sentence for each replacement."""
+    # Stand-in images are made for the first pool.
+    first = {name: cluster.pools[name] for name in cluster.pools if name == pool}
+    ordered = replace(cluster, pools={**first, **cluster.pools})
+    local, replaced = for_rehearsal(ordered, find_binaries(cluster.kubernetes, binaries, progress), rootfs, progress)
+    return build_cluster(in_local_cloud(replace(local, pools=cluster.pools))), replaced

@@ -1,0 +1,56 @@
+"""What is fixed for a rehearsal's whole life. Its processes share it through a file."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from trustygen.atomic import write_file
+from trustygen.errors import InputError
+from trustygen.findings import Code
+
+FORMAT = 1
+MTU = 1460
+DISK_GB = 1  # a machine reads all of a blank disk before it formats it
+PROJECT = "rehearsal"
+ZONE = "us-central1-b"
+BUCKET = "rehearsal"
+STORAGE_PORT = 8080
+COMPUTE_PORT = 8081
+METADATA_NAME = "metadata.google.internal"
+_FILE = "settings.json"
+
+NEWER_REHEARSAL = Code(
+    "newer-rehearsal",
+    cause="The folder's rehearsal was started by a newer trustygen.",
+    cure="Use that version, at least to run `trustygen rehearse down`.",
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: str  # the user's
+    cluster: str
+    init: str
+    rootfs: str
+    binaries: str | None
+    pool: str | None  # the one that the machine `node` belongs to
+    jobs: list[str]
+    nodes: str
+    pods: str
+    pod_prefix: int
+    master_address: str
+    gateway: str
+    metadata_address: str
+    storage_address: str
+
+    def write(self, state: Path) -> None:
+        write_file(state / _FILE, json.dumps({"format": FORMAT, **asdict(self)}, indent=2).encode())
+
+    @classmethod
+    def read(cls, state: Path) -> Settings:
+        values = json.loads((state / _FILE).read_text())
+        if values.pop("format") > FORMAT:
+            raise InputError(NEWER_REHEARSAL.error(f"a newer trustygen started the rehearsal in {state}"))
+        return cls(**values)
