@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from trustygen.errors import InputError
 from trustygen.findings import Code, nearest
 from trustygen.spec.model import Artifacts, ArtifactSource, KeyPath, Template, UserFile
+from trustygen.spec.source import may_hold_key
 from trustygen.spec.text import CANNOT_READ, read_bytes, read_text
 from trustygen.spec.validate import MISSING_KEY, dotted
 from trustygen.spec.values import Values
@@ -66,7 +67,7 @@ class Attachments:
             self._values.reject(at, *error.findings)
             return None
 
-    def _each(self, at: KeyPath, entries: list[Any], read: Callable[[KeyPath, Any], T]) -> tuple[T, ...]:
+    def _each(self, at: KeyPath, entries: list[Any], read: Callable[[KeyPath, Any], T | None]) -> tuple[T, ...]:
         results = (self._one((*at, index), entry, read) for index, entry in enumerate(entries))
         return tuple(result for result in results if result is not None)
 
@@ -133,7 +134,7 @@ class Attachments:
         """The path at `at`, relative to the file that names it. It must exist."""
         node = self._values.nodes[at]
         typed = str(node.value).strip()
-        if "\n" in typed or node.origin.excerpt is None:
+        if "\n" in typed or may_hold_key(typed):
             raise InputError(CANNOT_READ.error(f"{dotted(at)} must be a path, not a file's content", node.origin))
         # os.path's tests answer False to a name that is too long or holds a NUL, where pathlib's raise.
         wanted = os.path.exists if folder_too else os.path.isfile

@@ -66,7 +66,8 @@ def _address(given: str | None, within: IPv4Network) -> IPv4Address:
 
 def _network(entry: dict[str, Any]) -> Network:
     ranges = {name: IPv4Network(entry[name]) for name in ("nodes", "pods", "services")}
-    return Network(**entry | ranges | {"dns": _address(entry["dns"], ranges["services"])})
+    typed: dict[str, Any] = {**ranges, "dns": _address(entry["dns"], ranges["services"])}
+    return Network(**entry | typed)
 
 
 def _pool(values: Values, name: str, entry: dict[str, Any]) -> Pool:
@@ -77,7 +78,8 @@ def _pool(values: Values, name: str, entry: dict[str, Any]) -> Pool:
             values.reject(("pools", name, "max_size"), CONFLICTING_KEYS.error(message, origin))
     elif max_size is not None:
         size = min(entry["size"], max_size)
-    return Pool(name=name, **entry | {"size": size, "taints": _kept(entry["taints"])})
+    typed: dict[str, Any] = {"size": size, "taints": _kept(entry["taints"])}
+    return Pool(name=name, **entry | typed)
 
 
 def _component(entry: dict[str, Any], cluster_log_level: int) -> Component:

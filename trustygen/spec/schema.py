@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+
+import yaml
 
 from trustygen.resources import data_folder
 
@@ -14,6 +18,8 @@ Schema = dict[str, Any]
 
 ANY_NAME = "NAME"
 ANY_INDEX = "N"
+
+_URL = re.compile(r"[a-z]+://[-\w./]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,20 @@ class Key:
     default: str | None
     example: Any
 
+    @property
+    def summary(self) -> str:
+        """The description's first sentence."""
+        return self.description.split(". ")[0].rstrip(".") + "."
+
+
+def schema_text() -> str:
+    return (data_folder("schemas") / "cluster.schema.json").read_text(encoding="utf-8")
+
 
 @cache
 def spec_schema() -> Schema:
     """The schema with its references resolved, which also makes validation faster."""
-    schema: Schema = json.loads((data_folder("schemas") / "cluster.schema.json").read_bytes())
+    schema: Schema = json.loads(schema_text())
     definitions = schema.pop("$defs")
 
     def resolve(part: Any) -> Any:
@@ -43,8 +58,9 @@ def spec_schema() -> Schema:
 
 
 def types(schema: Schema) -> list[str]:
+    """Without null, which any key may be."""
     kinds = schema.get("type", [])
-    return [kinds] if isinstance(kinds, str) else kinds
+    return [kinds] if isinstance(kinds, str) else [kind for kind in kinds if kind != "null"]
 
 
 def child(schema: Schema, step: str | int) -> Schema:
@@ -56,9 +72,13 @@ def child(schema: Schema, step: str | int) -> Schema:
 
 def kind_in_words(schema: Schema) -> str:
     if "enum" in schema:
-        *others, last = schema["enum"]
+        *others, last = filter(None, schema["enum"])
         return f"{', '.join(others)} or {last}"
     kinds = types(schema)
+    if schema.get("format") == "quantity":
+        return "a Kubernetes quantity"
+    if "x-keeps-null" in schema:
+        return "text, or a list of texts"
     if "integer" in kinds:
         return "a whole number or auto" if "string" in kinds else "a whole number"
     return {"object": "a mapping", "array": "a list", "boolean": "true or false", "string": "text"}[kinds[0]]
@@ -66,15 +86,16 @@ def kind_in_words(schema: Schema) -> str:
 
 def flow(value: Any) -> str:
     """A value as it can be typed on one line of a spec."""
-    import yaml
-
-    if isinstance(value, str) and "\n" in value:
-        return json.dumps(value)
+    if isinstance(value, str):
+        text = yaml.safe_dump([value], default_flow_style=True, width=sys.maxsize).strip()[1:-1]
+        if text == value or _URL.fullmatch(value):
+            return value
+        return yaml.safe_dump(value, default_style='"', width=sys.maxsize, allow_unicode=True).strip()
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(flow(item) for item in value) + "]"
-    return yaml.safe_dump([value], default_flow_style=True, width=1000).strip()[1:-1]
+    return json.dumps(value)
 
 
 def keys() -> Iterator[Key]:

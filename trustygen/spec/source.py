@@ -42,7 +42,7 @@ class Source:
 
     @cached_property
     def secret_lines(self) -> frozenset[int]:
-        if not _SECRET_START.search(self.text):
+        if not may_hold_key(self.text):
             return frozenset()
         secret, inside = set(), False
         for number, line in enumerate(self.lines):
@@ -96,8 +96,12 @@ class Node(NamedTuple):
         return "a text that may hold a key" if self.span.line in self.source.secret_lines else quoted(self.value)
 
 
+def may_hold_key(text: str) -> bool:
+    return _SECRET_START.search(text) is not None
+
+
 def quoted(text: str) -> str:
     """The user's text, short and safe to print."""
-    if _SECRET_START.search(text):
+    if may_hold_key(text):
         return "a text that may hold a key"
     return repr(text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "...")

@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 from trustygen.findings import Code, Finding, nearest
 from trustygen.spec.formats import FORMATS, BadFormat
 from trustygen.spec.model import KeyPath
-from trustygen.spec.schema import Schema, child, keys, kind_in_words, spec_schema
+from trustygen.spec.schema import Key, Schema, child, flow, keys, kind_in_words, spec_schema
 from trustygen.spec.source import Node, quoted
 from trustygen.spec.values import Values
 
@@ -48,7 +48,7 @@ def validate(values: Values) -> set[KeyPath]:
             message = f"{quoted(name)} cannot be a name in {dotted(path)}"
             finding = BAD_VALUE.error(message, values.origin(*path, name), schema["patternErrorMessage"])
             values.reject((*path, name), finding)
-        elif error.validator == "type" or not _has_wrong_type(error):
+        else:
             values.reject(path, _bad_value(values.nodes[path], path, schema, error))
     return meant
 
@@ -73,11 +73,6 @@ def _schema_of(error: ValidationError) -> Schema:
     return dict(error.schema) if isinstance(error.schema, dict) else {}
 
 
-def _has_wrong_type(error: ValidationError) -> bool:
-    """Then that is the one thing to say about it."""
-    return error.validator == "enum" and not isinstance(error.instance, str)
-
-
 def _bad_value(node: Node, path: KeyPath, schema: Schema, error: ValidationError) -> Finding:
     hint = None
     if isinstance(error.cause, BadFormat):
@@ -96,10 +91,8 @@ def _bad_value(node: Node, path: KeyPath, schema: Schema, error: ValidationError
 
 
 def _hint_for_kind(node: Node, path: KeyPath, schema: Schema) -> str | None:
-    from trustygen.spec.schema import flow
-
     if isinstance(node.value, str):
-        if guess := nearest(node.value[:100], schema.get("enum", ())):
+        if guess := nearest(node.value[:100], filter(None, schema.get("enum", ()))):
             return f"did you mean {guess}?"
         if kind_in_words(schema) == "a mapping" and re.match(r"[-\w./]+[:=]\S", node.value):
             return "write KEY: VALUE, with a colon and a space"
@@ -147,5 +140,5 @@ def _suggest(name: str, path: KeyPath, schema: Schema) -> tuple[KeyPath | None, 
 
 
 @cache
-def _all_keys() -> list[Any]:
+def _all_keys() -> list[Key]:
     return list(keys())

@@ -94,7 +94,7 @@ class Values:
         data = {}
         for name, node in named.items():
             part = child(schema, name)
-            if not node.is_null or not part or "null" in types(part):
+            if not node.is_null or not part or "x-keeps-null" in part:
                 data[name] = self._typed(node, part, (*path, name))
             elif node.is_blank and "properties" not in schema:  # a pool or a label that is only named
                 self.nodes[(*path, name)] = node

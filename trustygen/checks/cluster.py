@@ -1,0 +1,107 @@
+"""Checks of the spec as a whole: derived names, the target, and settings that would do nothing or mislead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trustygen.checks import cluster_labels, cluster_network
+from trustygen.findings import Code, Finding
+from trustygen.layout import master_instance_name, pool_base_name
+from trustygen.plan.model import Plan
+from trustygen.quantity import parse_quantity
+from trustygen.spec.model import Cluster
+from trustygen.targets import NEWEST_MINOR
+
+NAME_TOO_LONG = Code(
+    "name-too-long",
+    cause="A name that derives from the cluster's and a pool's is longer than Compute Engine or a host name allows.",
+    cure="Shorten the cluster's name or the pool's.",
+)
+NEEDS_CGROUP_V1 = Code(
+    "needs-cgroup-v1",
+    cause="kubelet before 1.19 runs only on cgroup v1, and the stock images of the systemd targets boot with v2.",
+    cure="Use a later Kubernetes, or an image that boots with systemd.unified_cgroup_hierarchy=0 and a waiver.",
+)
+UNUSED_SETTING = Code(
+    "unused-setting",
+    cause="The spec has settings for a runtime that the cluster does not use.",
+    cure="Move them to the runtime in use, or delete them.",
+)
+TINY_MEMORY_REQUEST = Code(
+    "tiny-memory-request",
+    cause="A memoryrequest is under 1 MiB. With no unit it counts bytes, and `m` is a thousandth of a byte.",
+    cure="Write the unit, as in 64Mi.",
+)
+
+MAX_NAME = 63  # of any Compute Engine resource, and of a host name
+# Of what is added to a pool's base name, its template's `-` and hash is the longest. So a name that fits here also
+# fits a group's limit of 58, and the machines' host names, which add 5.
+TEMPLATE_SUFFIX = "-xxxxxxxx"
+FIRST_MINOR_WITH_CGROUP_V2 = 19
+MAINTAINED_MINORS = 3  # Kubernetes mends only its newest three
+
+
+def check_cluster(cluster: Cluster) -> Iterator[Finding]:
+    yield from _names(cluster)
+    yield from _cgroups(cluster)
+    yield from _components(cluster)
+    yield from cluster_network.check_ranges(cluster)
+    yield from cluster_labels.check_labels_and_taints(cluster)
+
+
+def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
+    yield from cluster_network.check_max_pods(cluster, plan)
+
+
+def notes(cluster: Cluster) -> list[str]:
+    """What is worth knowing but is no mistake. It holds whatever the date, so it needs no clock."""
+    ended = []
+    if cluster.os.name == "trusty":
+        ended.append("Ubuntu 14.04")
+    if cluster.kubernetes.minor <= NEWEST_MINOR - MAINTAINED_MINORS:
+        ended.append(f"Kubernetes {cluster.kubernetes.series}")
+    if not ended:
+        return []
+    state = "is past its end of life and gets" if len(ended) == 1 else "are past their end of life and get"
+    return [f"{' and '.join(ended)} {state} no more security fixes"]
+
+
+def _names(cluster: Cluster) -> Iterator[Finding]:
+    master = master_instance_name(cluster.name)
+    if len(master) > MAX_NAME and not cluster.master.external:
+        message = f"the master would be named {master}: {len(master)} characters, where {MAX_NAME} is the most"
+        yield NAME_TOO_LONG.error(message, cluster.origin("name"), f"shorten name by {len(master) - MAX_NAME}")
+    for pool in cluster.pools:
+        template = pool_base_name(cluster.name, pool) + TEMPLATE_SUFFIX
+        if (excess := len(template) - MAX_NAME) > 0:
+            message = (
+                f"the name of pool {pool}'s instance template, {template}, would be too long: "
+                f"{len(template)} characters, where Compute Engine allows {MAX_NAME}"
+            )
+            places = [cluster.origin("pools", pool), cluster.origin("name")]
+            longer_first = places if len(pool) > len(cluster.name) else places[::-1]
+            hint = f"shorten the cluster's name and the pool's by {excess} in all"
+            yield NAME_TOO_LONG.error(message, longer_first[0] or longer_first[1], hint)
+
+
+def _cgroups(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.os.init == "systemd" and cluster.kubernetes.minor < FIRST_MINOR_WITH_CGROUP_V2:
+        message = f"kubelet {cluster.kubernetes.series} needs cgroup v1, and {cluster.os.name}'s stock image has v2"
+        hint = (
+            f"use Kubernetes 1.{FIRST_MINOR_WITH_CGROUP_V2} or later, "
+            "or waive this if your image boots with systemd.unified_cgroup_hierarchy=0"
+        )
+        yield NEEDS_CGROUP_V1.warning(message, cluster.origin("kubernetes"), hint)
+
+
+def _components(cluster: Cluster) -> Iterator[Finding]:
+    idle = "containerd" if cluster.runtime == "docker" else "docker"
+    settings = cluster.components[idle]
+    if settings.debug or settings.flags or settings.config:
+        message = f"components.{idle} has no effect: this cluster's runtime is {cluster.runtime}"
+        yield UNUSED_SETTING.warning(message, cluster.origin("components", idle))
+    for name, component in cluster.components.items():
+        if (request := component.memoryrequest) and 0 < (parse_quantity(request) or 0) < 2**20:
+            message = f"{name}'s memoryrequest of {request} is less than 1 MiB"
+            hint = "a number alone counts bytes, and m is a thousandth of a byte; for mebibytes write Mi"
+            yield TINY_MEMORY_REQUEST.warning(message, cluster.origin("components", name, "memoryrequest"), hint)

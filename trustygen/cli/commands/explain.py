@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run, common
+
+if TYPE_CHECKING:
+    from trustygen.spec.schema import Key
+
+_WIDTH = 100
+
+
+def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from trustygen.spec.schema import keys
+
+    return [key.path for key in keys() if key.path.startswith(typed)]
+
+
+@click.command("explain")
+@click.argument("key", required=False, shell_complete=_complete)
+@click.option(
+    "--manifests",
+    "tree",
+    metavar="TREE",
+    type=click.Path(path_type=Path, readable=False),
+    help="List the variables that a saltbase tree reads, and where each gets its value.",
+)
+@click.option("--schema", is_flag=True, help="Print the spec's JSON Schema, for an editor.")
+@common()
+def cli(run: Run, key: str | None, tree: Path | None, schema: bool) -> None:
+    """Show a spec key's meaning, type and default, and the keys under it.
+
+    KEY is dotted, as in pools.web.size or components.kube-proxy.cpurequest. Without it, the top level is listed.
+    """
+    if bool(key) + bool(tree) + schema > 1:
+        raise click.UsageError("give only one of KEY, --manifests and --schema")
+    if tree:
+        _explain_tree(run, tree)
+    elif schema:
+        _print_schema(run)
+    else:
+        _explain_key(run, key or "")
+
+
+def _explain_key(run: Run, typed: str) -> None:
+    from trustygen.spec.explain import find_key, keys_under
+    from trustygen.spec.schema import flow
+
+    key = find_key(typed) if typed else None
+    children = keys_under(key.path if key else "")
+    run.result.update(key=key and asdict(key), keys=[asdict(child) for child in children])
+    if key:
+        run.say(f"{key.path}\n{_wrapped(key.description, '  ')}\n")
+        run.say(f"  type:     {key.kind}")
+        if key.default or not children:
+            run.say(f"  default:  {key.default or 'none'}")
+        run.say(f"  example:  {flow(key.example)}")
+    if children:
+        run.say("\nKeys:" if key else "Keys of the spec. `trustygen explain KEY` says more about one.\n")
+        run.say(_table(children, len(key.path) + 1 if key else 0))
+
+
+def _table(keys: list[Key], shared: int) -> str:
+    width = max(len(key.path) for key in keys) - shared + 2
+    return "\n".join(_wrapped(key.summary, f"  {key.path[shared:]:{width}}") for key in keys)
+
+
+def _wrapped(text: str, lead: str) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
+
+
+def _print_schema(run: Run) -> None:
+    import json
+
+    from trustygen.spec.schema import schema_text
+
+    run.result["schema"] = json.loads(schema_text())
+    run.say(schema_text().rstrip())
+
+
+def _explain_tree(run: Run, tree: Path) -> None:
+    from trustygen.saltbase.variables import describe_variables
+
+    variables = describe_variables(tree, run.cluster())
+    run.result["variables"] = [asdict(variable) for variable in variables]
+    width = max((len(variable.name) for variable in variables), default=0) + 2
+    for variable in variables:
+        run.say(f"{variable.name:{width}}{variable.source or 'not set'}")
+        run.say(_wrapped(f"read by {', '.join(variable.files)}", " " * width))

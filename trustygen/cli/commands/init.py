@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+import click
+
+from trustygen.cli.run import Run, common
+
+
+@click.command("init")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@common()
+def cli(run: Run, force: bool) -> None:
+    """Write a short, commented cluster.yaml.
+
+    -c names another file, and each --set goes into it, as in: init --set name=demo --set os=noble
+    """
+    from trustygen.spec.load import DEFAULT_SPEC
+    from trustygen.spec.starter import starter_spec, write_starter
+
+    if len(run.spec_files) > 1:
+        raise click.UsageError("init writes one file; give -c once")
+    path = run.spec_files[0] if run.spec_files else DEFAULT_SPEC
+    write_starter(path, starter_spec(run.overrides), force=force)
+    run.result["path"] = str(path)
+    run.say(f"Wrote {path}. `trustygen explain` lists every key.")
+    run.say("Next: trustygen build" + ("" if path == DEFAULT_SPEC else f" -c {path}") + " --role all")
