@@ -7,18 +7,6 @@ is_paused() {
   [ "$line" != - ] && [ "$NOW" -lt "$line" ]
 }
 
-# By its id, never by a process name. kubelet starts the next one.
-stop_container() {
-  case $RUNTIME in
-    docker) runtime_cli $((MONITOR_KILL_AFTER + 20)) stop -t "$MONITOR_KILL_AFTER" "$1" ;;
-    containerd)
-      runtime_cli "$MONITOR_TIMEOUT" tasks kill --signal SIGTERM "$1"
-      sleep "$MONITOR_KILL_AFTER"
-      runtime_cli "$MONITOR_TIMEOUT" tasks kill --signal SIGKILL "$1"
-      ;;
-  esac >/dev/null 2>&1
-}
-
 revive() {
   [ "$INIT" != systemd ] || systemctl reset-failed "$1" 2>/dev/null
   job_restart "$1"

@@ -38,6 +38,21 @@ container_state() {
   esac 2>/dev/null | awk '$1 == "running" { s = "running -" } $1 == "exited" { s = $0 } END { print s ? s : "unknown -" }'
 }
 
+has_ended() { [ "$(container_state "$1")" != 'running -' ]; }
+
+# By its id, never by a process name. kubelet starts the next one.
+stop_container() {
+  case $RUNTIME in
+    docker) runtime_cli $((MONITOR_KILL_AFTER + 20)) stop -t "$MONITOR_KILL_AFTER" "$1" ;;
+    containerd)
+      for _signal in SIGTERM SIGKILL; do
+        runtime_cli "$MONITOR_TIMEOUT" tasks kill --signal "$_signal" "$1"
+        wait_until "$MONITOR_KILL_AFTER" has_ended "$1" && break
+      done
+      ;;
+  esac >/dev/null 2>&1
+}
+
 # What kubelet has said against the pod since both its own start and the manifest's last change:
 # `refused TEXT`, `stuck TEXT` or `trouble TEXT`.
 kubelet_objection() {

@@ -73,6 +73,7 @@ compose() {
   BODY="boot $BOOT_ID
 release $_release
 role $ROLE ${POOL:--}
+kubernetes $KUBERNETES_VERSION
 heartbeat $MONITOR_HEARTBEAT
 stored ${line%% *}
 state $HEADLINE

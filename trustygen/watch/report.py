@@ -57,6 +57,7 @@ class Report:
     release_id: str | None
     role: str
     pool: str | None
+    kubernetes_version: str | None
     state: str  # one of STATES
     step: str | None
     code: str | None
@@ -94,6 +95,7 @@ def parse_report(text: str) -> Report:
         release_id=_optional(first.get("release", "")),
         role=role,
         pool=_optional(pool),
+        kubernetes_version=_optional(first.get("kubernetes", "")),
         state=state,
         step=_optional(step),
         code=_optional(code),

@@ -1,0 +1,92 @@
+"""trustygen logs"""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run, common
+from trustygen.cli.target import INSTANCE_OPTION, KUBECONFIG_OPTION, SERVER_OPTION, target_of
+from trustygen.errors import OperationError
+from trustygen.layout import SCRIPTS
+
+if TYPE_CHECKING:
+    from trustygen.gce.compute import Compute
+    from trustygen.rehearse.kept import Kept
+
+_MOST_MACHINES = 10
+_COLLECT_SECONDS = 120
+
+
+@click.command("logs")
+@INSTANCE_OPTION
+@click.option(
+    "-o",
+    "--out",
+    "--output",
+    "output",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    help="The .tar.gz to write, or a folder for it. Default: trustygen-logs-TIME.tar.gz.",
+)
+@KUBECONFIG_OPTION
+@SERVER_OPTION
+@common()
+def cli(run: Run, instances: tuple[str, ...], output: Path | None, kubeconfig: Path | None, server: str | None) -> None:
+    """Collect machines' evidence into one redacted archive.
+
+    It takes each machine's report and serial console, and its logs if the API server is up. Of a large cluster it
+    takes ten machines: the master, and first those that are not ready. In a folder with a kept rehearsal, it
+    looks at that, and also reads the machines' own files.
+    """
+    from trustygen.watch.evidence import Evidence, from_api, from_compute, from_machine
+
+    if output is None or output.is_dir():
+        output = (output or Path()) / time.strftime("trustygen-logs-%Y%m%d-%H%M%S.tar.gz")
+    evidence = Evidence()
+    with target_of(run) as target:
+        compute = target.compute()
+        names = target.machines(compute, instances)
+        if not instances and len(names) > _MOST_MACHINES:
+            run.progress.note(f"taking {_MOST_MACHINES} of {len(names)} machines; name others with --instance")
+            names = _most_telling(compute, names)
+        for name in names:
+            with run.progress.task(f"collecting from {name}"):
+                from_compute(evidence, compute, name)
+                if target.rehearsal:
+                    from_machine(evidence, name, partial(_collect, target.rehearsal, name))
+        with evidence.source("what the API server knows"), target.kube(kubeconfig, server) as kube:
+            evidence.add_json("api-version.json", kube.get("/version"))
+            for name in names:
+                with run.progress.task(f"asking the API about {name}"):
+                    from_api(evidence, kube, name)
+
+    evidence.write(output)
+    run.result.update(archive=str(output), machines=names, files=sorted(evidence.files))
+    run.say(str(output))
+    run.note(evidence.warnings)
+
+
+def _most_telling(compute: Compute, names: list[str]) -> list[str]:
+    from trustygen.watch.wait import look_at_all
+
+    statuses = look_at_all(compute, names[1:], {})
+    rest = sorted(names[1:], key=lambda name: ("failed", "pending", "ready").index(statuses[name].outcome))
+    return [names[0], *rest][:_MOST_MACHINES]
+
+
+def _collect(rehearsal: Kept, name: str) -> bytes:
+    from trustygen.watch.evidence import EVIDENCE_MISSING
+
+    try:
+        done = rehearsal.run(name, ["sh", f"{SCRIPTS}/collect.sh"], timeout=_COLLECT_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise OperationError(EVIDENCE_MISSING.error(f"collect.sh took over {_COLLECT_SECONDS} s")) from error
+    if done.returncode:
+        raise OperationError(EVIDENCE_MISSING.error(f"collect.sh failed: {done.stderr.decode(errors='replace')}"))
+    return done.stdout

@@ -1,0 +1,66 @@
+"""trustygen status"""
+
+from __future__ import annotations
+
+import click
+
+from trustygen.cli.run import Run, common
+from trustygen.cli.target import INSTANCE_OPTION, target_of
+from trustygen.errors import MachineError
+
+# An instance's release is in its metadata, which comes only together with its user-data. Beyond this many machines,
+# the rest are a pool's, which are replaced and never updated in place.
+_MOST_RELEASES_ASKED = 50
+_SECONDS_BETWEEN_LOOKS = {"cloud": 5.0, "rehearsal": 0.5}
+
+
+@click.command("status")
+@INSTANCE_OPTION
+@click.option("--wait", is_flag=True, help="Follow the machines until all are ready or one has failed.")
+@click.option(
+    "--timeout", metavar="SECONDS", type=click.IntRange(min=0), default=900, show_default=True, help="For --wait."
+)
+@click.option("--timeline", "with_timeline", is_flag=True, help="Also show when each step began and how long it took.")
+@common()
+def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: int, with_timeline: bool) -> int:
+    """Show how far each machine has come, and why it stopped.
+
+    Needs neither SSH nor the API server. Exits with 4 if a machine has failed or fallen silent, and with 5 if
+    --wait runs out of time. In a folder with a kept rehearsal, it looks at that.
+    """
+    from trustygen.watch.display import ChangePrinter, overview, timeline
+    from trustygen.watch.machine import MachineStatus
+    from trustygen.watch.wait import findings_of, look_at_all, wait_for_machines, wanted_releases
+
+    latest: dict[str, MachineStatus] = {}
+    printer = ChangePrinter(run.progress.note)
+
+    def follow(status: MachineStatus) -> None:
+        latest[status.name] = status
+        printer(status)
+
+    with target_of(run) as target:
+        compute = target.compute()
+        names = target.machines(compute, instances)
+        releases = wanted_releases(compute, names if instances else names[:_MOST_RELEASES_ASKED])
+        interval = _SECONDS_BETWEEN_LOOKS["rehearsal" if target.rehearsal else "cloud"]
+        try:
+            if wait:
+                latest |= wait_for_machines(
+                    compute, names, timeout=timeout, releases=releases, on_change=follow, interval=interval
+                )
+            else:
+                latest |= look_at_all(compute, names, releases)
+        finally:
+            run.result["machines"] = [status.as_json() for status in latest.values()]
+            if latest:
+                run.say("\n".join(overview(latest.values())))
+            for status in latest.values():
+                if with_timeline and status.report:
+                    run.say("\n".join(["", f"{status.name}:", *timeline(status.report)]))
+
+    run.findings += findings_of(latest.values())
+    if any(status.outcome == "failed" for status in latest.values()):
+        return MachineError.exit_status
+    run.note([])
+    return 0

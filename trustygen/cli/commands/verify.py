@@ -1,0 +1,117 @@
+"""trustygen verify"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from trustygen.atomic import write_file
+from trustygen.cli.run import Run, common
+from trustygen.cli.target import KUBECONFIG_OPTION, SERVER_OPTION, Target, target_of
+from trustygen.errors import MachineError, OperationError
+
+_FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
+
+
+def _namespace(context: click.Context, option: click.Parameter, name: str) -> str:
+    if not (name.isascii() and name.replace("-", "").isalnum() and name == name.lower()):
+        raise click.BadParameter("a namespace has lowercase letters, digits and dashes")
+    return name
+
+
+@click.command("verify")
+@click.option("--junit", metavar="FILE", type=_FILE, help="Also write the checks as JUnit XML.")
+@click.option("--json", "json_file", metavar="FILE", type=_FILE, help="Also write everything as JSON.")
+@click.option(
+    "--pods",
+    metavar="N",
+    type=click.IntRange(1, 5000),
+    help="How many test pods to start and time. Default: one per machine, on at most 20.",
+)
+@click.option(
+    "--namespace", default="default", show_default=True, callback=_namespace, help="Where the test pods are to run."
+)
+@click.option(
+    "--outside-name",
+    metavar="NAME",
+    default="metadata.google.internal",
+    show_default=True,
+    help="A name outside the cluster that pods must be able to resolve.",
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(min=1),
+    default=180,
+    show_default=True,
+    help="For the whole test.",
+)
+@KUBECONFIG_OPTION
+@SERVER_OPTION
+@common()
+def cli(
+    run: Run,
+    junit: Path | None,
+    json_file: Path | None,
+    pods: int | None,
+    namespace: str,
+    outside_name: str,
+    timeout: int,
+    kubeconfig: Path | None,
+    server: str | None,
+) -> int:
+    """Test the running cluster: nodes, controllers, pod start-up, Services, DNS and traffic between machines.
+
+    Every failure is shown as it happens, and the test goes on. It removes what it created, and exits with 4 if a
+    check has failed. In a folder with a kept rehearsal, it tests that.
+    """
+    from trustygen.kube.client import API_UNREACHABLE
+    from trustygen.watch.verify import verify
+    from trustygen.watch.verify_output import as_junit, tables, verdict
+
+    with target_of(run) as target, target.kube(kubeconfig, server) as kube:
+        result = verify(
+            target.cluster,
+            kube,
+            expected_nodes=_expected_nodes(run, target),
+            outside_name=outside_name,
+            pods=pods,
+            namespace=namespace,
+            timeout=timeout,
+            progress=run.progress,
+        )
+    run.findings += result.findings
+    run.result.update(result.as_json())
+    for line in tables(result):
+        run.say(line)
+    for line in verdict(result):
+        run.say(click.style(line, fg="green" if result.ok else "red", bold=True))
+    if junit:
+        write_file(junit, as_junit(result))
+    if json_file:
+        report = {"ok": result.ok, "findings": [finding.as_json() for finding in result.findings], **result.as_json()}
+        write_file(json_file, json.dumps(report, indent=2).encode() + b"\n")
+
+    if result.checks[0].code == API_UNREACHABLE.name:
+        return OperationError.exit_status
+    if not result.ok:
+        return MachineError.exit_status
+    run.note([])
+    return 0
+
+
+def _expected_nodes(run: Run, target: Target) -> list[str]:
+    """The API cannot tell of a machine that never joined it."""
+    from trustygen.watch.discover import cluster_machines
+
+    if target.rehearsal:
+        return target.machines(target.compute())
+    if not (target.cluster.gce.project and target.cluster.gce.zone):
+        return []
+    try:
+        return cluster_machines(target.compute(), target.cluster)
+    except OperationError as error:
+        run.progress.note(f"machines that have not joined will go unnoticed: {error}")
+        return []

@@ -1,0 +1,76 @@
+"""What `status`, `logs` and `verify` look at: the current folder's kept rehearsal, or else Compute Engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.run import Run
+from trustygen.errors import InputError
+
+if TYPE_CHECKING:
+    from trustygen.gce.compute import Compute
+    from trustygen.kube.client import KubeClient
+    from trustygen.rehearse.kept import Kept
+    from trustygen.spec.model import Cluster
+
+INSTANCE_OPTION = click.option(
+    "--instance", "instances", metavar="NAME", multiple=True, help="Only this machine; repeat it for more."
+)
+KUBECONFIG_OPTION = click.option(
+    "--kubeconfig",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    help="How to reach the API. Default: admin.kubeconfig in the secrets folder.",
+)
+SERVER_OPTION = click.option("--server", metavar="URL", help="The API's address, in place of the kubeconfig's.")
+
+
+@dataclass(frozen=True)
+class Target:
+    cluster: Cluster
+    secrets: Path
+    rehearsal: Kept | None
+
+    def compute(self) -> Compute:
+        from trustygen.gce.compute import compute_for
+
+        return compute_for(self.cluster)
+
+    def machines(self, compute: Compute, named: tuple[str, ...] = ()) -> list[str]:
+        from trustygen.watch.discover import require_machines
+
+        if self.rehearsal and not named:
+            return sorted(instance["name"] for instance in compute.instances(fields="name"))
+        return require_machines(compute, self.cluster, named)
+
+    def kube(self, kubeconfig: Path | None, server: str | None) -> KubeClient:
+        from trustygen.kube.client import KubeClient
+        from trustygen.kube.kubeconfig import BAD_KUBECONFIG
+
+        path = kubeconfig or self.secrets / "admin.kubeconfig"
+        try:
+            text = path.read_text(errors="replace")
+        except OSError as error:
+            hint = "name the cluster's secrets folder with --secrets, or a kubeconfig with --kubeconfig"
+            raise InputError(BAD_KUBECONFIG.error(f"cannot read {path}: {error.strerror}", hint=hint)) from error
+        return KubeClient.from_kubeconfig(text, server, path.parent)
+
+
+@contextmanager
+def target_of(run: Run) -> Iterator[Target]:
+    from trustygen.rehearse import kept
+
+    cluster = run.cluster()
+    rehearsal = kept.find(Path.cwd())
+    if rehearsal is None:
+        yield Target(cluster, run.secrets_folder(cluster), None)
+        return
+    run.progress.note("looking at this folder's kept rehearsal")
+    with rehearsal.entered():
+        yield Target(rehearsal.aim(cluster), rehearsal.secrets, rehearsal)
