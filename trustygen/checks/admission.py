@@ -1,0 +1,129 @@
+"""kubelet's admission of a machine's static pods. Each message starts with kubelet's own name for the reason."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trustygen.checks.admission_affinity import check_affinity
+from trustygen.checks.admission_kubelet import Candidate, gate, listed
+from trustygen.checks.admission_resources import check_resources
+from trustygen.checks.pods_rules import INVALID_POD, containers_of, each
+from trustygen.findings import Code, Finding
+from trustygen.plan.model import Daemon, Plan
+from trustygen.spec.model import Cluster
+
+NODE_PORTS = Code(
+    "node-ports",
+    cause="Two static pods of a machine want the same host port, so kubelet refuses one with the reason NodePorts.",
+    cure="Change one of the ports, or put the pods on different pools.",
+)
+NODE_NAME = Code(
+    "node-name",
+    cause="A static pod sets nodeName. kubelet replaces it with its own name, so the pod runs on every machine.",
+    cure="Delete nodeName, and choose the machines with `roles` and `pools`.",
+)
+POD_NOT_ADMITTED = Code(
+    "pod-not-admitted",
+    cause="A static pod asks for another operating system, an unsafe sysctl, or a feature that kubelet has turned off.",
+    cure="Change the pod, or the setting of kubelet that the hint names.",
+)
+
+_ANY_ADDRESS = "0.0.0.0"
+_FIRST_MINOR_WITH_POD_OS = 23
+_FIRST_MINOR_WITH_SIDECARS_ON = 29
+_FIRST_MINOR_WITH_RESTART_RULES_ON = 35
+_LAST_MINOR_WITH_KNOWN_SYSCTLS = 34
+# By the minor from which kubelet allows each without being told to.
+_SAFE_SYSCTLS = {
+    "kernel.shm_rmid_forced": 0,
+    "net.ipv4.ip_local_port_range": 0,
+    "net.ipv4.tcp_syncookies": 0,
+    "net.ipv4.ping_group_range": 18,
+    "net.ipv4.ip_unprivileged_port_start": 22,
+    "net.ipv4.ip_local_reserved_ports": 27,
+    **{f"net.ipv4.tcp_{name}": 29 for name in ("fin_timeout", "keepalive_time", "keepalive_intvl", "keepalive_probes")},
+    "net.ipv4.tcp_rmem": 32,
+    "net.ipv4.tcp_wmem": 32,
+}
+
+
+def verdicts(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
+    minor, kubelet = cluster.kubernetes.minor, plan.daemons["kubelet"]
+    for candidate in candidates:
+        yield from check_affinity(plan, minor, candidate)
+        yield from _check_place(candidate, minor)
+        yield from _check_restarts(candidate, kubelet, minor)
+        yield from _check_sysctls(candidate, kubelet, minor)
+    yield from _check_ports(candidates)
+    yield from check_resources(cluster, plan, candidates)
+
+
+def _check_place(candidate: Candidate, minor: int) -> Iterator[Finding]:
+    origin = candidate.pod.document.origin
+    if node := candidate.spec.get("nodeName"):
+        message = f"NodeName: kubelet puts its own name in place of {node}, so {candidate.name} runs on every machine"
+        yield NODE_NAME.warning(message, origin("spec", "nodeName"), "choose machines with `roles` and `pools`")
+    if (system := candidate.spec.get("os", {}).get("name", "linux")) != "linux":
+        message = f"PodOSNotSupported: {candidate.name} is for {system}, but the machines run linux"
+        yield POD_NOT_ADMITTED.error(message, origin("spec", "os", "name"))
+    label = candidate.data["metadata"].get("labels", {}).get("kubernetes.io/os", "linux")
+    if label != "linux" and minor >= _FIRST_MINOR_WITH_POD_OS:
+        message = f"PodOSSelectorNodeLabelDoesNotMatch: {candidate.name} is labelled for {label}, not linux"
+        yield POD_NOT_ADMITTED.error(message, origin("metadata", "labels", "kubernetes.io/os"))
+
+
+def _check_restarts(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+    for path, container in containers_of(candidate.spec):
+        if not (policy := container.get("restartPolicy")):
+            continue
+        origin = candidate.pod.document.origin(*path, "restartPolicy")
+        if (path[1], policy) == ("initContainers", "Always"):
+            if not gate(kubelet, "SidecarContainers", default=minor >= _FIRST_MINOR_WITH_SIDECARS_ON):
+                message = (
+                    f"InitContainerRestartPolicyForbidden: an init container of {candidate.name} has restartPolicy"
+                )
+                yield POD_NOT_ADMITTED.error(message, origin, "turn on kubelet's feature gate SidecarContainers")
+        elif not gate(kubelet, "ContainerRestartRules", default=minor >= _FIRST_MINOR_WITH_RESTART_RULES_ON):
+            message = "a container's restartPolicy can only be Always, and only on an init container"
+            yield INVALID_POD.error(message, origin, "others need the feature gate ContainerRestartRules")
+
+
+def _check_sysctls(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+    context = candidate.spec.get("securityContext", {})
+    for path, sysctl in each(context, ("spec", "securityContext"), "sysctls"):
+        name, origin = sysctl.get("name", "").replace("/", "."), candidate.pod.document.origin(*path, "name")
+        allowed = listed(kubelet, "allowed-unsafe-sysctls", "allowedUnsafeSysctls")
+        if name.startswith("net.") and candidate.spec.get("hostNetwork"):
+            yield POD_NOT_ADMITTED.error(f"SysctlForbidden: with hostNetwork, a pod may not set {name}", origin)
+        elif _SAFE_SYSCTLS.get(name, minor + 1) > minor and not any(
+            name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern for pattern in allowed
+        ):
+            report = POD_NOT_ADMITTED.error if minor <= _LAST_MINOR_WITH_KNOWN_SYSCTLS else POD_NOT_ADMITTED.warning
+            message = f"SysctlForbidden: {candidate.name} sets {name}, which is not among kubelet's safe sysctls"
+            yield report(message, origin, "list it in kubelet's allowed-unsafe-sysctls")
+
+
+def _check_ports(candidates: list[Candidate]) -> Iterator[Finding]:
+    taken: dict[tuple[int, str], list[tuple[str, Candidate]]] = {}
+    for candidate in candidates:
+        for at, container in each(candidate.spec, ("spec",), "containers"):
+            for path, port in each(container, at, "ports"):
+                key = "containerPort" if candidate.spec.get("hostNetwork") and not port.get("hostPort") else "hostPort"
+                if not (number := port.get(key)):
+                    continue
+                protocol, address = port.get("protocol") or "TCP", port.get("hostIP", "")
+                holders = taken.setdefault((number, protocol), [])
+                for other_address, other in holders:
+                    origin = candidate.pod.document.origin(*path, key)
+                    if other is candidate and address == other_address:
+                        yield INVALID_POD.error(f"{candidate.name} lists host port {number}/{protocol} twice", origin)
+                    elif other is not candidate and _overlap(address, other_address):
+                        message = (
+                            f"NodePorts: {other.name} and {candidate.name} both want host port {number}/{protocol}"
+                        )
+                        yield NODE_PORTS.error(message, origin, "kubelet would refuse one of them")
+                holders.append((address, candidate))
+
+
+def _overlap(first: str, second: str) -> bool:
+    return first == second or not {first, second}.isdisjoint(("", _ANY_ADDRESS))

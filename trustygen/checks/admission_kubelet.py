@@ -1,0 +1,55 @@
+"""The two sides of an admission: a pod, and kubelet's settings."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from trustygen.checks.pods_rules import Object
+from trustygen.plan.model import Daemon, Pod
+
+
+class Candidate(NamedTuple):
+    """A well-formed static pod."""
+
+    pod: Pod
+    data: Object
+
+    @property
+    def name(self) -> str:
+        metadata = self.data["metadata"]
+        return f"{metadata.get('namespace') or 'default'}/{metadata['name']}"
+
+    @property
+    def spec(self) -> Object:
+        spec: Object = self.data["spec"]
+        return spec
+
+
+def setting(kubelet: Daemon, flag: str, key: str) -> Any:
+    """A flag wins over the configuration file."""
+    values = kubelet.flags.get(flag)
+    return values[-1] if values else kubelet.config.get(key)
+
+
+def listed(kubelet: Daemon, flag: str, key: str) -> list[str]:
+    if values := kubelet.flags.get(flag):
+        return [item.strip() for value in values for item in value.split(",") if item.strip()]
+    configured = kubelet.config.get(key)
+    return [str(item) for item in configured] if isinstance(configured, list) else []
+
+
+def pairs(kubelet: Daemon, flag: str, key: str, sign: str = "=") -> dict[str, str] | None:
+    """A map that a flag replaces whole. None if neither the flag nor the file sets it."""
+    if kubelet.flags.get(flag):
+        parted = (item.partition(sign) for item in listed(kubelet, flag, key))
+        return {name.strip(): value.strip() for name, _, value in parted}
+    configured = kubelet.config.get(key)
+    return {str(name): str(value) for name, value in configured.items()} if isinstance(configured, dict) else None
+
+
+def gate(kubelet: Daemon, name: str, *, default: bool) -> bool:
+    """Unlike other maps, the flag's gates are laid over the file's."""
+    for flag in ("feature-gates", ""):
+        if (value := (pairs(kubelet, flag, "featureGates") or {}).get(name)) is not None:
+            return value.lower() in ("1", "t", "true")
+    return default

@@ -1,0 +1,55 @@
+"""What can be wrong with a job under either init system."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from trustygen.findings import Code
+
+BAD_STANZA = Code(
+    "bad-stanza",
+    cause="A job has a stanza or setting that the init system does not accept. upstart then drops the whole job.",
+    cure="Mend the line of the job that the message names.",
+)
+UNKNOWN_EVENT = Code(
+    "unknown-event",
+    cause="A job waits for an event or another job that neither the build nor the stock image provides in time.",
+    cure="Mend the name. If your image provides it, waive the finding.",
+)
+JOB_CYCLE = Code(
+    "job-cycle",
+    cause="Jobs wait for each other in a circle, so they do not all start.",
+    cure="Remove one of the dependencies that the message lists.",
+)
+STARTS_AFTER_FAILURE = Code(
+    "starts-after-failure",
+    cause="A job that follows a task would also start when that task has failed.",
+    cure="With upstart, write `stopped TASK RESULT=ok`. With systemd, name the task in Requires= as well as After=.",
+)
+JOB_NEVER_READ = Code(
+    "job-never-read",
+    cause="A job file is for the other init system: Trusty runs upstart, and the other systems run systemd.",
+    cure="Write the job for the init system of `os`.",
+)
+
+
+def cycle_through(start: str, waits_for: Mapping[str, Iterable[str]]) -> list[str] | None:
+    """The shortest way from `start` back to itself."""
+    routes, seen = [[start]], set()
+    for route in routes:
+        for name in sorted(waits_for.get(route[-1], ())):
+            if name == start:
+                return [*route, start]
+            if name not in seen:
+                seen.add(name)
+                routes.append([*route, name])
+    return None
+
+
+def misspelling_of(name: str, known: Iterable[str]) -> str | None:
+    """Stricter than a hint's guess, because it makes an error of what might otherwise be the image's own name."""
+    import difflib
+
+    by_case = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), sorted(by_case), n=1, cutoff=0.85)
+    return by_case[matches[0]] if matches else None

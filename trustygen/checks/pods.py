@@ -1,0 +1,74 @@
+"""Static pods and add-ons: is each well formed, and would kubelet run the pods?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from trustygen.checks import admission
+from trustygen.checks.admission_kubelet import Candidate
+from trustygen.checks.pods_fields import FieldReader
+from trustygen.checks.pods_rules import DUPLICATE_NAME, INVALID_POD, Object, breaches
+from trustygen.findings import Code, Finding, has_errors
+from trustygen.plan.document import Document
+from trustygen.plan.model import Plan
+from trustygen.spec.model import Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
+
+INVALID_ADDON = Code(
+    "invalid-addon",
+    cause="An add-on is not a Kubernetes object with apiVersion, kind and a name, so kubectl cannot apply it.",
+    cure="Add what is missing, and part objects with a line of three dashes.",
+)
+
+
+def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
+    minor = cluster.kubernetes.minor
+    candidates: dict[str, Candidate] = {}
+    for pod in plan.pods:
+        # Released saltbase trees hold stray fields, which their kubelets ignored.
+        data, findings = _read(pod.document, minor, pod.origin is None and minor <= LAST_MINOR_WITH_SALTBASE)
+        yield from findings
+        if data is None:
+            continue
+        candidate = Candidate(pod, data)
+        if (first := candidates.setdefault(candidate.name, candidate)) is not candidate:
+            message = f"{first.pod.document.origin().file} also has the pod {candidate.name}; kubelet runs only one"
+            yield DUPLICATE_NAME.error(message, pod.document.origin("metadata", "name"))
+    yield from admission.verdicts(cluster, plan, list(candidates.values()))
+    for addon in plan.addons:
+        yield from _check_object(addon, addon.data, ())
+
+
+@lru_cache(maxsize=256)
+def _read(document: Document, minor: int, lenient: bool) -> tuple[Object | None, tuple[Finding, ...]]:
+    """The pod as kubelet sees it, or None if it would skip the file; and what is wrong with it."""
+    kind = document.data.get("kind") if isinstance(document.data, dict) else None
+    if isinstance(kind, str) and kind != "Pod":
+        hint = "list other objects under `addons`"
+        return None, (INVALID_POD.error(f"a static pod's kind must be Pod, not {kind}", document.origin("kind"), hint),)
+    reader = FieldReader(document, minor, lenient)
+    data = reader.read()
+    broken = list(breaches(data, minor))
+    findings = reader.findings + [
+        breach.code.error(breach.message, document.origin(*breach.path), breach.hint)
+        for breach in broken
+        if not (breach.lacking and breach.path in reader.damaged and has_errors(reader.findings))
+    ]
+    return None if broken else data, tuple(findings)
+
+
+def _check_object(document: Document, data: object, path: tuple[str | int, ...]) -> Iterator[Finding]:
+    if not isinstance(data, dict):
+        yield INVALID_ADDON.error("an add-on must be a mapping with apiVersion and kind", document.origin(*path))
+        return
+    wanted = {"apiVersion": data.get("apiVersion"), "kind": data.get("kind")}
+    if str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
+        for number, item in enumerate(data["items"]):
+            yield from _check_object(document, item, (*path, "items", number))
+    else:
+        metadata = data.get("metadata")
+        wanted["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
+    for key, value in wanted.items():
+        if not (value and isinstance(value, str)):
+            yield INVALID_ADDON.error(f"an add-on needs {key}, as text", document.origin(*path, *key.split(".")))
