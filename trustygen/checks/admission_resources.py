@@ -66,7 +66,7 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
             message = f"{asked}, and how much {plan.machine_type} has is not known"
             yield POD_DOES_NOT_FIT.warning(message, origin, "waive this if the machine is large enough")
             continue
-        left = _shown(max(nominal - reserved, 0), resource)
+        left = _shown(max(nominal - reserved, Fraction(0)), resource)
         has = f"{plan.machine_type} has {left}" + (f" after {_shown(reserved, resource)} reserved" if reserved else "")
         if total > nominal - reserved:
             yield POD_DOES_NOT_FIT.error(f"{asked}, but {has}", origin, hint)

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 
 from trustygen.checks.jobs_findings import (
     BAD_STANZA,
@@ -129,6 +130,6 @@ def _check_cycles(units: Mapping[str, _Unit]) -> Iterator[Finding]:
     for name in sorted(waits_for):
         if name not in reported and (cycle := cycle_through(name, waits_for)):
             reported.update(cycle)
-            origins = (waits_for[waiter][awaited].origin for waiter, awaited in zip(cycle, cycle[1:], strict=False))
+            origins = (waits_for[waiter][awaited].origin for waiter, awaited in pairwise(cycle))
             message = f"these units wait in a cycle: {' -> '.join(cycle)}"
             yield JOB_CYCLE.error(message, next(filter(None, origins), None))

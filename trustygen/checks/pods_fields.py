@@ -115,7 +115,7 @@ class FieldReader:
         return value if fits else self._refuse(value, _WANTED[kind], path)
 
     def _refuse(self, value: object, wanted: str, path: KeyPath) -> None:
-        shown = {dict: "a mapping", list: "a list"}.get(type(value)) or json.dumps(value, default=str)[:80]
+        shown = {"dict": "a mapping", "list": "a list"}.get(type(value).__name__) or json.dumps(value, default=str)[:80]
         hint = None
         if wanted == "text" and not isinstance(value, list):
             hint = "put it in quotes"
