@@ -1,0 +1,223 @@
+"""The settings on which the rest of a cluster depends, and what breaks when each changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from trustygen import layout
+from trustygen.findings import Severity
+from trustygen.flagtables.values import parse_bool
+
+
+class Wire(NamedTuple):
+    severity: Severity  # error: it cannot work; warning: it works if the user supplies the other end
+    consequence: str
+    advice: str = "delete the line"
+    # Other values that do no harm. Ours never does.
+    allows: Callable[[str], bool] = lambda value: False
+    key: str | None = None  # its twin in the configuration file, dotted
+    implied: str | None = None  # the component's own default, where we rely on that
+
+
+def _is(wanted: bool) -> Callable[[str], bool]:
+    return lambda value: parse_bool(value) is not (not wanted)
+
+
+def _lists(*wanted: str) -> Callable[[str], bool]:
+    return lambda value: not set(wanted).isdisjoint(value.split(","))
+
+
+def _authorizes_nodes(value: str) -> bool:
+    modes = set(value.split(","))
+    return "AlwaysAllow" in modes or {"Node", "RBAC"} <= modes
+
+
+def _on_master_disk(value: str) -> bool:
+    return value == "" or f"{value}/".startswith("/var/lib/etcd/")
+
+
+def _is_zero(value: str) -> bool:
+    return not value.rstrip("smh").strip("0.")
+
+
+def _serves(scheme: str, port: int) -> Callable[[str], bool]:
+    return _lists(*(f"{scheme}://{host}:{port}" for host in ("127.0.0.1", "localhost", "0.0.0.0", "[::]")))
+
+
+def _keys(flags: str, consequence: str) -> dict[str, Wire]:
+    return dict.fromkeys(flags.split(), Wire("warning", consequence, "`trustygen secrets` makes the usual file"))
+
+
+def _health_port(port: int, key: str | None = None) -> Wire:
+    return Wire("error", f"the machine asks port {port} whether it is healthy", key=key, implied=str(port))
+
+
+_ON_LOOPBACK = Wire(
+    "error", "the machine asks 127.0.0.1 whether it is healthy", "use 0.0.0.0", _lists("127.0.0.1", "0.0.0.0", "::")
+)
+_CREDENTIALS = Wire("warning", "our file holds its only credentials for the API", "see that yours has its own")
+_NODE_NAME = Wire("error", "every machine would claim that one name, and the master knows each by its instance's name")
+_EXITS = Wire(
+    "error", "it would exit in place of running", allows=lambda value: value == "" or parse_bool(value) is False
+)
+_SERVICE_RANGE = "the API's certificate and the DNS address derive from network.services"
+_CLIENT = {
+    "kubeconfig": _CREDENTIALS,
+    "bind-address": _ON_LOOPBACK,
+    "authorization-always-allow-paths": Wire(
+        "error", "the machine asks /healthz with no credentials", "keep /healthz in the list", _lists("/healthz", "/*")
+    ),
+    "write-config-to": _EXITS,
+}
+_SYSCTL = Wire(
+    "error",
+    "kube-proxy is not privileged, so it exits when it tries to write that sysctl",
+    "set the sysctl in a file under /etc/sysctl.d, with `files`",
+    _is_zero,
+)
+
+WIRES: Mapping[str, Mapping[str, Wire]] = {
+    "etcd": {
+        "data-dir": Wire("error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk),
+        "wal-dir": Wire("error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk, implied=""),
+        "listen-client-urls": Wire(
+            "error",
+            "kube-apiserver connects to https://127.0.0.1:2379",
+            "keep that in the list",
+            _serves("https", 2379),
+        ),
+        "listen-metrics-urls": Wire(
+            "error",
+            "the machine asks http://127.0.0.1:2381 whether etcd is healthy",
+            "keep that in the list",
+            _serves("http", 2381),
+        ),
+        "config-file": Wire("error", "with a file, etcd ignores every flag, ours included"),
+        **dict.fromkeys(
+            ("name", "initial-cluster", "initial-advertise-peer-urls"),
+            Wire("warning", "etcd exits unless its name and peer URL are those in --initial-cluster"),
+        ),
+        **_keys("cert-file key-file trusted-ca-file", "etcd and kube-apiserver trust only the etcd CA"),
+    },
+    "kube-apiserver": {
+        "secure-port": Wire("error", f"the firewall and every kubeconfig name port {layout.API_PORT}"),
+        "bind-address": Wire(
+            "error",
+            "the master reaches the API on loopback, and nodes at the master's address",
+            allows=_lists("0.0.0.0", "::"),
+            implied="0.0.0.0",
+        ),
+        "advertise-address": Wire("warning", "pods reach the API at that address", "set master.address"),
+        "service-cluster-ip-range": Wire("error", _SERVICE_RANGE, "set network.services"),
+        "authorization-mode": Wire(
+            "error", "nodes and the control plane get their rights from Node and RBAC", "keep both", _authorizes_nodes
+        ),
+        "enable-bootstrap-token-auth": Wire("error", "machines join with a bootstrap token", allows=_is(True)),
+        "anonymous-auth": Wire(
+            "error", "the master asks /readyz with no credentials", allows=_is(True), implied="true"
+        ),
+        "etcd-servers": Wire("warning", "the cluster's data is in the master's own etcd"),
+        **_keys("tls-cert-file tls-private-key-file", "machines trust only the cluster's CA, at the master's address"),
+        **_keys("client-ca-file", "every component's certificate comes from the cluster's CA"),
+        **_keys("etcd-cafile etcd-certfile etcd-keyfile", "etcd and kube-apiserver trust only the etcd CA"),
+        **_keys(
+            "kubelet-client-certificate kubelet-client-key", "logs and exec need a certificate that kubelets trust"
+        ),
+        **_keys("service-account-key-file service-account-signing-key-file", "pods' tokens are signed with our key"),
+    },
+    "kube-controller-manager": {
+        **_CLIENT,
+        "secure-port": _health_port(10257),
+        "use-service-account-credentials": Wire(
+            "error", "RBAC gives its rights to each controller's own account", allows=_is(True)
+        ),
+        "controllers": Wire(
+            "error",
+            "machines join once their certificate is approved and signed",
+            "start the list with *, and leave csrapproving and csrsigning on",
+            lambda value: all(
+                not any(f"-{name}" in value.split(",") for name in names) and _lists("*", *names)(value)
+                for names in (
+                    ("csrapproving", "certificatesigningrequest-approving-controller"),
+                    ("csrsigning", "certificatesigningrequest-signing-controller"),
+                )
+            ),
+            implied="*",
+        ),
+        "service-cluster-ip-range": Wire("warning", _SERVICE_RANGE, "set network.services"),
+        **_keys("cluster-signing-cert-file cluster-signing-key-file", "the API trusts only the cluster's CA for nodes"),
+        **_keys("root-ca-file", "pods verify the API with that file"),
+        **_keys("service-account-private-key-file", "the API verifies tokens with our key"),
+    },
+    "kube-scheduler": {
+        **_CLIENT,
+        "secure-port": _health_port(10259),
+        "config": Wire(
+            "warning",
+            "with a file, it ignores --kubeconfig",
+            "see that the file sets clientConnection.kubeconfig to /etc/kubernetes/kube-scheduler.kubeconfig",
+        ),
+    },
+    "kube-proxy": {
+        "kubeconfig": _CREDENTIALS._replace(key="clientConnection.kubeconfig"),
+        "config": Wire("warning", "with a file, it ignores our flags", "put the keys under kube-proxy's `config`"),
+        "cluster-cidr": Wire("warning", "it tells pods' traffic by that range", "set network.pods", key="clusterCIDR"),
+        "hostname-override": _NODE_NAME,
+        "healthz-port": _health_port(10256),
+        "healthz-bind-address": _ON_LOOPBACK._replace(
+            allows=lambda value: value.removesuffix(":10256").strip("[]") in ("127.0.0.1", "0.0.0.0", "::"),
+            advice="use 0.0.0.0:10256",
+            key="healthzBindAddress",
+            implied="0.0.0.0",
+        ),
+        "conntrack-max-per-core": _SYSCTL._replace(key="conntrack.maxPerCore"),
+        "conntrack-tcp-timeout-established": _SYSCTL._replace(key="conntrack.tcpEstablishedTimeout"),
+        "conntrack-tcp-timeout-close-wait": _SYSCTL._replace(key="conntrack.tcpCloseWaitTimeout"),
+        "cleanup": _EXITS,
+        "write-config-to": _EXITS,
+    },
+    "kubelet": {
+        "config": Wire("warning", "our file holds its DNS, authentication and static pods", "use kubelet's `config`"),
+        "kubeconfig": Wire("warning", "the machine keeps its credentials in our file"),
+        "bootstrap-kubeconfig": Wire("error", "the machine joins with the token that our file names"),
+        "pod-manifest-path": Wire(
+            "error",
+            f"our static pods are in {layout.MANIFESTS}",
+            "add your own under `pods`",
+            lambda value: value.rstrip("/") == layout.MANIFESTS,
+            "staticPodPath",
+        ),
+        "hostname-override": _NODE_NAME,
+        "node-ip": Wire("error", "every machine would claim that one address", allows=_lists("0.0.0.0")),
+        "cluster-dns": Wire(
+            "warning", "CoreDNS answers at network.dns, not there", "set network.dns", key="clusterDNS"
+        ),
+        "cluster-domain": Wire("warning", "CoreDNS serves network.domain", "set network.domain", key="clusterDomain"),
+        "healthz-port": _health_port(10248, "healthzPort"),
+        "healthz-bind-address": _ON_LOOPBACK._replace(key="healthzBindAddress", implied="127.0.0.1"),
+        "register-node": Wire(
+            "error", "nothing else makes its Node", allows=_is(True), key="registerNode", implied="true"
+        ),
+        "node-labels": Wire("warning", "it replaces the labels of the role and the pool", "set pools.NAME.labels"),
+        "register-with-taints": Wire(
+            "warning", "it replaces the taints of the master and the pool", "set pools.NAME.taints"
+        ),
+        "client-ca-file": Wire(
+            "warning", "logs and exec need kubelet to trust the cluster's CA", key="authentication.x509.clientCAFile"
+        ),
+        "rotate-certificates": Wire(
+            "warning", "the node drops out when its certificate expires", allows=_is(True), key="rotateCertificates"
+        ),
+        "network-plugin": Wire("error", "pods get their addresses from CNI"),
+        "cni-bin-dir": Wire("error", "the CNI plugins are in /opt/cni/bin", allows=_lists("/opt/cni/bin")),
+        "cni-conf-dir": Wire("warning", "our CNI configuration is in /etc/cni/net.d", implied="/etc/cni/net.d"),
+        "cloud-provider": Wire("warning", "the cluster is set up without a cloud provider", implied=""),
+        "runonce": _EXITS._replace(key="runOnce"),
+    },
+}
+
+# With --config, these are all the flags that kube-proxy still heeds, beside those for its logs.
+HEEDED_BESIDE_CONFIG = frozenset(
+    ("config", "hostname-override", "master", "cleanup", "cleanup-ipvs", "init-only", "write-config-to", "v", "vmodule")
+)
