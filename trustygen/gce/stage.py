@@ -20,7 +20,7 @@ from trustygen.progress import SILENT, Progress
 NO_BUCKET = Code(
     "no-bucket",
     cause="The build names no bucket, so its release has no address.",
-    cure="Set gce.bucket, such as gs://my-bucket/releases, and build again.",
+    cure="Set gce.bucket, such as gs://my-bucket/releases.",
 )
 NOT_STAGED = Code(
     "not-staged",
@@ -141,8 +141,8 @@ def _survey(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mappin
 
 def _objects_of(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mapping[str, Path]) -> list[_Object]:
     if not all(bundle.bucket for bundle in bundles):
-        hint = "set gce.bucket in the spec, or pass --set gce.bucket=gs://BUCKET/PREFIX, when building"
-        raise InputError(NO_BUCKET.error("this build names no bucket", hint=hint))
+        hint = "set gce.bucket in the spec, or pass --set gce.bucket=gs://BUCKET/PREFIX"
+        raise InputError(NO_BUCKET.error("no bucket is named to stage the release in", hint=hint))
     storages = {url: Storage(url, endpoint) for url in {bundle.bucket or "" for bundle in bundles}}
     objects: dict[str, _Object] = {}
     for bundle in bundles:

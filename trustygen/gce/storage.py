@@ -23,7 +23,7 @@ UPLOAD_CORRUPTED = Code(
 )
 
 # How long a passing failure is retried, and the first pause.
-RETRY_SECONDS = 60.0
+RETRY_SECONDS, EMULATOR_RETRY_SECONDS = 60.0, 15.0
 FIRST_PAUSE_SECONDS = 0.25
 CHUNK_BYTES = 16 << 20  # of a resumable upload: what is held in memory, and what a failure repeats
 
@@ -71,7 +71,8 @@ class Storage:
             _http=authorized_session(self.endpoint) if is_emulator(self.endpoint) else None,
         )
         self._bucket = client.bucket(self.bucket_name)
-        self._retry = DEFAULT_RETRY.with_delay(initial=FIRST_PAUSE_SECONDS, maximum=8).with_timeout(RETRY_SECONDS)
+        patience = EMULATOR_RETRY_SECONDS if is_emulator(self.endpoint) else RETRY_SECONDS
+        self._retry = DEFAULT_RETRY.with_delay(initial=FIRST_PAUSE_SECONDS, maximum=8).with_timeout(patience)
 
     def url(self, name: str) -> str:
         return f"gs://{self.bucket_name}/{self.prefix}{name}"

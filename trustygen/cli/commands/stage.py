@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli.run import Run, common
+from trustygen.findings import Code
 
 if TYPE_CHECKING:
     from trustygen.emit.bundle import Bundle
+
+OTHER_BUCKET = Code(
+    "other-bucket",
+    cause="`stage --from` uses the spec's bucket, which is not the one in the build's metadata.json.",
+    cure="The releases are the same in any bucket. Build with that gce.bucket if you use metadata.json itself.",
+)
 
 
 @click.command("stage")
@@ -29,6 +36,9 @@ def cli(run: Run, role: str, source: Path | None) -> None:
 
     Objects are named by their digests and never overwritten, so a second run uploads nothing. No secrets are
     needed. STORAGE_EMULATOR_HOST names another server.
+
+    With --from, the bucket is the build's own, unless it has none or -c or --set names another. Local artifacts
+    are found by digest among the spec's files, or must be staged already.
     """
     from trustygen.gce.stage import stage
 
@@ -47,12 +57,26 @@ def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...
     """A build records its local artifacts by digest only, so the spec is asked where they are."""
     from trustygen.emit.dist import read_dist
     from trustygen.gce.stage import find_local_files
+    from trustygen.spec.load import read_spec
 
     bundles = tuple(bundle for bundle in read_dist(source) if role in ("all", bundle.role))
     if not bundles:
         raise click.UsageError(f"{source} holds no build for a {role}")
-    if not any(artifact.object_name for bundle in bundles for artifact in bundle.artifacts):
-        return bundles, {}
-    artifacts = run.cluster().artifacts
+    spec_is_named = bool(run.spec_files or run.overrides)
+    if spec_is_named or not all(bundle.bucket for bundle in bundles):
+        cluster = run.cluster()
+    elif readable := read_spec((), ())[0]:
+        cluster = readable
+    else:
+        return bundles, {}  # enough, if the artifacts are staged already
+
+    bucket = cluster.gce.bucket
+    moved = [item for item in bundles if bucket and item.bucket != bucket and (spec_is_named or not item.bucket)]
+    if moved:
+        message = f"staging in {bucket}, but the metadata.json in {source} names {moved[0].bucket or 'no bucket'}"
+        run.note([OTHER_BUCKET.warning(message, hint="take the metadata from `inject` or `export metadata`")])
+    bundles = tuple(replace(bundle, bucket=bucket) if bundle in moved else bundle for bundle in bundles)
+
+    artifacts = cluster.artifacts
     sources = (artifacts.kubernetes, artifacts.runtime, artifacts.runc, artifacts.cni, *artifacts.images)
     return bundles, find_local_files(bundles, [item.path for item in sources if item and item.path])
