@@ -144,6 +144,11 @@ class Tree:
     states: Root
     pillar: Root | None
 
+    @property
+    def is_from_kubernetes(self) -> bool:
+        """Whether it is the saltbase of Kubernetes 1.1 to 1.9, or descends from one."""
+        return self.pillar is not None and self.pillar.read("docker-images.sls") is not None
+
 
 def open_tree(path: Path) -> Tree:
     """Open a folder with top.sls, a saltbase folder, a Kubernetes checkout or a release's salt tarball."""

@@ -1,0 +1,51 @@
+"""What a build would give to a tree, old or new, and where in the spec each value comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trustygen.plan.legacy.pillar import derived_grains, derived_pillar, grains_for, pillar_for
+from trustygen.plan.legacy.pods import component_of
+from trustygen.plan.legacy.recipe import SUPPORT, WORKLOADS, requests_of
+from trustygen.plan.modern import modern_recipe
+from trustygen.resources import data_folder
+from trustygen.saltbase.tree import Tree, open_tree
+from trustygen.spec.model import Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
+
+
+@dataclass(frozen=True)
+class TreeInputs:
+    pillar: Mapping[str, Any]
+    grains: Mapping[str, Any]
+    under: tuple[str, ...]
+    sources: dict[str, str]  # by pillar.KEY and grains.KEY
+    context_sources: Callable[[str], Mapping[str, str]]  # by destination, then by name
+
+
+def tree_inputs(cluster: Cluster, pool: str | None, tree: Tree) -> TreeInputs:
+    under: tuple[str, ...] = WORKLOADS
+    if cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE or cluster.master.external or tree.is_from_kubernetes:
+        pillar, grains, under = pillar_for(cluster), grains_for(cluster, pool), (*WORKLOADS, *SUPPORT)
+        derived = {"pillar": derived_pillar(cluster), "grains": derived_grains(cluster, pool)}
+        sources = {
+            f"{root}.{key}": "trustygen's default" if entry.source == "a default" else f"derived from {entry.source}"
+            for root, entries in derived.items()
+            for key, entry in entries.items()
+        }
+    else:
+        recipe = modern_recipe(
+            cluster, pool if pool in cluster.pools else None, open_tree(data_folder("manifests")), ""
+        )
+        pillar, grains = dict(recipe.pillar), dict(recipe.grains)
+        sources = dict.fromkeys(("pillar.trustygen", *(f"grains.{key}" for key in grains)), "derived from the spec")
+    sources |= {f"pillar.{key}": "the spec's pillar" for key in cluster.pillar}
+    sources |= {f"grains.{key}": "the spec's grains" for key in cluster.grains}
+
+    def context_sources(destination: str) -> dict[str, str]:
+        name = component_of(destination)
+        return {key: f"components.{name}.{key.replace('limit', 'request')}" for key in requests_of(cluster, name)}
+
+    return TreeInputs(pillar, grains, under, sources, context_sources)

@@ -1,0 +1,96 @@
+"""Settings of the spec for which an old template has no variable are made in the rendered pod."""
+
+from __future__ import annotations
+
+import copy
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from trustygen import layout
+from trustygen.emit.quote import json_file
+from trustygen.errors import InputError
+from trustygen.plan.document import MALFORMED_MANIFEST, read_documents
+from trustygen.plan.legacy.pillar import is_rehearsal, shell_arguments
+from trustygen.plan.legacy.versions import NOT_IN_OLD_CLUSTER
+from trustygen.saltbase.rendered import Rendered
+from trustygen.saltbase.states import ManagedFile
+from trustygen.spec.model import Cluster
+
+_REDIRECTION = re.compile(r"( +1>>\S+ 2>&1)?$")
+
+
+def component_of(path: str) -> str | None:
+    folder, name = posixpath.split(path)
+    stem = name.partition(".")[0]
+    return stem if folder == layout.MANIFESTS and stem in layout.POD_COMPONENTS else None
+
+
+@lru_cache(maxsize=64)
+def read_pod(rendered: Rendered) -> dict[str, Any]:
+    """Callers share the result."""
+    documents = read_documents(rendered)
+    pod: Any = documents[0].data if documents else None
+    try:
+        if isinstance(pod["spec"]["containers"][0], dict):
+            return dict(pod)
+    except (TypeError, LookupError):
+        pass
+    raise InputError(MALFORMED_MANIFEST.error("this does not render to a pod with a container", rendered.origin(1)))
+
+
+def rewritten(file: ManagedFile, pod: dict[str, Any]) -> ManagedFile:
+    """The file is left byte for byte where nothing has changed."""
+    if pod == read_pod(file.rendered):
+        return file
+    return replace(file, rendered=replace(file.rendered, text=json_file(pod).decode(), source_lines=(1,)))
+
+
+def with_settings(cluster: Cluster, file: ManagedFile) -> ManagedFile:
+    name = component_of(file.path)
+    if name is None:
+        return file
+    user = cluster.components[name]
+    pod = copy.deepcopy(read_pod(file.rendered))
+    container = pod["spec"]["containers"][0]
+    if user.image:
+        container["image"] = user.image
+    for resource, amount in (("cpu", user.cpurequest), ("memory", user.memoryrequest)):
+        if amount:
+            _set_request(container, resource, amount)
+    command = container.get("command") or [""]
+    if name == "etcd" and (added := shell_arguments(cluster, name, {"debug": "true"} if user.debug else {})):
+        command[-1] = _REDIRECTION.sub(lambda match: f" {added}{match[0]}", command[-1], count=1)
+    if name == "kube-proxy" and is_rehearsal(cluster):
+        container["securityContext"] = {"capabilities": {"add": ["NET_ADMIN"]}}
+    for flag, values in user.flags.items():
+        if not values and re.search(rf"--{re.escape(flag)}(?![\w-])", str(command).replace("_", "-")):
+            origin = cluster.origin("components", name, "flags", flag)
+            message = f"the tree's own template gives {name} --{flag}, so it cannot be dropped"
+            raise InputError(NOT_IN_OLD_CLUSTER.error(message, origin, "give it another value"))
+    return rewritten(file, pod)
+
+
+def _set_request(container: dict[str, Any], resource: str, amount: str) -> None:
+    resources = container["resources"] = container.get("resources") or {}
+    # The oldest trees give only a limit, which then is the request too.
+    kinds = [kind for kind in ("requests", "limits") if resource in (resources.get(kind) or {})] or ["requests"]
+    amounts = resources[kinds[0]] = resources.get(kinds[0]) or {}
+    if str(amounts.get(resource)) != amount:
+        amounts[resource] = amount
+
+
+def liveness_url(file: ManagedFile) -> str | None:
+    probe = read_pod(file.rendered)["spec"]["containers"][0].get("livenessProbe")
+    request = probe.get("httpGet") if isinstance(probe, dict) else None
+    if not isinstance(request, dict) or not isinstance(request.get("port"), int):
+        return None
+    return f"{str(request.get('scheme', 'http')).lower()}://127.0.0.1:{request['port']}{request.get('path', '/')}"
+
+
+def mounted_logs(file: ManagedFile) -> Iterator[str]:
+    """Docker would make a folder of each that does not exist."""
+    yield from re.findall(r"""\bpath["']?\s*:\s*["']?(/var/log/[\w.-]+\.log)\b""", file.rendered.text)

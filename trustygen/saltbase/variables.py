@@ -1,0 +1,128 @@
+"""The variables that a tree reads, and where each gets its value. It reads the templates, and renders none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import nodes
+
+from trustygen.saltbase.rendering import parse
+from trustygen.saltbase.states import Source, find_sources
+from trustygen.saltbase.top import Problems, full_pillar
+from trustygen.saltbase.tree import Tree, open_tree
+from trustygen.spec.model import Cluster
+
+_ROOTS = ("pillar", "grains")
+_BUILT_IN = frozenset(
+    {*_ROOTS, "salt", "saltenv", "sls", "slspath", "tpldir", "loop", "caller", "varargs", "kwargs"}
+    | {"range", "dict", "namespace", "cycler", "joiner"}
+)
+_MAPPING_METHODS = frozenset({"get", "has_key", "items", "iteritems", "keys", "values", "update", "copy", "setdefault"})
+OPTIONAL = "nothing; the tree can do without it"
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str  # pillar.KEY, grains.KEY, or a name from a state's context
+    source: str  # in plain words; empty when nothing sets it and a template needs it
+    files: tuple[str, ...]
+
+
+def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
+    """Those of top.sls, and of the states and templates that the spec's pillar selects for either role."""
+    from trustygen.plan.legacy.inputs import tree_inputs
+
+    tree = open_tree(tree_path)
+    files: dict[str, set[str]] = {}
+    sources: dict[str, set[str]] = {}
+    for pool in (None, next(iter(cluster.pools), "default")):
+        inputs = tree_inputs(cluster, pool, tree)
+        pillar = full_pillar(tree, inputs.pillar, inputs.grains)
+        known = dict.fromkeys((f"pillar.{key}" for key in pillar), "the tree's own pillar") | inputs.sources
+        problems = Problems()
+        found = find_sources(tree, {"pillar": pillar, "grains": inputs.grains}, inputs.under, problems)
+        # An unset variable is the very thing to list.
+        problems.findings = [finding for finding in problems.findings if finding.code != "unset-variable"]
+        problems.check()
+        for name, text, source in _templates(tree, found):
+            context = _context_sources(tree, source, inputs.context_sources(source.path)) if source else {}
+            for variable, optional in _reads(parse(name, text)).items():
+                files.setdefault(variable, set()).add(_short(tree, name))
+                origin = context.get(variable) or known.get(variable) or (OPTIONAL if optional else "")
+                sources.setdefault(variable, set()).add(origin)
+    return [Variable(name, _summary(sources[name]), tuple(sorted(files[name]))) for name in sorted(files)]
+
+
+def _summary(sources: set[str]) -> str:
+    return "" if "" in sources else "; ".join(sorted(sources - {OPTIONAL})) or OPTIONAL
+
+
+def _short(tree: Tree, name: str) -> str:
+    """The path by which the tree itself knows the file."""
+    return name.removeprefix(f"{tree.name}/").removeprefix("../").split("salt/", 1)[-1]
+
+
+def _context_sources(tree: Tree, source: Source, overrides: Mapping[str, str]) -> dict[str, str]:
+    state = _short(tree, source.state.file.rendered.name)
+    return {**dict.fromkeys(source.context, f"the context in {state}"), **overrides}
+
+
+def _templates(tree: Tree, found: list[Source]) -> Iterator[tuple[str, str, Source | None]]:
+    if top := tree.states.read("top.sls"):
+        yield *top, None
+    for state in dict.fromkeys(source.state.file.rendered for source in found):
+        yield state.name, state.source, None
+    for source in found:
+        if source.is_template:
+            yield source.name, source.text, source
+
+
+def _reads(syntax: nodes.Template) -> dict[str, bool]:
+    """Each variable, and whether the template anywhere allows for its absence."""
+    own = {node.name for node in syntax.find_all(nodes.Name) if node.ctx != "load"}
+    own |= {node.name for node in syntax.find_all(nodes.Macro)} | {
+        node.target for node in syntax.find_all(nodes.Import)
+    }
+    own |= {name if isinstance(name, str) else name[1] for n in syntax.find_all(nodes.FromImport) for name in n.names}
+    reads: dict[str, bool] = {}
+    for node in syntax.find_all(nodes.Expr):
+        name, optional = _variable(node), False
+        if isinstance(node, (nodes.Test, nodes.Filter)) and node.name in ("defined", "undefined", "default", "d"):
+            name, optional = _variable(node.node), True
+        elif isinstance(node, nodes.Call) and node.args:
+            name, optional = _key_of(_asked_root(node.node), node.args[0]), True
+        elif isinstance(node, nodes.Compare) and node.ops[0].op in ("in", "notin"):
+            name, optional = _key_of(_root(node.ops[0].expr), node.expr), True
+        if name and name not in own and name not in _BUILT_IN:
+            reads[name] = reads.get(name, False) or optional
+    return reads
+
+
+def _root(node: Any) -> str | None:
+    return node.name if isinstance(node, nodes.Name) and node.name in _ROOTS else None
+
+
+def _key_of(root: str | None, key: Any) -> str | None:
+    return f"{root}.{str(key.value).partition(':')[0]}" if root and isinstance(key, nodes.Const) else None
+
+
+def _asked_root(function: nodes.Expr) -> str | None:
+    """For pillar.get and salt['pillar.get'], and the same of grains."""
+    if isinstance(function, nodes.Getattr) and function.attr in ("get", "has_key"):
+        return _root(function.node)
+    if isinstance(function, nodes.Getitem) and isinstance(function.arg, nodes.Const):
+        return next((root for root in _ROOTS if function.arg.value == f"{root}.get"), None)
+    return None
+
+
+def _variable(node: Any) -> str | None:
+    if isinstance(node, nodes.Name):
+        return node.name
+    if isinstance(node, nodes.Getitem):
+        return _key_of(_root(node.node), node.arg)
+    if isinstance(node, nodes.Getattr) and node.attr not in _MAPPING_METHODS:
+        return _key_of(_root(node.node), nodes.Const(node.attr))
+    return None
