@@ -1,6 +1,9 @@
 """Ranges, labels, taints, names and notes."""
 
+import os
+import subprocess
 from ipaddress import IPv4Network
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -39,6 +42,7 @@ def kubelet_flag(flag):
         ("{os: noble, kubernetes: 1.33, network: {services: 10.96.0.0/11}}", "range-size", "services", "too large"),
         ("network: {pods: 10.64.0.0/23}", "range-size", "pods", "a /22 or larger"),
         ("network: {pods: 10.64.0.0/25}", "range-size", "pods", "too small"),
+        ("network: {mode: routes}", "no-route", "mode", "cloud provider"),
         (pool("size: 1024"), "range-size", "size", "need 1,025"),
         (pool("size: auto, max_size: 2000"), "range-size", "max_size", "need 2,001"),
         ("{network: {nodes: 10.0.0.0/28}, pools: {a: {size: 12}}}", "range-size", "nodes", "12 machines, not 13"),
@@ -75,6 +79,7 @@ def test_errors(project, text, code, at, words):
     ("text", "code"),
     [
         ("{os: noble, kubernetes: 1.18}", "needs-cgroup-v1"),
+        ("gce: {egress: none}", "no-route"),
         ("{os: noble, components: {docker: {debug: true}}}", "unused-setting"),
         ("components: {etcd: {memoryrequest: 64m}}", "tiny-memory-request"),
         ("components: {etcd: {memoryrequest: 512}}", "tiny-memory-request"),
@@ -90,12 +95,13 @@ def test_warnings(project, text, code):
         "",
         f"name: {'n' * 41}",
         pool("size: 1023"),
+        "gce: {egress: none, network: ours}",
         pool("size: auto"),
         pool("labels: {node.kubernetes.io/a: b, x.kubelet.kubernetes.io/a: b, topology.kubernetes.io/zone: c}"),
         pool("labels: {notkubernetes.io/a: b, kubernetes.io: c, empty: , A_b.c: D}"),
         pool("taints: ['a:NoSchedule', 'a=b:NoExecute', 'node-role.kubernetes.io/x=:PreferNoSchedule']"),
         "{os: noble, network: {services: 10.96.0.0/11}}",
-        "{master: {external: old}, network: {pods: 10.244.0.0/14, services: 10.0.0.0/16}}",
+        "{master: {external: old}, network: {mode: routes, pods: 10.244.0.0/14, services: 10.0.0.0/16}}",
         "{manifests: ., kubernetes: 1.9, pools: {a: {labels: {kubernetes.io/role: node}}}}",
     ],
 )
@@ -129,3 +135,27 @@ def test_more_pods_than_addresses_warns(project):
     (finding,) = project.json("check")["findings"]
     assert (finding["severity"], finding["code"], finding["line"]) == ("warning", "range-size", 4)
     assert project.json("check", "--set", "network.pod_prefix=23")["findings"] == []
+
+
+LABELS = [
+    *("a=b", "a=", "A_b.c=D", "example.com/a=b", "Example.com/a=b", "/a=b", "a/b/c=d", "a=-b", f"a={'b' * 64}"),
+    *("kubernetes.io/role=a", "node-role.kubernetes.io/a=", "k8s.io/a=b", "notkubernetes.io/a=b", "kubernetes.io=a"),
+    *("node.kubernetes.io/a=b", "a.kubelet.kubernetes.io/a=b", "node-restriction.kubernetes.io/a=b"),
+    *("kubernetes.io/hostname=a", "beta.kubernetes.io/instance-type=a", "topology.kubernetes.io/zone=a"),
+    *("failure-domain.beta.kubernetes.io/region=a", "topology.kubernetes.io/rack=a"),
+]
+TAINTS = ["a=b:NoSchedule", "a:NoExecute", "a=:PreferNoSchedule", "a=b:Never", "=b:NoSchedule", "a=b=c:NoSchedule"]
+
+
+def test_verdicts_on_labels_and_taints_are_kubelets(project):
+    # Older kubelets leave a malformed label for the API server to refuse.
+    kubelet = Path(os.environ.get("TRUSTYGEN_TEST_BINARIES", os.devnull), "1.34/bin/kubelet")
+    if not kubelet.exists():
+        pytest.skip("TRUSTYGEN_TEST_BINARIES has no 1.34/bin/kubelet")
+    for flag, values in (("node-labels", LABELS), ("register-with-taints", TAINTS)):
+        for value in values:
+            # kubelet judges its flags first, and then stops at the missing file.
+            command = [kubelet, f"--{flag}={value}", "--config=missing.yaml"]
+            complaint = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+            accepted = check(project, kubelet_flag(f"{flag}: '{value}'")) == []
+            assert accepted == ("missing.yaml" in complaint), (value, complaint[:300])

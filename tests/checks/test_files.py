@@ -25,7 +25,7 @@ def findings(project, text):
 
 
 def files(*entries):
-    return "files:\n" + "".join(f"  - {{content: x, path: {entry}}}\n" for entry in entries)
+    return "files:\n" + "".join(f"  - {{content: '', path: {entry}}}\n" for entry in entries)
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,7 @@ def files(*entries):
         (["/etc/kubernetes/pki/ca.crt"], 2, "manages"),
         (["/var/lib/trustygen/current"], 2, "manages"),
         (["/opt/kubernetes/bin/kubelet"], 2, "manages"),
+        (["/etc/kubernetes/manifests/kube-proxy.manifest"], 2, "at boot"),
         (["/a", "/a"], 3, "cluster.yaml:2"),
         (["/a/b", "/a"], 3, "a folder of /a/b"),
     ],

@@ -167,3 +167,8 @@ def test_no_value_at_any_key_gives_a_traceback(project):
         assert all(finding.origin for finding in (*findings, *(check_cluster(cluster) if cluster else ())))
 
     check()
+
+
+def test_a_file_that_is_no_spec_is_given_up_on(project):
+    cluster, findings = read(project, "".join(f"key{number}: 1\n" for number in range(2000)))
+    assert (cluster, len(findings), findings[-1].code) == (None, 501, "too-many-problems")

@@ -46,6 +46,7 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield from _cgroups(cluster)
     yield from _components(cluster)
     yield from cluster_network.check_ranges(cluster)
+    yield from cluster_network.check_routes(cluster)
     yield from cluster_labels.check_labels_and_taints(cluster)
 
 

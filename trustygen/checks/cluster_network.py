@@ -26,6 +26,12 @@ UNUSABLE_ADDRESS = Code(
     cure="Choose another address in the range, or delete the line to get the default.",
 )
 
+NO_ROUTE = Code(
+    "no-route",
+    cause="The spec leaves machines with no route to their downloads, or pods with no route to each other.",
+    cure="Change gce.egress or network.mode, or name local artifacts, which stage puts in the bucket.",
+)
+
 _SPECIAL_RANGES = {
     IPv4Network("0.0.0.0/8"): "the unspecified addresses",
     IPv4Network("127.0.0.0/8"): "loopback",
@@ -52,6 +58,22 @@ def check_ranges(cluster: Cluster) -> Iterator[Finding]:
         yield from _pods(cluster)
     if "services" in ranges:
         yield from _services(cluster)
+
+
+def check_routes(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.network.mode == "routes" and not (cluster.master.external or cluster.manifests):
+        message = "routes are made by a master's cloud provider, and the built-in master has none"
+        hint = "delete the line to use alias ranges; routes are for master.external or your own manifests"
+        yield NO_ROUTE.error(message, cluster.origin("network", "mode"), hint)
+    # A network of the user's own may have a way out that we do not know of.
+    if cluster.gce.egress == "none" and not cluster.gce.network:
+        absent = [
+            f"artifacts.{kind}" for kind in ("kubernetes", "cni", "images") if not getattr(cluster.artifacts, kind)
+        ]
+        if absent:
+            message = f"machines cannot reach the internet, and nothing stands in for {', '.join(absent)}"
+            hint = "give those a path, so that stage puts them in the bucket"
+            yield NO_ROUTE.warning(message, cluster.origin("gce", "egress"), hint)
 
 
 def check_max_pods(cluster: Cluster, plan: Plan) -> Iterator[Finding]:

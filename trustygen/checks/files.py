@@ -10,9 +10,9 @@ from functools import lru_cache
 
 from trustygen.checks.files_volatile import check_volatile_state
 from trustygen.findings import Code, Finding, Origin
-from trustygen.layout import MASTER_DISK_MOUNT, PKI, SCRIPTS
+from trustygen.layout import MANIFESTS, MASTER_DISK_MOUNT, PKI, SCRIPTS
 from trustygen.plan.model import File, Plan
-from trustygen.spec.model import Cluster
+from trustygen.spec.model import Cluster, UserFile
 
 FILE_COLLISION = Code(
     "file-collision",
@@ -33,8 +33,14 @@ _OUR_FOLDERS = {
     MASTER_DISK_MOUNT: "the master's disk",
     "/opt/kubernetes": "the Kubernetes binaries",
     "/var/lib/trustygen": "the releases",
+    "/var/lib/kubelet/pki": "kubelet's certificates",
     "/run/trustygen": "the boot's records",
 }
+_MADE_AT_BOOT = (
+    f"{MANIFESTS}/kube-proxy.manifest",
+    "/etc/cni/net.d/10-trustygen.conflist",
+    "/var/lib/kubelet/kubeconfig",
+)
 _SYSTEM_FOLDERS = {
     *("/bin", "/boot", "/dev", "/home", "/lib", "/proc", "/root", "/sbin", "/srv", "/sys", "/tmp", "/usr"),
     *("/etc/cron.d", "/etc/default", "/etc/profile.d", "/etc/ssh", "/etc/ssl", "/etc/ssl/certs", "/etc/sysctl.d"),
@@ -51,19 +57,21 @@ _BASE64_PEM = re.compile(rb"LS0tLS1CRUdJTi[A-Za-z0-9+/]{62,114}")
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    yield from _collisions(plan.files)
-    yield from _managed_folders(cluster, plan)
+    collisions = list(_collisions(plan.files))
+    yield from collisions
+    in_plan = {file.origin for file in plan.files} - {finding.origin for finding in collisions}
+    for file in cluster.files:
+        if file.origin in in_plan:
+            yield from _taken_on_the_machine(file)
     yield from _private_keys(cluster, plan)
     yield from check_volatile_state(cluster, plan)
 
 
+@lru_cache(maxsize=256)  # pools share most of their files
 def holds_private_key(content: bytes) -> bool:
     """PEM, OpenSSH, PGP or PuTTY; also inside JSON, or in base64 as in a kubeconfig or a Secret."""
     starts = (match[0][: len(match[0]) // 4 * 4] for match in _BASE64_PEM.finditer(content))
     return bool(_PEM_KEY.search(content)) or any(b"PRIVATE KEY" in base64.b64decode(start) for start in starts)
-
-
-_holds_private_key = lru_cache(maxsize=256)(holds_private_key)  # pools share most of their files
 
 
 def _parents(path: str) -> Iterator[str]:
@@ -84,7 +92,8 @@ def _collisions(files: tuple[File, ...]) -> Iterator[Finding]:
         for parent in filter(None, map(by_path.get, _parents(file.path))):
             if parent.origin and parent.path not in reported:
                 reported.add(parent.path)
-                message = f"{parent.path} cannot be a file: it is a folder of {file.path}"
+                inside = file.path if file.origin else "trustygen's own files"
+                message = f"{parent.path} cannot be a file: it is a folder of {inside}"
                 yield FILE_COLLISION.error(message, parent.origin, "add the file's own name to the path")
             elif not parent.origin:
                 message = f"{file.path} cannot be written: {parent.path} is one of trustygen's own files"
@@ -101,25 +110,25 @@ def _hint(path: str, other: File) -> str:
     return "choose another path" + (", or give the two different roles or pools" if other.origin else "")
 
 
-def _managed_folders(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    our_paths = {file.path for file in plan.files if not file.origin} if cluster.files else set()
-    for file in cluster.files:
-        if file.path in our_paths or any(path.startswith(f"{file.path}/") for path in our_paths):
-            continue  # reported as a collision with that file
-        for folder, holds in _OUR_FOLDERS.items():
-            if f"{file.path}/".startswith(f"{folder}/"):
-                message = f"{file.path} is in {folder}, which trustygen manages: it holds {holds}"
-                yield FILE_COLLISION.error(message, file.origin, "choose a path outside it")
-                break
-        else:
-            if any(f"{folder}/".startswith(f"{file.path}/") for folder in (*_OUR_FOLDERS, *_SYSTEM_FOLDERS)):
-                message = f"{file.path} cannot be a file: it is a folder on the machine"
-                yield FILE_COLLISION.error(message, file.origin, "add the file's own name to the path")
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _taken_on_the_machine(file: UserFile) -> Iterator[Finding]:
+    """Places that are in no plan's list of files, because the machine itself fills them."""
+    if folder := next((folder for folder in _OUR_FOLDERS if _is_within(file.path, folder)), None):
+        message = f"{file.path} is in {folder}, which trustygen manages: it holds {_OUR_FOLDERS[folder]}"
+        yield FILE_COLLISION.error(message, file.origin, "choose a path outside it")
+    elif made := next((path for path in _MADE_AT_BOOT if _is_within(file.path, path)), None):
+        yield FILE_COLLISION.error(f"each machine writes {made} itself, at boot", file.origin, "choose another path")
+    elif any(_is_within(path, file.path) for path in (*_OUR_FOLDERS, *_SYSTEM_FOLDERS, *_MADE_AT_BOOT)):
+        message = f"{file.path} cannot be a file: it is a folder on the machine"
+        yield FILE_COLLISION.error(message, file.origin, "add the file's own name to the path")
 
 
 def _private_keys(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     for file in plan.files:
-        if _holds_private_key(file.content):
+        if holds_private_key(file.content):
             message = f"{file.path} holds a private key, which would be readable in dist/, the bucket and metadata"
             hint = "deliver it another way, such as a Kubernetes Secret made with kubectl"
             origin = file.origin or _setting_with_key(cluster)

@@ -6,16 +6,26 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
+from trustygen.findings import Code
 from trustygen.spec.attachments import CONFLICTING_KEYS, Attachments
 from trustygen.spec.model import Cluster, Component, Deadlines, Gce, KeyPath, Master, Monitor, Network, Pool, Waiver
 from trustygen.spec.target import settle_target
 from trustygen.spec.values import Values
 
+FLAG_WITHOUT_VALUE = Code(
+    "flag-without-value",
+    cause="A flag has nothing after its colon. YAML reads that as null, which leaves the flag out.",
+    cure='Write true to switch it on, "" to pass it empty, or null to drop our default.',
+)
+
 _DERIVED_OFFSET = 10
 
 
 def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
-    """Rejected values count as absent. `meant` holds the keys that misspelt ones stand for."""
+    """Rejected values count as absent. `meant` holds the keys that misspelt ones stand for.
+
+    Labels, flags and gates are sorted, so that reordering a spec's lines replaces no machine.
+    """
     spec = values.with_defaults()
     target = settle_target(values, spec, meant)
     pools_known = not any(path[0] == "pools" and len(path) <= 2 for path in values.rejected | meant)
@@ -35,7 +45,9 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
             **master | {"address": _address(master["address"], network.nodes), "names": _kept(master["names"])}
         ),
         pools={name: _pool(values, name, entry) for name, entry in spec["pools"].items()},
-        components={name: _component(entry, spec["log_level"]) for name, entry in spec["components"].items()},
+        components={
+            name: _component(values, name, entry, spec["log_level"]) for name, entry in spec["components"].items()
+        },
         pods=attachments.pods(),
         files=attachments.files(),
         addons=attachments.addons(),
@@ -78,18 +90,28 @@ def _pool(values: Values, name: str, entry: dict[str, Any]) -> Pool:
             values.reject(("pools", name, "max_size"), CONFLICTING_KEYS.error(message, origin))
     elif max_size is not None:
         size = min(entry["size"], max_size)
-    typed: dict[str, Any] = {"size": size, "taints": _kept(entry["taints"])}
+    typed: dict[str, Any] = {
+        "size": size,
+        "labels": dict(sorted(entry["labels"].items())),
+        "taints": _kept(entry["taints"]),
+    }
     return Pool(name=name, **entry | typed)
 
 
-def _component(entry: dict[str, Any], cluster_log_level: int) -> Component:
+def _component(values: Values, name: str, entry: dict[str, Any], cluster_log_level: int) -> Component:
+    for flag in entry["flags"]:
+        if (node := values.nodes["components", name, "flags", flag]).is_blank:
+            hint = 'write true to switch it on, "" to pass it empty, or null to drop our default'
+            values.findings.append(
+                FLAG_WITHOUT_VALUE.warning(f"--{flag} has no value, so it is left out", node.origin, hint)
+            )
     return Component(
         cpurequest=entry.get("cpurequest"),
         memoryrequest=entry.get("memoryrequest"),
         log_level=cluster_log_level if entry.get("log_level") is None else entry["log_level"],
         debug=entry.get("debug", False),
         image=entry.get("image"),
-        flags={name: _kept(repeats) for name, repeats in entry["flags"].items()},
-        feature_gates=entry.get("feature_gates", {}),
+        flags={flag: _kept(repeats) for flag, repeats in sorted(entry["flags"].items())},
+        feature_gates=dict(sorted(entry.get("feature_gates", {}).items())),
         config=entry.get("config", {}),
     )

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
-from trustygen.spec.parse import MAX_DEPTH, parse
+from trustygen.spec.parse import parse
 from trustygen.spec.schema import Schema, child, spec_schema, types
 from trustygen.spec.source import Node, Source, Span
+from trustygen.spec.text import MAX_DEPTH
+from trustygen.spec.values import key_name
 
 BAD_SET = Code(
     "bad-set",
@@ -26,27 +28,32 @@ class _Step(NamedTuple):
     span: Span
 
 
-def merge(lower: Node, upper: Node) -> Node:
+def merge(lower: Node, upper: Node, schema: Schema) -> Node:
     """Mappings merge, and anything else replaces. A key with nothing after it leaves a mapping as it was."""
     if not isinstance(lower.value, dict):
         return upper
     if not isinstance(upper.value, dict):
         return lower if upper.is_blank else upper
-    merged = dict(lower.value)
-    for key, node in upper.value.items():
-        merged[key] = merge(merged[key], node) if key in merged else node
-    return lower._replace(value=merged)
+    spellings = {key_name(key, schema): key for key in upper.value}
+    merged = {}
+    for key, node in lower.value.items():
+        name = key_name(key, schema)
+        if (upper_key := spellings.pop(name, None)) is None:
+            merged[key] = node
+        else:
+            merged[upper_key] = merge(node, upper.value[upper_key], child(schema, name))
+    return lower._replace(value=merged | {key: node for key, node in upper.value.items() if key not in merged})
 
 
-def apply_override(root: Node, text: str, number: int, layer: int, findings: list[Finding]) -> Node:
+def apply_override(root: Node, text: str, number: int, findings: list[Finding]) -> Node:
     """`root` with one --set applied. Findings show the nth of them as `--set:n`."""
-    source = Source("--set", text, Path(), layer, first_line=number)
+    source = Source("--set", text, Path(), first_line=number)
     steps, value_start = _split(source)
 
     def assign(node: Node | None, schema: Schema, steps: list[_Step], key_span: Span) -> Node:
         if not steps:
             value = _value(source, value_start, schema, findings)._replace(key_span=key_span)
-            return value if node is None else merge(node, value)
+            return value if node is None else merge(node, value, schema)
         current = node.value if node else None
         if isinstance(current, list) or "array" in types(schema):
             items = list(current) if isinstance(current, list) else [node] if node and not node.is_null else []
@@ -58,7 +65,9 @@ def apply_override(root: Node, text: str, number: int, layer: int, findings: lis
             current = {schema["x-shorthand"]: node}
         step, *rest = _joined(steps) if _holds_plain_values(schema) else steps
         entries = dict(current) if isinstance(current, dict) else {}
-        entries[step.name] = assign(entries.get(step.name), child(schema, step.name), rest, step.span)
+        name = key_name(step.name, schema)
+        key = next((key for key in entries if key_name(key, schema) == name), step.name)
+        entries[key] = assign(entries.get(key), child(schema, name), rest, step.span)
         return node._replace(value=entries, plain=False) if node else Node(entries, source, key_span)
 
     return assign(root, spec_schema(), steps, steps[0].span)

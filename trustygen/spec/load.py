@@ -13,6 +13,7 @@ from trustygen.spec.convert import to_cluster
 from trustygen.spec.layers import apply_override, merge
 from trustygen.spec.model import Cluster, KeyPath
 from trustygen.spec.parse import parse
+from trustygen.spec.schema import spec_schema
 from trustygen.spec.source import Node, Source, Span
 from trustygen.spec.text import read_text
 from trustygen.spec.validate import BAD_VALUE, validate
@@ -52,10 +53,13 @@ def read_spec(
     if root is None:
         return None, in_reading_order(findings)
     values = Values(root, findings)
-    has_duplicates = bool(findings)
-    meant = validate(values)
+    lost_entries = bool(findings)  # to a duplicate key or a stray comma
+    try:
+        meant = validate(values)
+    except InputError as error:
+        return None, in_reading_order([*findings, *error.findings])
     cluster = to_cluster(values, meant, paths[0].parent if paths else Path())
-    misleading = has_duplicates or any(_is_decisive(path) for path in values.rejected | meant)
+    misleading = lost_entries or any(_is_decisive(path) for path in values.rejected | meant)
     return None if misleading else cluster, in_reading_order(findings)
 
 
@@ -63,24 +67,24 @@ def _layered(paths: list[Path], overrides: Sequence[str], findings: list[Finding
     """None if a layer could not be read at all."""
     root = Node({}, Source(str(DEFAULT_SPEC), "", Path()), Span(0, 0))
     complete = True
-    for layer, path in enumerate(paths):
+    for path in paths:
         try:
-            if (document := _read_file(path, layer, findings)) is not None:
-                root = merge(root, document)
+            if (document := _read_file(path, findings)) is not None:
+                root = merge(root, document, spec_schema())
         except InputError as error:
             findings += error.findings
             complete = False
     for number, text in enumerate(overrides if complete else (), start=1):
         try:
-            root = apply_override(root, text, number, len(paths) + number, findings)
+            root = apply_override(root, text, number, findings)
         except InputError as error:
             findings += error.findings
             complete = False
     return root if complete else None
 
 
-def _read_file(path: Path, layer: int, findings: list[Finding]) -> Node | None:
-    document = parse(Source(str(path), read_text(path), path.parent, layer), findings)
+def _read_file(path: Path, findings: list[Finding]) -> Node | None:
+    document = parse(Source(str(path), read_text(path), path.parent), findings)
     if document is None:
         return None
     if not isinstance(document.value, dict):

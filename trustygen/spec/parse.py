@@ -11,8 +11,8 @@ import yaml
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 from trustygen.spec.source import Node, Source, Span, quoted
-from trustygen.spec.syntax import BAD_YAML, explain_yaml_error, parser_input, without_harmless_tab
-from trustygen.spec.text import PAST_LIMIT
+from trustygen.spec.syntax import BAD_YAML, explain_yaml_error, parser_input, too_deep, without_harmless_tab
+from trustygen.spec.text import MAX_DEPTH, MAX_VALUES, PAST_LIMIT
 
 DUPLICATE_KEY = Code(
     "duplicate-key",
@@ -20,8 +20,6 @@ DUPLICATE_KEY = Code(
     cure="Delete one, or move what is under the second to the first.",
 )
 
-MAX_DEPTH = 50
-MAX_VALUES = 50_000
 _CHARACTERS_PER_VALUE = 100  # a long text counts as many values, so that aliases cannot multiply it
 _MAX_RETRIES = 30
 
@@ -110,8 +108,7 @@ class _Composer:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
-            raise InputError(PAST_LIMIT.error(message, self._source.origin(span)))
+            raise InputError(too_deep(self._source.origin(span)))
         if self._values > MAX_VALUES:
             message = f"with its aliases expanded, this file is past the limit of {MAX_VALUES:,} values"
             raise InputError(PAST_LIMIT.error(message, self._source.origin(span)))
@@ -119,18 +116,31 @@ class _Composer:
     def _mapping(self, children: Iterator[Node]) -> dict[str, Node]:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
+        value = None
         for key in children:
+            before = value
             value, name = next(children)._replace(key_span=key.span), self._key_text(key)
             if name == "<<" and key.plain:
                 for part in value.value if isinstance(value.value, list) else [value]:
                     if not isinstance(part.value, dict):
                         raise InputError(BAD_YAML.error("<< takes a mapping, or a list of mappings", value.origin))
                     merged |= {inherited: node for inherited, node in part.value.items() if inherited not in merged}
+            elif before and self._is_rest_of(before, key, value):
+                message = "inside { }, a comma ends the value, so this is read as a key with no value"
+                self.findings.append(BAD_YAML.error(message, key.origin, "put the whole value in quotes"))
             elif name in own:
                 self.findings.append(duplicate_key(name, own[name], value))
             else:
                 own[name] = value
         return merged | own
+
+    def _is_rest_of(self, before: Node, key: Node, value: Node) -> bool:
+        """Whether `key` is the B of `{plugins: A,B}`."""
+        if not value.is_blank or not before.plain or before.is_blank:
+            return False
+        line, column, length = key.span
+        after_key = self._source.lines[line][column + length :][:100]
+        return key.plain and not after_key.lstrip().startswith(":")
 
     def _key_text(self, key: Node) -> str:
         if not isinstance(key.value, str):

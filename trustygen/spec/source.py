@@ -33,7 +33,6 @@ class Source:
     name: str
     text: str
     folder: Path  # what its paths are relative to
-    layer: int = 0  # a higher one overrides a lower
     first_line: int = 1
 
     @cached_property

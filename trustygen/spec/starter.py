@@ -6,14 +6,15 @@ import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from trustygen.atomic import write_file
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding, has_errors
-from trustygen.spec.layers import apply_override, merge
-from trustygen.spec.load import read_spec
-from trustygen.spec.parse import parse
-from trustygen.spec.schema import flow
+from trustygen.findings import Code
+from trustygen.spec.layers import apply_override
+from trustygen.spec.load import SPEC_FORMAT
+from trustygen.spec.model import Cluster
+from trustygen.spec.schema import Schema, child, flow, spec_schema
 from trustygen.spec.source import Node, Source, Span
 from trustygen.spec.values import Values
 
@@ -24,10 +25,6 @@ SPEC_EXISTS = Code(
 )
 
 _HEADER = "# A cluster for trustygen. Every key is optional; `trustygen explain KEY` describes one.\n"
-_VALUES = """
-format: 1
-pools: {default: {machine_type: e2-standard-2, size: 3}}
-"""
 # Each key's comment, and lines to show commented out where it has no value.
 _SECTIONS = {
     "format": ("", ""),
@@ -47,13 +44,14 @@ _SECTIONS = {
 }
 
 
-def starter_spec(overrides: Sequence[str] = ()) -> str:
-    """A commented spec that holds `overrides`, each KEY=VALUE."""
-    cluster, findings = read_spec([os.devnull], overrides)
-    if cluster is None or has_errors(findings):
-        raise InputError(*findings)
-    base = f"{_VALUES}name: {cluster.name}\nos: {cluster.os.name}\nkubernetes: {cluster.kubernetes.series}\n"
-    values = _as_data(base, overrides)
+def starter_spec(cluster: Cluster, overrides: Sequence[str], folder: Path) -> str:
+    """A commented spec, to be saved in `folder`, for the `cluster` that `overrides` alone describe."""
+    values: dict[str, Any] = {"format": SPEC_FORMAT, "name": cluster.name, "os": cluster.os.name}
+    values |= {"kubernetes": cluster.kubernetes.series, **_as_data(overrides, folder)}
+    values["pools"] = {
+        name: {"machine_type": pool.machine_type, "size": pool.size} | values.get("pools", {}).get(name, {})
+        for name, pool in cluster.pools.items()
+    }
     blocks = []
     for key in dict.fromkeys((*_SECTIONS, *values)):
         comment, sample = _SECTIONS.get(key, ("", ""))
@@ -70,18 +68,21 @@ def write_starter(path: Path, text: str, *, force: bool = False) -> None:
     write_file(path, text.encode())
 
 
-def _as_data(base: str, overrides: Sequence[str]) -> dict[str, object]:
-    reported: list[Finding] = []
-    source = Source("init", base, Path())
-    given = Node({}, source, Span(0, 0))
+def _as_data(overrides: Sequence[str], folder: Path) -> dict[str, Any]:
+    given = Node({}, Source("--set", "", Path()), Span(0, 0))
     for number, text in enumerate(overrides, start=1):
-        given = apply_override(given, text, number, number, reported)
-    values = Values(merge(parse(source, reported) or given, given), reported).data
-    own_pools = Values(given, reported).data.get("pools")
-    # As in any spec, naming a pool replaces the one called default.
-    if own_pools and "default" not in own_pools:
-        values["pools"] = own_pools
-    return dict(values)
+        given = apply_override(given, text, number, [])
+    return dict(_with_paths_from(folder, Values(given, []).data, spec_schema()))
+
+
+def _with_paths_from(folder: Path, value: Any, schema: Schema) -> Any:
+    """--set's paths are relative to the current folder, and a spec's to its own."""
+    if isinstance(value, dict):
+        return {key: _with_paths_from(folder, item, child(schema, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_from(folder, item, child(schema, 0)) for item in value]
+    is_relative = "x-local-path" in schema and not value.startswith(("/", "~"))
+    return os.path.relpath(value, folder) if is_relative else value
 
 
 def _block(key: str, value: object) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-from trustygen.findings import Code, Finding
+from trustygen.findings import Code, Finding, Origin
 from trustygen.spec.source import Source, Span
+from trustygen.spec.text import MAX_DEPTH, PAST_LIMIT
 
 BAD_YAML = Code(
     "bad-yaml",
@@ -39,6 +40,12 @@ _WORDING = (
     ("unexpected end of stream", "this quote is never closed", None),
     ("unknown escape", "this backslash starts no escape that YAML knows", "use single quotes, which keep backslashes"),
     ("cannot start any token", "a value cannot start with this character", "put the value in quotes"),
+)
+# What comes with text pasted from a web page or another tool. The parser may notice only a few lines later.
+_PASTED = (
+    (r"\s*(```)", "this is a Markdown code fence", "delete the fences"),
+    (r"\s*(//)", "// does not start a comment", "write #, or delete the line"),
+    (r"[^#'\"]*?[:-]([\u00a0\u2000-\u200b\u202f\u3000])", "this is not an ordinary space", "retype it"),
 )
 _REPORTED_AT_THEIR_START = ("could not find expected ':'", "expected ',' or", "unexpected end of stream")
 
@@ -74,6 +81,12 @@ def explain_yaml_error(source: Source, error: Exception) -> Finding:
         origin = source.origin(Span(mark.line, tab.end() - 1))
         return TAB_INDENT.error("this line is indented with a tab", origin, "YAML allows only spaces there")
     problem = str(getattr(error, "problem", ""))
+    if "nesting depth" in problem:
+        return too_deep(source.origin(Span(mark.line, mark.column)))
+    for number in range(max(0, mark.line - 2), min(mark.line + 1, len(source.lines))):
+        for pattern, message, cure in _PASTED:
+            if match := re.match(pattern, source.lines[number]):
+                return BAD_YAML.error(message, source.origin(Span(number, match.start(1), len(match[1]))), cure)
     if any(words in problem for words in _REPORTED_AT_THEIR_START):
         mark = getattr(error, "context_mark", None) or mark
     origin = source.origin(Span(mark.line, mark.column))
@@ -81,6 +94,10 @@ def explain_yaml_error(source: Source, error: Exception) -> Finding:
         if words in problem:
             return BAD_YAML.error(message, origin, hint)
     return BAD_YAML.error(f"this is not valid YAML: {problem}", origin)
+
+
+def too_deep(origin: Origin) -> Finding:
+    return PAST_LIMIT.error(f"this is nested deeper than the limit of {MAX_DEPTH} levels", origin)
 
 
 def _unprintable(source: Source) -> Finding:

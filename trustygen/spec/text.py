@@ -28,6 +28,8 @@ PAST_LIMIT = Code(
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_FILE_BYTES = 16 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 50_000
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (

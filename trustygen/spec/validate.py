@@ -8,6 +8,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 
+from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, nearest
 from trustygen.spec.formats import FORMATS, BadFormat
 from trustygen.spec.model import KeyPath
@@ -31,13 +32,23 @@ MISSING_KEY = Code(
     cure="Add the key that the message names.",
 )
 
-_MAX_SUGGESTIONS = 200  # finding the nearest key is slow, and so many mistakes mean that this is no spec
+TOO_MANY_PROBLEMS = Code(
+    "too-many-problems",
+    cause="The spec has so many problems that the rest were not looked for.",
+    cure="Check that it is the file you meant.",
+)
+
+MAX_PROBLEMS = 500
 
 
 def validate(values: Values) -> set[KeyPath]:
-    """Reject every value that the schema refuses. Returns the keys that misspelt ones probably stand for."""
+    """Reject every value that the schema refuses. Returns the keys that misspelt ones probably stand for.
+
+    Raises InputError once there are too many problems to be worth listing.
+    """
     meant: set[KeyPath] = set()
     for error in _validator().iter_errors(values.data):
+        _stop_if_hopeless(values)
         path, schema = tuple(error.absolute_path), _schema_of(error)
         if error.validator == "additionalProperties":
             meant |= _reject_unknown_keys(values, path, schema, error.instance)
@@ -67,6 +78,11 @@ def _validator() -> Draft202012Validator:
 
         checker.checks(name, raises=BadFormat)(check)
     return Draft202012Validator(spec_schema(), format_checker=checker)
+
+
+def _stop_if_hopeless(values: Values) -> None:
+    if len(values.findings) >= MAX_PROBLEMS:
+        raise InputError(TOO_MANY_PROBLEMS.error(f"stopped after {len(values.findings)} problems"))
 
 
 def _schema_of(error: ValidationError) -> Schema:
@@ -115,7 +131,8 @@ def _reject_unknown_keys(values: Values, path: KeyPath, schema: Schema, entries:
         if name in schema["properties"] or any(re.search(p, name) for p in schema.get("patternProperties", ())):
             continue
         message = f"{dotted(path)} has no key {quoted(name)}"
-        guess, hint = _suggest(name, path, schema) if len(values.findings) < _MAX_SUGGESTIONS else (None, None)
+        _stop_if_hopeless(values)
+        guess, hint = _suggest(name, path, schema)
         values.reject((*path, name), UNKNOWN_KEY.error(message, values.origin(*path, name), hint))
         if guess:
             meant.add(guess)

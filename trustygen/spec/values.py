@@ -83,14 +83,11 @@ class Values:
 
     def _mapping(self, entries: dict[str, Node], schema: Schema, path: KeyPath) -> dict[str, Any]:
         named: dict[str, Node] = {}
-        # Two spellings of one name, such as max_pods and max-pods, meet only here.
         for key, node in entries.items():
-            name = _scalar(key, schema.get("propertyNames", {}))
-            other = named.get(name)
-            if other and other.source is node.source:
-                self.findings.append(duplicate_key(name, other, node))
-            elif other is None or other.source.layer < node.source.layer:
-                named[name] = node
+            name = key_name(key, schema)
+            if name in named:
+                self.findings.append(duplicate_key(name, named[name], node))
+            named.setdefault(name, node)
         data = {}
         for name, node in named.items():
             part = child(schema, name)
@@ -106,6 +103,11 @@ class Values:
         if not isinstance(node.value, str):
             for step, item in node.value.items() if isinstance(node.value, dict) else enumerate(node.value):
                 self._remember(item, (*path, step))
+
+
+def key_name(key: str, mapping: Schema) -> str:
+    """The one spelling of a key that has several, such as max-pods for --max_pods."""
+    return key if not mapping or "x-values" in mapping else str(_scalar(key, mapping.get("propertyNames", {})))
 
 
 def _scalar(text: str, schema: Schema) -> Any:

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import click
 
 from trustygen.cli.run import Run, common
@@ -13,13 +16,16 @@ def cli(run: Run, force: bool) -> None:
 
     -c names another file, and each --set goes into it, as in: init --set name=demo --set os=noble
     """
+    from trustygen.pipeline import load_cluster
     from trustygen.spec.load import DEFAULT_SPEC
     from trustygen.spec.starter import starter_spec, write_starter
 
     if len(run.spec_files) > 1:
         raise click.UsageError("init writes one file; give -c once")
     path = run.spec_files[0] if run.spec_files else DEFAULT_SPEC
-    write_starter(path, starter_spec(run.overrides), force=force)
+    cluster, warnings = load_cluster([Path(os.devnull)], run.overrides)  # an empty spec, not the one that is there
+    run.note(warnings)
+    write_starter(path, starter_spec(cluster, run.overrides, path.parent), force=force)
     run.result["path"] = str(path)
     run.say(f"Wrote {path}. `trustygen explain` lists every key.")
     run.say("Next: trustygen build" + ("" if path == DEFAULT_SPEC else f" -c {path}") + " --role all")
