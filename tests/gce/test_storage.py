@@ -1,0 +1,147 @@
+"""Google's client library against the local Cloud Storage."""
+
+import random
+
+import pytest
+
+from trustygen.errors import InputError, OperationError
+from trustygen.gce import storage as storage_module
+from trustygen.gce.credentials import is_emulator
+from trustygen.gce.storage import Storage
+from trustygen.localcloud.machines import DEFAULT_SERVICE_ACCOUNT
+from trustygen.localcloud.storage import StorageServer
+
+SMALL = b"\r\n\r\n--small\r\n"
+LARGE = random.Random(0).randbytes(9 << 20)  # over 8 MiB, the client uploads in chunks
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(storage_module, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(storage_module, "CHUNK_BYTES", 4 << 20)
+    with StorageServer() as server:
+        server.create_bucket("bucket")
+        yield server
+
+
+@pytest.fixture
+def bucket(server):
+    return server.buckets["bucket"]
+
+
+@pytest.fixture
+def storage(server):
+    return Storage("gs://bucket/prefix", server.url)
+
+
+def refusal(action, kind=OperationError):
+    with pytest.raises(kind) as raised:
+        action()
+    [finding] = raised.value.findings
+    return finding
+
+
+@pytest.mark.parametrize("kind", ["unavailable", "down", "lose-reply", "truncate", "corrupt-upload"])
+@pytest.mark.parametrize(
+    ("content", "method", "after"),
+    [(SMALL, "POST", 0), (LARGE, "PUT", 1), (LARGE, "PUT", 2)],
+    ids=["one-request", "middle-chunk", "last-chunk"],
+)
+def test_an_upload_survives_a_fault(server, bucket, storage, kind, content, method, after):
+    fault = server.fail(kind, method=method, after=after)
+    generation = storage.create("name", content)
+    stored = bucket.objects["prefix/name"]
+    assert (fault.struck, stored.generation, stored.content == content) == (1, generation, True)
+    assert not [request for request in server.requests if request.method == "DELETE"]
+
+
+def test_an_upload_that_is_always_damaged_leaves_nothing(server, bucket, storage):
+    server.fail("corrupt-upload", times=None)
+    assert refusal(lambda: storage.create("name", SMALL)).code == "upload-corrupted"
+    assert not bucket.objects
+
+
+def test_damage_that_the_server_lets_through_is_taken_back(server, bucket, storage, monkeypatch):
+    put, damage = bucket.put, [b"!"]
+    monkeypatch.setattr(bucket, "put", lambda name, data, *rest: put(name, damage.pop() if damage else data, *rest))
+    storage.create("name", SMALL)
+    assert (damage, bucket.objects["prefix/name"].content) == ([], SMALL)
+
+
+def test_writes_and_deletes_hold_to_a_generation(storage):
+    first = storage.create("lock", b"ann")
+    assert storage.create("lock", b"bob") is None
+    second = storage.create("lock", b"bob", generation=first)
+    assert storage.create("lock", b"cat", generation=first) is None
+    assert storage.read("lock") == (b"bob", second)
+    assert [storage.delete("lock", generation) for generation in (first, second, second)] == [False, True, False]
+    assert (storage.read("lock"), storage.stat("lock")) == (None, None)
+
+
+def test_a_listing_follows_pages_within_the_prefix(server, bucket, storage):
+    server.page_size = 2
+    for name in ("prefix/a/1", "prefix/a/2", "prefix/a/3", "prefix/b", "prefixed/a/4"):
+        bucket.put(name, b"")
+    assert storage.names("a/") == ["a/1", "a/2", "a/3"]
+
+
+def test_a_damaged_download_is_never_returned(server, bucket, storage):
+    bucket.put("prefix/name", SMALL)
+    server.fail("truncate")
+    assert storage.read("name")[0] == SMALL
+    server.fail("corrupt-download")
+    assert "damaged" in refusal(lambda: storage.read("name")).message
+
+
+def test_a_missing_bucket_and_a_missing_permission(server, bucket, storage):
+    missing = Storage("gs://other", server.url)
+    assert refusal(missing.require_bucket).message == "the bucket gs://other does not exist"
+    assert refusal(lambda: missing.create("name", SMALL)).code == "bucket-not-found"
+    bucket.denied.add("storage.objects.create")
+    assert storage.missing_permissions(["storage.objects.get", "storage.objects.create"]) == ["storage.objects.create"]
+    assert refusal(lambda: storage.create("name", SMALL)).message == (
+        "cannot write gs://bucket/prefix/name: your account lacks the permission storage.objects.create"
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "words"),
+    [("down", 0, "no answer from"), ("unavailable", 503, "answered 503"), ("unavailable", 401, "credentials")],
+)
+def test_a_lasting_failure_is_one_sentence(server, monkeypatch, kind, status, words):
+    monkeypatch.setattr(storage_module, "EMULATOR_RETRY_SECONDS", 0.05)
+    storage = Storage("gs://bucket", server.url)
+    server.fail(kind, times=None, status=status)
+    for action in (lambda: storage.stat("name"), lambda: storage.read("name"), lambda: storage.create("name", SMALL)):
+        assert words in refusal(action).message
+
+
+def test_whether_an_account_may_read(bucket, storage):
+    assert storage.may_read(DEFAULT_SERVICE_ACCOUNT) is True
+    assert storage.may_read("other@example.com") is False
+    bucket.viewers.add("group:machines@example.com")
+    assert storage.may_read("other@example.com") is None
+    bucket.denied.add("storage.buckets.getIamPolicy")
+    assert storage.may_read(DEFAULT_SERVICE_ACCOUNT) is None
+
+
+@pytest.mark.parametrize("content", [None, "", "[]", '{"type": "service_account"}'])
+def test_unusable_credentials(monkeypatch, tmp_path, content):
+    if content is not None:
+        (tmp_path / "key.json").write_text(content)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    finding = refusal(lambda: Storage("gs://bucket"))
+    assert (finding.code, "key.json" in finding.message) == ("no-credentials", True)
+
+
+@pytest.mark.parametrize("endpoint", ["127.0.0.1:9", "http://", "http://127.0.0.1:port"])
+def test_an_endpoint_that_is_no_url(endpoint):
+    assert refusal(lambda: Storage("gs://bucket", endpoint), InputError).code == "bad-storage-endpoint"
+
+
+def test_only_google_over_tls_gets_credentials():
+    assert not is_emulator(None)
+    assert not is_emulator("https://storage.googleapis.com")
+    assert is_emulator("http://storage.googleapis.com")
+    assert is_emulator("https://googleapis.com.example.com")
