@@ -11,5 +11,10 @@ first_line "$MONITOR/pid"
 
 WAITING='kube-release - the monitor has not started'
 compose
+# A step is retried often, and its repeats must not use up the rate limit.
+news=$(printf '%s\n' "$HEADLINE" | cut -d ' ' -f 1-3)
+first_line "$MONITOR/told"
+[ "${line#* }" = "$news" ] && [ $(($(now) - ${line%% *})) -lt "$MONITOR_HEARTBEAT" ] && exit 0
 publish || { sleep 1 && publish; }
+[ -z "$SENT_AT" ] || echo "$SENT_AT $news" >"$MONITOR/told"
 exit 0

@@ -144,8 +144,10 @@ rule_on_pod() {
     return
   fi
   case $objection in stuck*) rule failed pod-cannot-start "$pod cannot start: $reason" && return ;; esac
-  case $crashes:$crash in [01]:*) ;; *"unknown flag"* | *"invalid argument \""* | *"provided but not defined"*)
-    rule failed pod-crash-loop "$crash"
+  # No other part can be the cause of a wrong flag.
+  case $crash in *"unknown flag"* | *"invalid argument \""* | *"provided but not defined"*)
+    rule waiting - "$crash"
+    [ "$crashes" -lt 2 ] || rule failed pod-crash-loop "$crash"
     return
     ;;
   esac
