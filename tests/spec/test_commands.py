@@ -104,3 +104,22 @@ def test_explain_suggests(project):
 )
 def test_the_examples_build_clean(project, files):
     assert_builds_clean(project, *(f"--config={path}" for path in files))
+
+
+def test_explain_lists_a_trees_variables(project):
+    project.spec("pillar: {team: web}")
+    project.write("tree/top.sls", "base:\n  '*': [agent]\n")
+    project.write(
+        "tree/agent/init.sls",
+        """
+        /etc/kubernetes/manifests/agent.manifest:
+          file.managed: [{source: "salt://agent/agent.manifest"}, {template: jinja}]
+        """,
+    )
+    project.write("tree/agent/agent.manifest", "{{ pillar.team }} {{ pillar['share'] }}")
+    variables = {entry["name"]: entry for entry in project.json("explain", "--manifests", "tree")["variables"]}
+    assert variables["pillar.team"]["source"]
+    assert not variables["pillar.share"]["source"]
+    assert re.search(
+        r"pillar.share +not set\n +read by \S*agent.manifest", project.run("explain", "--manifests", "tree").stdout
+    )

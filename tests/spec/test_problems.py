@@ -45,6 +45,7 @@ DIGEST = "a" * 64
         ("requires: newest", "bad-value", "newest", "range of versions"),
         ("pools: {a: {size: many}}", "bad-value", "many", "a whole number, or auto"),
         ("pools: {a: {size: -1}}", "bad-value", "-1", "from 0"),
+        ("pools: {a: {taints: [{key: a}]}}", "bad-value", "{", "dedicated=web:NoSchedule"),
         ("pools: {a_b: {}}", "bad-value", "a_b", "cannot be a name in pools"),
         ("pools: {a: {size: 5, max_size: 2}}", "conflicting-keys", "size", "above its max_size"),
         ("gce: {zone: us-central1}", "bad-value", "us-central1", "a region and a letter"),

@@ -112,7 +112,7 @@ def _hint_for_kind(node: Node, path: KeyPath, schema: Schema) -> str | None:
             return f"did you mean {guess}?"
         if kind_in_words(schema) == "a mapping" and re.match(r"[-\w./]+[:=]\S", node.value):
             return "write KEY: VALUE, with a colon and a space"
-    elif isinstance(node.value, dict) and kind_in_words(schema) == "text":
+    elif isinstance(node.value, dict) and kind_in_words(schema) == "text" and schema.get("format") != "taint":
         return "put the value in quotes if it holds ': ' or starts with {"
     if "examples" in schema:
         return f"for example: {'-' if isinstance(path[-1], int) else f'{path[-1]}:'} {flow(schema['examples'][0])}"

@@ -90,5 +90,5 @@ def _explain_tree(run: Run, tree: Path) -> None:
     run.result["variables"] = [asdict(variable) for variable in variables]
     width = max((len(variable.name) for variable in variables), default=0) + 2
     for variable in variables:
-        run.say(f"{variable.name:{width}}{variable.source or 'not set'}")
+        run.say(_wrapped(variable.source or "not set", f"{variable.name:{width}}"))
         run.say(_wrapped(f"read by {', '.join(variable.files)}", " " * width))
