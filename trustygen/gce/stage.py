@@ -41,7 +41,8 @@ ARTIFACT_UNAVAILABLE = Code(
 _THREADS = 8
 _LARGE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class _Object:
     def url(self) -> str:
         return self.storage.url(self.name)
 
+    @property
+    def label(self) -> str:
+        return str(self.source) if isinstance(self.source, Path) else self.name
+
 
 def stage(
     bundles: Sequence[Bundle],
@@ -93,7 +98,7 @@ def stage(
     else:
         # Artifacts go first, so that a release in the bucket is one that can boot.
         for item in (item for item in missing if item.kind != "release"):
-            with progress.task(f"uploading {item.source}", item.size if item.size > _LARGE_BYTES else None) as report:
+            with progress.task(f"uploading {item.label}", item.size if item.size > _LARGE_BYTES else None) as report:
                 _upload(item, report)
         if releases := [item for item in missing if item.kind == "release"]:
             with progress.task(f"uploading {len(releases)} release{'s' * (len(releases) > 1)}"):
@@ -165,7 +170,7 @@ def _compare(item: _Object) -> Finding | None:
         digest, item.size, item.crc32c = _measure(item.source, item.digest.partition(":")[0])
         if digest != item.digest:
             raise InputError(
-                ARTIFACT_UNAVAILABLE.error(f"{item.source} has changed since the build", hint="build again")
+                ARTIFACT_UNAVAILABLE.error(f"{item.label} has changed since the build", hint="build again")
             )
     item.stored = item.storage.stat(item.name)
     if item.stored and item.source is None:
