@@ -18,12 +18,17 @@ pod_containers() {
     \( -type f -o -name "$pod-${NODE_NAME}_${namespace}_*" \) -printf '%C@ %p %l\n' 2>/dev/null |
     sort -rn | awk '
       NF == 2 { old = 1; next }
-      { n = split($3, part, "/"); name = part[n - 1]; id = $2; sub(/.*-/, "", id); sub(/\.log$/, "", id) }
-      uid == "" { uid = part[n - 2] }
-      uid != part[n - 2] { next }
+      { name = id = $2; sub(/.*_/, "", name); sub(/-[^-]*$/, "", name); sub(/.*-/, "", id); sub(/\.log$/, "", id)
+        # The target is POD_UID/NAME/RUN.log; before 1.10 UID/NAME_RUN.log; before 1.6 it tells neither.
+        n = split($3, part, "/"); run = part[n]; owner = part[n - 2]
+        if (sub(/.*_/, "", run)) owner = part[n - 1]
+        if (run ~ /json/) run = 0 }
+      name == "POD" { next }
+      uid == "" { uid = owner }
+      uid != owner { next }
       name in head { if (previous[name] == "-") previous[name] = id; next }
       { order[++count] = name; previous[name] = "-"
-        head[name] = uid " " name " " (part[n] + 0) " " id; rest[name] = (old ? "old " : "fresh ") $2 }
+        head[name] = uid " " name " " (run + 0) " " id; rest[name] = (old ? "old " : "fresh ") $2 }
       END { for (i = 1; i <= count; i++) print head[order[i]], previous[order[i]], rest[order[i]] }'
 }
 
@@ -97,6 +102,8 @@ inspect_pod() {
     describe "container $container $state $run $exit_code"
     [ -z "$healthy" ] || [ "$state" != running ] || continue
     _text=$(log_text "$link")
+    # The pods of old saltbase trees write to a file of their own.
+    [ -n "$_text" ] || [ "$url" = - ] || _text=$(log_text "$ROOT/var/log/${pod%-server}.log")
     [ -z "$_text" ] || describe "$(printf '%s\n' "$_text" | tail -n 5 | cut -c 1-400 | sed 's/^/log /')"
     if [ "$state" = exited ] && [ "$exit_code" != 0 ] && [ $((run - _first + 1)) -gt "$crashes" ]; then
       crashes=$((run - _first + 1)) crash_key=$uid.$container.first crash_run=$run

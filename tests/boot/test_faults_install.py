@@ -1,0 +1,111 @@
+"""Faults that meet a machine on its first boot. docs/monitoring.md has their table."""
+
+import struct
+
+import pytest
+
+from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
+from tests.boot.faults import SYSTEMS, failure, holds, output, recovered, reported
+
+pytestmark = pytest.mark.boot
+
+SPEC = "os: {}\ndeadlines: {{metadata: 5, download: 10, stall: 3, disk: 2}}\n"
+DISK = "/dev/disk/by-id/google-master-pd"
+ARTIFACTS = "/artifacts/"
+# By machine: what goes wrong for as long as the test likes, and the step, the code and the words that must say so.
+LASTING = {
+    "corrupt": (("storage", "corrupt-download", ARTIFACTS), "digest-mismatch", "its digest is"),
+    "truncated": (("storage", "truncate", ARTIFACTS), "download-failed", "transfer closed"),
+    "trickling": (("storage", "trickle", ARTIFACTS), "download-failed", "too slow"),
+    "no-bucket": (("storage", "unavailable", ARTIFACTS), "download-failed", "503"),
+    # All but what cloud-init asks for, so the report has to take the serial console.
+    "no-metadata": (("metadata", "unavailable", "kube-env|guest-attributes"), "metadata-unreachable", "no answer"),
+}
+
+
+@pytest.fixture(scope="module", params=SYSTEMS)
+def cloud(request, tmp_path_factory):
+    """A staged build with no machines. Each test boots its own."""
+    skip_unless_host_can()
+    with BootedCluster.open(tmp_path_factory.mktemp("faults"), SPEC.format(request.param), None, None) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def boot(cloud):
+    booted = []
+
+    def start(machine, **options):
+        cloud.boot(machine, **options)
+        booted.append(machine)
+
+    yield start
+    for machine in booted:
+        cloud.sandbox.power_off(machine)
+    cloud.sandbox.heal("storage")
+    cloud.sandbox.heal("metadata")
+
+
+def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boot):
+    for machine, ((server, kind, path), _, _) in LASTING.items():
+        cloud.sandbox.fail(server, kind, machine=machine, path=path, times=None)
+        boot(machine)
+    for machine, (_, code, words) in LASTING.items():
+        status = failure(cloud, machine, code, words)
+        assert status.step == ("kube-release" if machine == "no-metadata" else "kube-download")
+        assert not holds(cloud, machine, 'test -e "$BIN/kubelet"')
+    done = cloud.trustygen("status", "--wait", "--instance", "corrupt")
+    assert done.returncode == 4
+    assert "error[digest-mismatch]: corrupt: kube-download: " in done.stderr
+
+    for machine in LASTING.keys() - {"no-metadata"}:
+        cloud.sandbox.power_off(machine)
+    # The same machine now meets each passing fault of the bucket once. It has no master, and needs none.
+    cloud.sandbox.heal("storage")
+    for kind in ("unavailable", "truncate", "trickle"):
+        cloud.sandbox.fail("storage", kind, machine="no-metadata", path=ARTIFACTS)
+    cloud.sandbox.heal("metadata")
+    recovered(cloud, "no-metadata")
+
+
+def test_a_power_cut_during_install(cloud, boot):
+    cloud.sandbox.fail("storage", "trickle", machine="cut", path=ARTIFACTS, times=None)
+    boot("cut")
+    until(lambda: holds(cloud, "cut", 'test -s "$(ls "$STATE"/artifacts/.*/download | head -n 1)"'), what="a download")
+    first = reported(cloud, "cut", lambda status: status.report).report
+    cloud.sandbox.power_off("cut")
+    cloud.sandbox.heal("storage")
+    cloud.sandbox.power_on("cut")
+    until(lambda: holds(cloud, "cut", 'test -e "$RUN/steps/kube-images"'), what="the loading of images")
+    cloud.reboot("cut", power_cut=True)
+    assert recovered(cloud, "cut")["cut"].report.boot_id != first.boot_id
+    assert output(cloud, "cut", 'find "$STATE/artifacts" -maxdepth 1 -name ".*"') == ""
+
+
+def test_a_master_disk_that_is_foreign_or_missing(cloud, boot, tmp_path):
+    image = tmp_path / "disk"
+    with image.open("wb") as stream:
+        partition = struct.pack("<B3sB3sII", 0, bytes(3), 0x83, bytes(3), 2048, 4096)
+        stream.write(bytes(446) + partition + bytes(48) + b"\x55\xaa")
+        stream.truncate(64 << 20)
+
+    def is_untouched_after(words, content):
+        failure(cloud, "master", "master-disk-foreign", words)
+        return output(cloud, "master", f"tr -d '\\000' <{DISK} | od -An -tx1 | tr -d ' \\n'") == content.hex()
+
+    boot("master", disk=image)
+    assert is_untouched_after("PTTYPE=dos", image.read_bytes().replace(b"\0", b""))
+
+    output(cloud, "master", f"printf precious | dd of={DISK} bs=1M seek=40 conv=notrunc,fsync")
+    output(cloud, "master", f"dd if=/dev/zero of={DISK} bs=512 count=1 conv=notrunc,fsync")
+    assert is_untouched_after("no known kind", b"precious")
+
+    output(
+        cloud,
+        "master",
+        f"mv {DISK} {DISK}.away && dd if=/dev/zero of={DISK}.away bs=1M seek=40 count=1 conv=notrunc,fsync",
+    )
+    assert failure(cloud, "master", "master-disk-missing").step == "kube-prepare"
+
+    output(cloud, "master", f"mv {DISK}.away {DISK}")
+    until(lambda: holds(cloud, "master", "recorded kube-prepare done && mountpoint -q $MASTER_DISK"), what="the disk")

@@ -1,0 +1,195 @@
+"""Faults in a running cluster, with the monitor's default thresholds. docs/monitoring.md has their table.
+
+The tests share one cluster, and each leaves it healthy.
+"""
+
+import json
+import tarfile
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
+from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, reported, starts, warning
+
+pytestmark = pytest.mark.boot
+
+PROMISED_SECONDS = 45
+API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.manifest"
+IS_WELL = {"kubelet": KUBELET_ANSWERS, "$RUNTIME": "runtime_answers 1"}
+CONTAINERS = "ls /var/log/containers | grep kube-proxy"
+
+
+@pytest.fixture(scope="module", params=SYSTEMS)
+def cluster(request, tmp_path_factory):
+    """The node passes its gate before the master exists."""
+    skip_unless_host_can()
+    with BootedCluster.open(tmp_path_factory.mktemp("faults"), f"os: {request.param}", None, None) as cluster:
+        cluster.boot("node")
+        cluster.wait("node")
+        cluster.boot("master")
+        cluster.wait()
+        yield cluster
+
+
+def signal(cluster, machine, job, name):
+    return output(cluster, machine, f'pid=$(job_pid {job}) && kill -{name} "$pid" && echo "$pid"')
+
+
+def is_replaced(cluster, machine, job, pid):
+    return holds(cluster, machine, f'[ "$(job_pid {job})" != {pid} ] && {IS_WELL[job]}')
+
+
+def test_a_node_that_booted_first_joins_and_verify_passes(cluster):
+    done = cluster.trustygen("verify", "--pods", 4, "--junit", "junit.xml", "--json", "verify.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "VERIFY PASSED" in done.stdout
+    result = json.loads((cluster.folder / "verify.json").read_text())
+    assert [node["name"] for node in result["nodes"]] == ["master", "node"]
+    assert 0 < result["latency"]["total"]["p50"] <= result["latency"]["total"]["p99"]
+    cases = {case.get("name") for case in ElementTree.parse(cluster.folder / "junit.xml").iter("testcase")}
+    assert {"large-reply: master to node", "large-reply: node to master", "metadata: node"} <= cases
+    assert cluster.sh("master", "kubectl get pods,services -A -l trustygen.io/verify -o name") == ""
+
+
+def test_verify_names_what_is_broken_and_goes_on(cluster):
+    rule = "FORWARD -p tcp --sport 8080 -m length --length 1000: -j DROP"
+    cluster.sh("node", f"iptables -w -I {rule}")
+    try:
+        done = cluster.trustygen("verify", "--timeout", 24, "--outside-name", "nowhere.invalid", "--format", "json")
+    finally:
+        cluster.sh("node", f"iptables -w -D {rule}")
+    assert done.returncode == 4
+    assert {finding["code"] for finding in json.loads(done.stdout)["findings"]} == {"large-reply-failed", "dns-failed"}
+    assert "FAILED large-reply: master to node" in done.stderr
+
+
+@pytest.mark.parametrize("job", IS_WELL, ids=["kubelet", "runtime"])
+def test_a_killed_daemon_returns_and_pods_stay(cluster, job):
+    containers = cluster.sh("node", CONTAINERS)
+    pid = signal(cluster, "node", job, "KILL")
+    until(lambda: is_replaced(cluster, "node", job, pid), PROMISED_SECONDS, what=f"a new {job}")
+    recovered(cluster, "node")
+    assert cluster.sh("node", CONTAINERS) == containers
+
+
+def test_a_frozen_kubelet_and_a_frozen_runtime_are_healthy_again_within_45_s(cluster, record_property):
+    victims = {"master": "kubelet", "node": "$RUNTIME"}
+    bystanders = {"master": "$RUNTIME", "node": "kubelet"}
+    before = {machine: starts(cluster, machine, job) for machine, job in bystanders.items()}
+    began = time.monotonic()
+    pids = {machine: signal(cluster, machine, job, "STOP") for machine, job in victims.items()}
+    for machine, job in victims.items():
+        left = PROMISED_SECONDS - (time.monotonic() - began)
+        until(lambda m=machine, j=job: is_replaced(cluster, m, j, pids[m]), left, what=f"a new {job}")
+    print(f"both were healthy after {time.monotonic() - began:.0f} s")
+    recovered(cluster)
+    assert {machine: starts(cluster, machine, job) for machine, job in bystanders.items()} == before
+    assert "kubelet" in warning(cluster, "master", "restarted")
+
+
+class TestWhileARuntimeTakes90SecondsToStart:
+    """The master's tests fill the time that the node's takes."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    def slow_start(self, cluster):
+        before = starts(cluster, "node", "$RUNTIME")
+        command = '"$SETTINGS/$RUNTIME.command"'
+        output(cluster, "node", f"echo 'rm /run/slow && sleep 90 || true' >>{command} && touch /run/slow")
+        signal(cluster, "node", "$RUNTIME", "KILL")
+        return before
+
+    def test_an_api_server_with_a_bad_argument(self, cluster):
+        bad = f"sed 's/--secure-port/--no-such-flag/' /run/good | replace {API_MANIFEST}"
+        output(cluster, "master", f"cp {API_MANIFEST} /run/good && {bad}")
+        try:
+            status = failure(cluster, "master", "pod-crash-loop", "unknown flag: --no-such-flag")
+            assert status.step == "pod/kube-apiserver"
+            shown = cluster.trustygen("status", "--wait", "--instance", "master")
+            gate = cluster.run("master", "sh /opt/trustygen/gate.sh")
+            logs = cluster.trustygen("logs", "--instance", "master", "-o", "logs.tar.gz")
+        finally:
+            output(cluster, "master", f"replace {API_MANIFEST} </run/good")
+        assert shown.returncode == 4
+        assert "last exit code 1" in shown.stdout
+        assert "kube-apiserver | Error: unknown flag: --no-such-flag" in shown.stdout
+        assert (gate.returncode, gate.stdout.split()[0]) == (1, "pod-crash-loop")
+        assert logs.returncode == 0, logs.stderr
+        assert any(b"no-such-flag" in text for name, text in archived(cluster).items() if "/containers/" in name)
+        recovered(cluster, "master")
+
+    def test_logs_come_through_the_api_too_and_hold_no_secret(self, cluster):
+        token = cluster.sh("master", "cat /etc/kubernetes/pki/join-token")
+        cluster.sh("master", f"(echo {token}; cat /etc/kubernetes/pki/ca.key) | tee /dev/ttyS0 >>/var/log/kubelet.log")
+        assert cluster.trustygen("logs", "--instance", "master", "-o", "logs.tar.gz").returncode == 0
+        files = archived(cluster)
+        assert b"[redacted]" in files["trustygen-logs/master/api/var/log/kubelet.log"]
+        for secret in (token[7:], *cluster.sh("master", "grep -v ^- /etc/kubernetes/pki/ca.key").split()):
+            assert not [name for name, text in files.items() if secret.encode() in text]
+
+    @pytest.mark.parametrize(
+        ("container", "words"),
+        [
+            ({"name": "Not_A_Name"}, "Not_A_Name"),
+            ({"name": "a", "resources": {"requests": {"cpu": "900"}}}, "cpu"),
+        ],
+        ids=["invalid", "too-large"],
+    )
+    def test_a_pod_that_kubelet_refuses(self, cluster, container, words):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "agent", "namespace": "default"}}
+        manifest = json.dumps({**pod, "spec": {"containers": [{**container, "image": "unused"}]}})
+        listing = "echo default agent - $MANIFESTS/agent.manifest >>$SETTINGS/pods"
+        output(cluster, "master", f"echo '{manifest}' | replace $MANIFESTS/agent.manifest && {listing}")
+        try:
+            assert words in failure(cluster, "master", "pod-refused", words).report.pods[-1].refusal
+        finally:
+            output(cluster, "master", "sed -i '/ agent /d' $SETTINGS/pods && rm $MANIFESTS/agent.manifest")
+        recovered(cluster, "master")
+
+    def test_the_slow_runtime_is_never_killed(self, cluster, slow_start):
+        until(lambda: holds(cluster, "node", IS_WELL["$RUNTIME"]), what="the runtime")
+        assert starts(cluster, "node", "$RUNTIME") == slow_start + 1
+        assert int(output(cluster, "node", 'echo $(($(now) - $(tail -n 1 "$RUN/starts/$RUNTIME")))')) >= 90
+        recovered(cluster, "node")
+
+
+def test_swap_makes_kubelet_crash_past_upstarts_respawn_limit_and_a_frozen_pod_is_restarted(cluster):
+    scheduler = "for name in /proc/[0-9]*/comm; do grep -qsx kube-scheduler $name && echo $name; done | cut -d / -f 3"
+    frozen = cluster.sh("master", scheduler)
+    cluster.sh("master", f"kill -STOP {frozen}")
+
+    # Swap is the host's kernel's, so the guest only sees it, and cannot switch it off.
+    swaps = "printf 'Filename Type Size Used Priority\\n/swapfile file 1024 0 -2\\n' >/run/swaps"
+    cluster.sh("node", f"{swaps} && mount --bind /run/swaps /proc/swaps")
+    try:
+        assert "/swapfile" in warning(cluster, "node", "swap-on")
+        before = starts(cluster, "node", "kubelet")
+        signal(cluster, "node", "kubelet", "KILL")
+        failure(cluster, "node", "kubelet-crash-loop", "swap")
+        until(lambda: starts(cluster, "node", "kubelet") > before + 11, what="twelve starts")
+        assert "kubelet" in warning(cluster, "node", "flapping")
+    finally:
+        cluster.sh("node", "umount /proc/swaps")
+    until(lambda: cluster.sh("master", scheduler) not in ("", frozen), what="a new scheduler")
+    recovered(cluster)
+
+
+def test_a_stopped_kubelet_is_revived_but_not_during_a_pause(cluster):
+    stop = "if [ $INIT = upstart ]; then initctl stop kubelet; else systemctl stop kubelet; fi"
+    output(cluster, "node", f'sh "$SCRIPTS/pause.sh" 10m && {stop}')
+    reported(cluster, "node", lambda status: status.state == "healing")
+    until(lambda: holds(cluster, "node", 'grep -q "^[4-9] " "$RUN/monitor/kubelet.strikes"'), what="four failures")
+    assert output(cluster, "node", "job_pid kubelet") == ""
+    output(cluster, "node", 'sh "$SCRIPTS/pause.sh" off')
+    recovered(cluster, "node")
+
+
+def test_no_report_was_lost_to_the_rate_limit(cluster):
+    statuses = {request["status"] for request in cluster.sandbox.requests("metadata") if request["method"] == "PUT"}
+    assert statuses == {200}
+
+
+def archived(cluster):
+    with tarfile.open(cluster.folder / "logs.tar.gz") as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
