@@ -85,6 +85,10 @@ class Planner:
             from trustygen.plan.legacy.recipe import legacy_recipe
 
             return legacy_recipe(cluster, pool)
+        if self._tree.is_from_kubernetes:
+            from trustygen.plan.legacy.versions import tree_too_old
+
+            raise InputError(tree_too_old(cluster))
         digest = next((artifact.digest for artifact in self._artifacts if artifact.kind == "kubernetes"), "")
         return modern_recipe(cluster, pool, self._tree, digest)
 

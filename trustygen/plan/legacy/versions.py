@@ -114,6 +114,12 @@ def gates_flag(cluster: Cluster, component: str) -> dict[str, str]:
     return {"feature-gates": ",".join(f"{gate}={str(on).lower()}" for gate, on in gates)} if gates else {}
 
 
+def tree_too_old(cluster: Cluster) -> Finding:
+    message = f"this is a saltbase tree of Kubernetes 1.1 to 1.9, and the spec is for {cluster.kubernetes.series}"
+    origin = cluster.origin("kubernetes") or cluster.origin("manifests")
+    return NOT_IN_OLD_CLUSTER.error(message, origin, 'set kubernetes to the version of the tree, such as "1.9"')
+
+
 def impossible_settings(cluster: Cluster, pool: str | None) -> Iterator[Finding]:
     minor, series = cluster.kubernetes.minor, cluster.kubernetes.series
 
