@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from trustygen.cli.changes import show
+from trustygen.cli.run import Run, common
+
+
+@click.command("diff")
+@click.argument("old", required=False, type=click.Path(path_type=Path, readable=False))
+@click.argument("new", required=False, type=click.Path(path_type=Path, readable=False))
+@common()
+def cli(run: Run, old: Path | None, new: Path | None) -> None:
+    """Show what would change: resources, each machine's files, and what restarts or is replaced.
+
+    Alone, it compares the live cluster with the spec. OLD and NEW are folders that build wrote; NEW defaults to
+    the spec. Secrets are masked.
+    """
+    from trustygen.emit.dist import read_dist
+    from trustygen.fleet import display
+    from trustygen.fleet.diff import Difference, against_live
+    from trustygen.fleet.releases import between_builds
+
+    if old:
+        before = read_dist(old)
+        difference = Difference(releases=tuple(between_builds(before, read_dist(new) if new else run.build().bundles)))
+    else:
+        build = run.build()
+        difference = against_live(build, run.secrets_folder(build.cluster), progress=run.progress)
+    parts = difference.changes, difference.rollouts, difference.releases
+    run.result.update(display.as_json(*parts))
+    show(run, display.as_lines(*parts) or ["No changes."])
+    run.note(difference.warnings)

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import click
+
+from trustygen.cli.changes import show
+from trustygen.cli.run import Run, common
+
+
+@click.command("down")
+@click.option("--delete-disk", is_flag=True, help="Also delete the master's disk, and with it the cluster's data.")
+@click.option("--delete-releases", is_flag=True, help="Also delete this cluster's staged releases.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@common(remote=True)
+def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
+    """List what up made, ask, and delete it.
+
+    The master's disk and the staged releases stay unless named, so a later up brings the cluster back with its data.
+    """
+    from trustygen.fleet import display
+    from trustygen.fleet.down import Removal, down
+
+    cluster = run.cluster()
+
+    def approve(removal: Removal) -> None:
+        run.result.update(display.as_json(removal.changes), dry_run=run.dry_run)
+        run.result.update(changed=not removal.is_empty, releases=list(removal.releases))
+        lines = [*display.as_lines(removal.changes), *(f"- delete {cluster.gce.bucket}/{n}" for n in removal.releases)]
+        show(run, lines, before_asking=not (yes or run.dry_run))
+        if removal.is_empty:
+            run.say(f"There is nothing of {cluster.name} to delete.")
+        elif not run.dry_run:
+            run.confirm(f"Delete this from {cluster.gce.project}?", yes=yes)
+
+    removal = down(
+        cluster,
+        delete_disk=delete_disk,
+        delete_releases=delete_releases,
+        dry_run=run.dry_run,
+        approve=approve,
+        progress=run.progress,
+    )
+    if not (run.dry_run or removal.is_empty):
+        run.say(f"\n{cluster.name} is down.")

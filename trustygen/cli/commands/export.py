@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+from trustygen.cli.choose import chosen_bundle, pool_option, role_option
+from trustygen.cli.run import Run, common
+
+_FOLDER = click.Path(path_type=Path, readable=False)
+
+
+@click.group("export")
+def cli() -> None:
+    """For people who create machines their own way. Every export works offline."""
+
+
+@cli.command("metadata")
+@role_option
+@pool_option
+@click.option("-o", "--out", metavar="DIR", type=_FOLDER, help="Default: export/ROLE in the secrets folder.")
+@common()
+def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
+    """Write a private file per metadata key, secrets included, and say what the instance needs."""
+    from trustygen.atomic import write_files
+    from trustygen.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
+    from trustygen.gce.needs import needs_of
+    from trustygen.gce.versions import require_trustygen
+    from trustygen.secrets.store import open_secrets
+
+    cluster, bundle = chosen_bundle(run, role, pool)
+    require_trustygen(cluster)
+    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+    items = machine_metadata(bundle, secrets.metadata_value(bundle.role), endpoint_for_machines())
+    require_room(bundle.name, items)
+    folder = out or secrets.folder / "export" / bundle.name
+    write_files(folder, {key: value.encode() for key, value in items.items()}, private=True)
+
+    files, needs = {key: str(folder / key) for key in items}, needs_of(cluster, bundle.role)
+    run.result.update(files=files, needs=[need.what for need in needs], release_url=bundle.release_url)
+    # gcloud splits at commas, unless the value starts by naming another separator.
+    prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
+    pairs = prefix + separator.join(f"{key}={path}" for key, path in files.items())
+    run.say(f"Wrote {', '.join(files)} to {folder}. kube-secrets is secret: delete it once it is used.")
+    run.say(f"  --metadata-from-file {shlex.quote(pairs)}\n\nThe instance needs:")
+    run.say(f"  - an image of {cluster.os.name} that runs cloud-init")
+    for need in needs:
+        run.say(f"  - {need.what} ({need.create_flag})")
+    if bundle.release_url:
+        run.say("\nRun `trustygen stage` before it boots.")
+    else:
+        run.say("\nWithout gce.bucket it can boot, but cannot update in place or fetch local artifacts.")
+
+
+@cli.command("gcloud")
+@click.option("-o", "--out", metavar="DIR", type=_FOLDER, help="Write DIR/create-NAME.sh, and do not print it.")
+@common()
+def gcloud(run: Run, out: Path | None) -> None:
+    """Print the gcloud commands that create what up would. They hold no secret."""
+    from trustygen.atomic import write_file
+    from trustygen.fleet.gcloud import gcloud_script
+
+    build = run.build()
+    options = [
+        *(f"--config={path}" for path in run.spec_files),
+        *(f"--set={override}" for override in run.overrides),
+        *([f"--secrets={run.secrets_option}"] if run.secrets_option else []),
+    ]
+    run.result["script"] = script = gcloud_script(build, options)
+    if out is None:
+        run.say(script.removesuffix("\n"))
+        return
+    path = out / f"create-{build.cluster.name}.sh"
+    write_file(path, script.encode(), 0o755)
+    run.result["files"] = [str(path)]
+    run.say(f"Wrote {path}")
+
+
+@cli.command("terraform")
+@click.option("-o", "--out", metavar="DIR", type=_FOLDER, default="terraform", show_default=True, help="The module.")
+@common()
+def terraform(run: Run, out: Path) -> None:
+    """Write a Terraform module of what up would create. It holds no secret."""
+    from trustygen.fleet.terraform import write_terraform
+    from trustygen.layout import master_instance_name
+
+    build = run.build()
+    run.result["files"] = [str(out / name) for name in write_terraform(out, build)]
+    master = master_instance_name(build.cluster.name)
+    run.say(f"Wrote a module to {out}. Next:\n  trustygen stage")
+    if pool := next(iter(build.cluster.pools), None):
+        run.say(f"  trustygen export metadata --role node --pool {pool} -o DIR  # DIR/kube-secrets is var.node_secrets")
+    run.say(
+        f"  terraform apply\n  trustygen inject --role master --instance {master} --wait\n  trustygen secrets scrub"
+    )

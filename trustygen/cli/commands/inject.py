@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from trustygen.cli.choose import chosen_bundle, pool_option, role_option
+from trustygen.cli.run import Run, common
+
+if TYPE_CHECKING:
+    from trustygen.gce.inject import Injection
+
+
+@click.command("inject")
+@role_option
+@click.option("--instance", metavar="NAME", required=True, help="The instance, in gce.project and gce.zone.")
+@pool_option
+@click.option("--replace", is_flag=True, help="Replace another's user-data or kube-env, after saving a private copy.")
+@click.option("--wait", is_flag=True, help="Wait until the machine has passed its gate on this release.")
+@click.option(
+    "--timeout", type=click.FloatRange(0), default=1200, metavar="SECONDS", show_default=True, help="For --wait."
+)
+@common(remote=True)
+def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wait: bool, timeout: float) -> None:
+    """Merge a role's metadata into an existing instance, and keep its other keys.
+
+    The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
+    role at its next boot.
+    """
+    from trustygen.fleet.waiting import Waiter
+    from trustygen.gce.compute import compute_for, location_of
+    from trustygen.gce.inject import inject
+    from trustygen.secrets.store import open_secrets
+
+    cluster, bundle = chosen_bundle(run, role, pool)
+    project, zone = location_of(cluster)
+    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+    compute = compute_for(cluster)
+    done = inject(
+        cluster,
+        bundle,
+        secrets,
+        instance,
+        compute=compute,
+        replace_saving_to=secrets.folder / "replaced" if replace else None,
+        dry_run=run.dry_run,
+        on_warnings=run.note,
+        progress=run.progress,
+    )
+    run.result.update(
+        instance=instance,
+        release_id=bundle.release_id,
+        release_url=bundle.release_url,
+        changed=list(done.changed),
+        takes_effect=done.effect,
+        replaced=list(done.replaced),
+        saved=str(done.saved) if done.saved else None,
+        dry_run=run.dry_run,
+    )
+    _describe(run, done, f"the {bundle.name} release {bundle.release_id}", f"--project {project} --zone {zone}")
+    if wait and not run.dry_run:
+        waiter, earlier = Waiter(compute, timeout, run.progress), [done.earlier_boot] if done.earlier_boot else []
+        if bundle.role == "master":
+            waiter.master(instance, bundle.release_id, secrets.metadata_value("master"), earlier)
+        else:
+            waiter.gates({instance: bundle.release_id}, earlier)
+        run.say(f"{instance} is ready on release {bundle.release_id}.")
+    if bundle.role == "master" and "kube-secrets" in done.changed and not run.dry_run:
+        run.say(
+            f"Once it is ready, take the secrets out of its metadata: trustygen secrets scrub --instance {instance}"
+        )
+
+
+def _describe(run: Run, done: Injection, release: str, location: str) -> None:
+    name = done.instance
+    if not done.changed:
+        run.say(f"{name} already has {release}; nothing was changed.")
+    else:
+        run.say(f"{'Would give' if run.dry_run else 'Gave'} {name} {release} (keys: {', '.join(done.changed)}).")
+    if done.saved:
+        run.say(f"Its former {', '.join(done.replaced)}: saved in {done.saved}")
+    # Not `reset`, which is a power cut.
+    start = f"gcloud compute instances start {name} {location}"
+    boot = f"gcloud compute instances stop {name} {location} && {start}" if done.running else start
+    if done.effect == "next-boot":
+        run.say(f"This takes effect at its next boot:\n  {boot}")
+    elif done.effect == "unreported":
+        run.say("It has not reported yet. If it has booted as one of trustygen's, it updates in place by itself.")
+        run.say(f"Otherwise this takes effect at its next boot:\n  {boot}")
+    elif done.changed:
+        run.say("It updates in place by itself, without a reboot, and rolls back if its gate fails.")

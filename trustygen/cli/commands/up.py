@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+import shlex
+
+import click
+
+from trustygen.cli.changes import show
+from trustygen.cli.run import Run, common
+
+
+def _https_url(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not value.startswith("https://"):
+        raise click.BadParameter("write a URL such as https://127.0.0.1:6443")
+    return value
+
+
+@click.command("up")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--wait/--no-wait", default=True, help="Wait at the end until every machine is ready (the default).")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    default=1200,
+    metavar="SECONDS",
+    show_default=True,
+    help="For each wait and each drain.",
+)
+@click.option(
+    "--server", metavar="URL", callback=_https_url, help="Where to reach the API to drain nodes, such as a tunnel."
+)
+@common(remote=True)
+def cli(run: Run, yes: bool, wait: bool, timeout: float, server: str | None) -> None:
+    """Check, build and stage the spec, and make Compute Engine match it.
+
+    It shows what will change, and asks. The master updates in place; nodes are drained and replaced in batches.
+    Run it again after any interruption, and it goes on.
+    """
+    from trustygen.fleet import display
+    from trustygen.fleet.proposal import Proposal, propose
+    from trustygen.fleet.resources import require_manageable
+    from trustygen.fleet.up import Options, up
+    from trustygen.gce.compute import compute_for
+    from trustygen.gce.stage import stage
+    from trustygen.gce.versions import require_trustygen
+    from trustygen.secrets.store import open_secrets
+
+    build = run.build()
+    cluster = build.cluster
+    require_trustygen(cluster)
+    require_manageable(cluster)
+    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+
+    def approve(proposal: Proposal) -> None:
+        parts = proposal.changes, proposal.rollouts, proposal.releases
+        run.result.update(display.as_json(*parts), dry_run=run.dry_run)
+        run.note(proposal.warnings)
+        if proposal.is_empty:
+            run.say("No changes: Compute Engine matches the spec.")
+            return
+        show(run, display.as_lines(*parts), before_asking=not (yes or run.dry_run))
+        if not run.dry_run:
+            run.confirm(f"Apply this to {cluster.name} in {cluster.gce.project}?", yes=yes)
+
+    if run.dry_run:
+        approve(propose(build, secrets, compute_for(cluster)))
+        stage(build.bundles, dry_run=True)
+        return
+    outcome = up(build, secrets, approve=approve, options=Options(wait, timeout, server), progress=run.progress)
+    run.result.update(api_server=outcome.api_server, kubeconfig=str(secrets.kubeconfig_path), ready=outcome.ready)
+    if outcome.ready is None:
+        run.say("\nApplied. Run `trustygen up` again to wait for the machines, and to scrub the master's secrets.")
+    else:
+        run.say(
+            f"\n{cluster.name} is up: the master and {outcome.ready - 1:,} node{'s' * (outcome.ready != 2)} are ready."
+        )
+    private = "" if cluster.gce.api_networks else ", open only inside its network (see gce.api_networks)"
+    run.say(f"The API is at {outcome.api_server}{private}.")
+    run.say(f"  export KUBECONFIG={shlex.quote(str(secrets.kubeconfig_path.absolute()))}")

@@ -1,0 +1,1 @@
+"""A whole cluster on Compute Engine: one model of its resources, applied, compared, removed or exported."""

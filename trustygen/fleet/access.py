@@ -1,0 +1,46 @@
+"""How the user's computer reaches the API."""
+
+from __future__ import annotations
+
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from trustygen.fleet.network import external_address_path
+from trustygen.gce.compute import Compute
+from trustygen.kube.client import KubeClient
+from trustygen.layout import API_PORT
+from trustygen.secrets.kubeconfig import server_of
+from trustygen.secrets.model import Secrets
+from trustygen.secrets.store import point_kubeconfig
+from trustygen.spec.model import Cluster
+
+# The API's certificate always has this name, so it is good at any address: one that Google chose, or a tunnel's.
+_CERTIFIED_NAME = "kubernetes"
+
+
+def write_kubeconfig(compute: Compute, cluster: Cluster, secrets: Secrets) -> str:
+    """Aim the admin kubeconfig at the master's external address, or else its internal one. Returns the server."""
+    if (chosen := _users_choice(secrets.kubeconfig_path)) is not None:
+        return chosen
+    server, name = cluster.api_server, None
+    if path := external_address_path(cluster):
+        address = compute.get(path)["address"]
+        server, name = f"https://{address}:{API_PORT}", None if address in cluster.master.names else _CERTIFIED_NAME
+    point_kubeconfig(cluster, secrets.folder, server, name)
+    return server
+
+
+def connect(secrets: Secrets, server: str) -> KubeClient:
+    return KubeClient.from_kubeconfig(secrets.kubeconfig(server, _CERTIFIED_NAME))
+
+
+def _users_choice(kubeconfig: Path) -> str | None:
+    """We write only addresses of the master. A DNS name or a tunnel's end is the user's, and stays."""
+    entry = server_of(kubeconfig.read_bytes()) if kubeconfig.is_file() else None
+    if entry is None:
+        return None
+    try:
+        return entry[0] if ip_address(urlsplit(entry[0]).hostname or "").is_loopback else None
+    except ValueError:
+        return entry[0]

@@ -1,0 +1,74 @@
+"""Changes as lines to read, and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from trustygen.fleet.changes import Change, Rollout, machine_count
+from trustygen.fleet.releases import ReleaseChange
+
+_SIGNS = {"create": "+", "update": "~", "replace": "!", "delete": "-", "keep": "="}
+_NAMES_SHOWN = 6
+
+
+def as_lines(
+    changes: Sequence[Change] = (), rollouts: Sequence[Rollout] = (), releases: Sequence[ReleaseChange] = ()
+) -> list[str]:
+    """The files first, so that the summary is what stays on the screen."""
+    sections = [
+        *(list(_release_lines(release)) for release in releases),
+        [line for change in changes for line in _change_lines(change)],
+        [line for rollout in rollouts for line in _rollout_lines(rollout)],
+    ]
+    return [line for section in sections if section for line in ("", *section)][1:]
+
+
+def as_json(
+    changes: Sequence[Change] = (), rollouts: Sequence[Rollout] = (), releases: Sequence[ReleaseChange] = ()
+) -> dict[str, Any]:
+    return {
+        "changed": bool(rollouts or releases or any(change.action != "keep" for change in changes)),
+        "resources": [
+            {"action": c.action, "kind": c.resource.kind.collection, "name": c.resource.name, "details": c.details}
+            for c in changes
+        ],
+        "rollouts": [asdict(rollout) for rollout in rollouts],
+        "releases": [asdict(release) | {"restarts": release.restarts} for release in releases],
+    }
+
+
+def _change_lines(change: Change) -> Iterator[str]:
+    head = f"{_SIGNS[change.action]} {change.action} {change.resource}"
+    if len(change.details) == 1:
+        yield f"{head} ({change.details[0]})"
+    else:
+        yield from (head, *(f"    {detail}" for detail in change.details))
+    if change.action == "replace":
+        yield "    its disk, with the cluster's data, stays; the API is away until it has booted"
+
+
+def _rollout_lines(rollout: Rollout) -> Iterator[str]:
+    for verb, count in (("remove", rollout.removed), ("replace", rollout.replaced)):
+        if count:
+            yield f"pool {rollout.pool}: drain and {verb} {machine_count(count)}, {rollout.batch} at a time"
+
+
+def _release_lines(release: ReleaseChange) -> Iterator[str]:
+    names = ", ".join(release.machines[:_NAMES_SHOWN])
+    if rest := len(release.machines[_NAMES_SHOWN:]):
+        names += f" and {rest} more"
+    restarts = "" if release.files is None else f", restarting {', '.join(release.restarts) or 'nothing'}"
+    effects = {
+        "in-place": f"updated in place{restarts}",
+        "replaced": "replaced by new machines",
+        "added": "only in the new build",
+        "removed": "not in the new build",
+    }
+    yield f"{names}: {effects[release.effect]}"
+    if release.files is None:
+        yield "  the running release is no longer in the bucket, so its files cannot be compared"
+    for file in release.files or ():
+        yield f"  {file.action} {file.path}"
+        yield from (f"    {line}" for line in file.lines)

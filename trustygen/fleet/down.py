@@ -1,0 +1,89 @@
+"""Remove what `up` made."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trustygen.emit.release import read_release
+from trustygen.errors import InputError
+from trustygen.fleet.apply import Applier
+from trustygen.fleet.changes import Change, deletion
+from trustygen.fleet.lock import Lock
+from trustygen.fleet.model import DISK
+from trustygen.fleet.parallel import each
+from trustygen.fleet.resources import MISSING_SETTING
+from trustygen.fleet.survey import survey
+from trustygen.gce.compute import Compute, compute_for
+from trustygen.gce.storage import Storage
+from trustygen.gce.versions import require_trustygen
+from trustygen.progress import SILENT, Progress
+from trustygen.spec.model import Cluster
+
+
+@dataclass(frozen=True)
+class Removal:
+    changes: tuple[Change, ...]
+    releases: tuple[str, ...]  # under the bucket's prefix
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.releases and all(change.action == "keep" for change in self.changes)
+
+
+def down(
+    cluster: Cluster,
+    *,
+    delete_disk: bool = False,
+    delete_releases: bool = False,
+    dry_run: bool = False,
+    approve: Callable[[Removal], None] = lambda removal: None,
+    compute: Compute | None = None,
+    storage_endpoint: str | None = None,
+    progress: Progress = SILENT,
+) -> Removal:
+    """`approve` sees the list before anything is deleted, and raises to refuse it."""
+    require_trustygen(cluster)
+    client = compute or compute_for(cluster)
+    if not cluster.gce.bucket:
+        raise InputError(MISSING_SETTING.error("down needs gce.bucket, which holds the lock", cluster.origin("gce")))
+    storage = Storage(cluster.gce.bucket, storage_endpoint)
+
+    def propose() -> Removal:
+        with progress.task("looking for what `up` made"):
+            live = survey(client, cluster)
+            releases = _releases_of(storage, cluster) if delete_releases else ()
+        changes = [
+            Change("keep", resource, ("it holds the cluster's data; --delete-disk deletes it",))
+            if resource.kind == DISK and not delete_disk
+            else deletion(resource, live)
+            for resource in live.ours.values()
+        ]
+        removal = Removal(tuple(sorted(changes, key=lambda change: (change.action, change.order()))), releases)
+        approve(removal)
+        return removal
+
+    if dry_run:
+        return propose()
+    with Lock(storage, cluster.name, "down").held() as lock:
+        removal = propose()
+        Applier(client, cluster, lock, progress).apply(
+            change for change in removal.changes if change.action == "delete"
+        )
+        each(storage.delete, removal.releases)
+    return removal
+
+
+def _releases_of(storage: Storage, cluster: Cluster) -> tuple[str, ...]:
+    """Clusters may share a bucket, so each release is asked whose it is."""
+
+    def is_ours(name: str) -> bool:
+        stored = storage.read(name)
+        try:
+            return stored is not None and read_release(stored[0], None).cluster == cluster.name
+        except InputError:
+            return False
+
+    names = [name for name in storage.names("releases/") if re.fullmatch(r"releases/[0-9a-f]{64}\.tar\.gz", name)]
+    return tuple(name for name, ours in zip(names, each(is_ours, names), strict=True) if ours)

@@ -1,0 +1,106 @@
+"""An object in the bucket that keeps two runs apart. It is a lease, so a run that was killed frees it by itself."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from trustygen.errors import OperationError, TrustygenError
+from trustygen.findings import Code
+from trustygen.gce.machine_metadata import require_format
+from trustygen.gce.storage import Storage
+
+LOCKED = Code(
+    "locked",
+    cause="Another up or down is at work on this cluster, or was killed less than five minutes ago.",
+    cure="Wait for it to end. The lock of a run that was killed expires by itself.",
+)
+LOCK_LOST = Code(
+    "lock-lost",
+    cause="This run could not renew its lock in time, and another may have taken over.",
+    cure="Run the command again: it goes on where it stopped.",
+)
+
+LEASE_SECONDS = 300.0
+RENEW_SECONDS = 60.0
+_LOCK_FORMAT = 1
+
+
+class Lock:
+    def __init__(self, storage: Storage, cluster: str, command: str) -> None:
+        self._storage, self._cluster, self.name = storage, cluster, f"locks/{cluster}.json"
+        self._holder = {
+            "format": _LOCK_FORMAT,
+            "run": uuid.uuid4().hex,
+            "command": command,
+            "user": os.environ.get("USER") or os.environ.get("USERNAME") or "somebody",
+            "host": socket.gethostname(),
+            "process": os.getpid(),
+        }
+        self._generation: int | None = None
+        self._expires = 0.0
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Lock]:
+        self._acquire()
+        ended = threading.Event()
+        renewer = threading.Thread(target=self._keep_renewing, args=(ended,), daemon=True)
+        renewer.start()
+        try:
+            yield self
+        finally:
+            ended.set()
+            renewer.join()
+            if self._generation is not None:
+                with contextlib.suppress(TrustygenError):  # then it expires
+                    self._storage.delete(self.name, self._generation)
+
+    def require_held(self) -> None:
+        """Call before each change."""
+        if self._generation is None or time.time() > self._expires:
+            raise OperationError(
+                LOCK_LOST.error(f"lost the lock on {self._cluster}, and stopped", hint="run this again")
+            )
+
+    def _acquire(self) -> None:
+        while not self._write(0):
+            stored = self._storage.read(self.name)
+            if stored is None:
+                continue
+            holder = _decoded(stored[0])
+            require_format(self._storage.url(self.name), holder.get("format", 0), _LOCK_FORMAT)
+            if (left := holder.get("expires", 0) - time.time()) > 0:
+                who = f"{holder.get('user')} on {holder.get('host')} (process {holder.get('process')})"
+                message = f"`trustygen {holder.get('command')}` by {who} holds the lock on {self._cluster}"
+                hint = f"if that run is dead, wait {left:.0f} s, or delete {self._storage.url(self.name)}"
+                raise OperationError(LOCKED.error(message, hint=hint))
+            if self._write(stored[1]):
+                return
+
+    def _write(self, over: int) -> bool:
+        expires = time.time() + LEASE_SECONDS
+        content = json.dumps({**self._holder, "expires": expires}).encode()
+        self._generation = self._storage.create(self.name, content, "application/json", over)
+        self._expires = expires
+        return self._generation is not None
+
+    def _keep_renewing(self, ended: threading.Event) -> None:
+        while not ended.wait(RENEW_SECONDS) and self._generation is not None:
+            with contextlib.suppress(TrustygenError):  # the lease has room for several failures
+                self._write(self._generation)
+
+
+def _decoded(content: bytes) -> dict[str, Any]:
+    """A lock that makes no sense holds nothing."""
+    try:
+        holder = json.loads(content)
+        return {**holder, "format": int(holder["format"]), "expires": float(holder.get("expires", 0))}
+    except (ValueError, KeyError, TypeError):
+        return {}

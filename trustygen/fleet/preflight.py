@@ -1,0 +1,150 @@
+"""What must be true of the project before anything is created in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trustygen.findings import Code, Finding
+from trustygen.fleet.model import ROUTER, Owner, owner_of, path_of
+from trustygen.fleet.network import firewall_rules, is_shared_vpc, network_path, subnet_path
+from trustygen.fleet.parallel import each
+from trustygen.fleet.resources import image_path
+from trustygen.gce.compute import Compute, region_of
+from trustygen.gce.compute_rest import relative
+from trustygen.gce.storage import VIEWER_ROLE, Storage
+from trustygen.spec.model import Cluster
+
+UNUSABLE_IMAGE = Code(
+    "unusable-image",
+    cause="The boot image does not exist, is not ready, or is larger than a boot disk.",
+    cure="Name another in gce.image, or raise boot_disk_gb.",
+)
+MACHINE_TYPE_NOT_OFFERED = Code(
+    "machine-type-not-offered",
+    cause="The zone has no such machine type.",
+    cure="Choose one from `gcloud compute machine-types list --zones ZONE`.",
+)
+NETWORK_MISMATCH = Code(
+    "network-mismatch",
+    cause="The network or subnet that the spec names is missing, or has other ranges than the spec.",
+    cure="Make network.nodes, network.pods and gce.pod_range_name say what the subnet has.",
+)
+SHARED_VPC = Code(
+    "shared-vpc",
+    cause="The network is another project's, so trustygen makes no firewall rules and no NAT in it.",
+    cure="Have that project's owners make the rules that the message lists.",
+)
+BUCKET_UNREADABLE = Code(
+    "bucket-unreadable",
+    cause="The bucket's policy does not let the machines' service account read releases and artifacts.",
+    cure=f"Grant the account {VIEWER_ROLE} on the bucket.",
+)
+
+
+def machine_account(compute: Compute, cluster: Cluster) -> str:
+    if cluster.gce.service_account not in (None, "default"):
+        return str(cluster.gce.service_account)
+    return str(compute.get(f"projects/{compute.project}", fields="defaultServiceAccount")["defaultServiceAccount"])
+
+
+def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    yield from _check_image(compute, cluster)
+    yield from _check_machine_types(compute, cluster)
+    yield from _check_network(compute, cluster)
+
+
+def check_bucket(storage: Storage, account: str, cluster: Cluster) -> Iterator[Finding]:
+    storage.require_bucket()
+    verdict, bucket = storage.may_read(account), f"gs://{storage.bucket_name}"
+    hint = f"run `gcloud storage buckets add-iam-policy-binding {bucket} --member serviceAccount:{account} --role {VIEWER_ROLE}`"
+    origin = cluster.origin("gce", "bucket")
+    if verdict is False:
+        yield BUCKET_UNREADABLE.error(f"the policy of {bucket} does not let {account} read it", origin, hint)
+    elif verdict is None:
+        message = f"cannot tell from the policy of {bucket} whether {account} may read it"
+        yield BUCKET_UNREADABLE.warning(message, origin, f"to be sure, {hint}")
+
+
+def has_own_nat(compute: Compute, cluster: Cluster) -> bool:
+    """Whether a gateway of the user's serves the subnet already: Google allows no second one."""
+    if not cluster.gce.network:
+        return False
+    return any(
+        nat["sourceSubnetworkIpRangesToNat"].startswith("ALL_SUBNETWORKS")
+        or subnet_path(cluster) in (relative(subnet["name"]) for subnet in nat.get("subnetworks", ()))
+        for router in compute.list_all(path_of(cluster, ROUTER))
+        if relative(router["network"]) == network_path(cluster)
+        and owner_of(router) != Owner(cluster.name, compute.zone)
+        for nat in router.get("nats", ())
+    )
+
+
+def _check_image(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    path, origin = image_path(cluster), cluster.origin("gce", "image")
+    image = compute.find(path)
+    if image is None:
+        yield UNUSABLE_IMAGE.error(f"the image {path} does not exist", origin, "see `gcloud compute images list`")
+        return
+    state = image.get("deprecated", {}).get("state", "")
+    if image["status"] != "READY" or state in ("OBSOLETE", "DELETED"):
+        yield UNUSABLE_IMAGE.error(f"the image {path} is {(state or image['status']).lower()}", origin)
+    if image.get("architecture") == "ARM64":
+        yield UNUSABLE_IMAGE.error(f"the image {path} is for Arm, and releases are for x86-64", origin)
+    sizes = {
+        ("master",): cluster.master.boot_disk_gb,
+        **{("pools", p.name): p.boot_disk_gb for p in cluster.pools.values()},
+    }
+    for keys, size in sizes.items():
+        if size < int(image["diskSizeGb"]):
+            message = f"the image takes {image['diskSizeGb']} GB, and {'.'.join(keys)}.boot_disk_gb is {size}"
+            yield UNUSABLE_IMAGE.error(message, cluster.origin(*keys, "boot_disk_gb") or origin)
+
+
+def _check_machine_types(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    users: dict[str, tuple[str, ...]] = {pool.machine_type: ("pools", pool.name) for pool in cluster.pools.values()}
+    users[cluster.master.machine_type] = ("master",)
+    for name, found in each(lambda name: (name, compute.find(compute.path("zone", "machineTypes", name))), users):
+        if found is None:
+            yield MACHINE_TYPE_NOT_OFFERED.error(
+                f"{compute.zone} has no machine type {name}",
+                cluster.origin(*users[name], "machine_type"),
+                f"see `gcloud compute machine-types list --zones {compute.zone}`",
+            )
+
+
+def _check_network(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    gce, network = cluster.gce, network_path(cluster)
+    if gce.network and compute.find(network) is None:
+        yield NETWORK_MISMATCH.error(f"the network {network} does not exist", cluster.origin("gce", "network"))
+    elif gce.subnet:
+        for problem in _subnet_problems(compute, cluster):
+            yield NETWORK_MISMATCH.error(f"the subnet {gce.subnet} {problem}", cluster.origin("gce", "subnet"))
+    elif is_shared_vpc(cluster):
+        message = "trustygen cannot make a subnet in another project's network"
+        yield NETWORK_MISMATCH.error(message, cluster.origin("gce", "network"), "set gce.subnet")
+    if is_shared_vpc(cluster):
+        rules = "; ".join(
+            f"{','.join(rule.body['sourceRanges'])} to the tags {','.join(rule.body['targetTags'])}"
+            f" ({rule.body['allowed'][0].get('ports', ['all ports'])[0]})"
+            for rule in firewall_rules(cluster)
+        )
+        message = "the network is another project's, which must provide NAT and firewall rules"
+        yield SHARED_VPC.warning(message, cluster.origin("gce", "network"), f"it must allow {rules}")
+
+
+def _subnet_problems(compute: Compute, cluster: Cluster) -> Iterator[str]:
+    subnet, name = compute.find(subnet_path(cluster)), cluster.gce.pod_range_name
+    if subnet is None or f"/regions/{region_of(compute.zone)}/" not in subnet_path(cluster):
+        yield f"does not exist in {region_of(compute.zone)}"
+        return
+    if relative(subnet["network"]) != network_path(cluster):
+        yield f"is in the network {relative(subnet['network'])}"
+    if subnet["ipCidrRange"] != str(cluster.network.nodes):
+        yield f"has the range {subnet['ipCidrRange']}, and network.nodes is {cluster.network.nodes}"
+    ranges = {item["rangeName"]: item["ipCidrRange"] for item in subnet.get("secondaryIpRanges", ())}
+    if name not in ranges:
+        yield f"has no secondary range {name} (gce.pod_range_name); it has {', '.join(ranges) or 'none'}"
+    elif ranges[name] != str(cluster.network.pods):
+        yield f"has {ranges[name]} as its range {name}, and network.pods is {cluster.network.pods}"
+    if cluster.gce.egress == "none" and not subnet.get("privateIpGoogleAccess"):
+        yield "lacks Private Google Access, so with egress: none machines cannot reach the bucket"

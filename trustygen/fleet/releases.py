@@ -1,0 +1,98 @@
+"""Pairs the releases that machines run, or that an earlier build holds, with those of a new build."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from trustygen.emit.bundle import Bundle
+from trustygen.emit.kube_env import KubeEnv
+from trustygen.emit.release import read_release
+from trustygen.fleet.file_diff import FileChange, file_changes
+from trustygen.fleet.model import owner_of
+from trustygen.fleet.parallel import each
+from trustygen.gce.compute import Compute, metadata_of
+from trustygen.gce.machine_metadata import kube_env_of
+from trustygen.gce.storage import Storage
+from trustygen.spec.model import Cluster
+
+Effect = Literal["in-place", "replaced", "added", "removed"]
+
+
+@dataclass(frozen=True)
+class ReleaseChange:
+    machines: tuple[str, ...]  # master, node, node-POOL, or the names of instances
+    effect: Effect
+    files: tuple[FileChange, ...] | None  # None: the old release is no longer in the bucket
+
+    @property
+    def restarts(self) -> tuple[str, ...]:
+        return tuple(sorted({name for file in self.files or () for name in file.restarts}))
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A machine or a pool, with the release that its metadata names and the one that it is to get."""
+
+    name: str
+    kube_env: KubeEnv
+    bundle: Bundle | None
+    effect: Effect
+
+
+def between_builds(old: Sequence[Bundle], new: Sequence[Bundle]) -> list[ReleaseChange]:
+    """A role that only one side was built for is left out, unless nothing else is left."""
+    roles = {bundle.role for bundle in old} & {bundle.role for bundle in new} or {"master", "node"}
+    before, after = ({bundle.name: bundle for bundle in side if bundle.role in roles} for side in (old, new))
+    changes = []
+    for name in before | after:
+        if name not in before or name not in after:
+            changes.append(ReleaseChange((name,), "added" if name in after else "removed", ()))
+        elif files := file_changes(before[name], after[name]):
+            changes.append(ReleaseChange((name,), "in-place" if after[name].role == "master" else "replaced", files))
+    return _merged(changes)
+
+
+def against_deployed(deployed: Iterable[Deployed], storage_endpoint: str | None = None) -> list[ReleaseChange]:
+    behind = [item for item in deployed if not item.bundle or item.bundle.release_id != item.kube_env.release_id]
+    wanted = {item.kube_env for item in behind if item.bundle and item.kube_env.bucket_url}
+    storages = {url: Storage(url, storage_endpoint) for url in {kube_env.bucket_url for kube_env in wanted}}
+    staged = dict(each(lambda kube_env: (kube_env, _staged(storages[kube_env.bucket_url], kube_env)), wanted))
+    changes = []
+    for item in behind:
+        old = staged.get(item.kube_env)
+        if item.bundle is None:
+            changes.append(ReleaseChange((item.name,), "removed", ()))
+        else:
+            changes.append(ReleaseChange((item.name,), item.effect, file_changes(old, item.bundle) if old else None))
+    return _merged(changes)
+
+
+def injected_machines(compute: Compute, cluster: Cluster, bundles: Sequence[Bundle]) -> list[Deployed]:
+    """The cluster's machines that `up` did not make."""
+    by_pool = {bundle.pool or "": bundle for bundle in bundles}
+    names = [summary["name"] for summary in compute.instances(fields="name,description") if not owner_of(summary)]
+    found = each(lambda name: (name, kube_env_of(metadata_of(compute.find_instance(name) or {}))), names)
+    return [
+        Deployed(name, kube_env, by_pool.get(kube_env.pool), "in-place")
+        for name, kube_env in found
+        if kube_env and kube_env.cluster_name == cluster.name
+    ]
+
+
+def _staged(storage: Storage, kube_env: KubeEnv) -> Bundle | None:
+    stored = storage.read(kube_env.release_url.removeprefix(storage.url("")))
+    if stored is None or hashlib.sha256(stored[0]).hexdigest() != kube_env.release_sha256:
+        return None
+    return read_release(stored[0], kube_env.bucket_url, kube_env.release_url)
+
+
+def _merged(changes: Iterable[ReleaseChange]) -> list[ReleaseChange]:
+    """Fifty pools usually change in one way."""
+    machines: dict[ReleaseChange, tuple[str, ...]] = {}
+    for change in changes:
+        alike = replace(change, machines=())
+        machines[alike] = machines.get(alike, ()) + change.machines
+    return [replace(change, machines=names) for change, names in machines.items()]

@@ -1,0 +1,171 @@
+"""Merge a role's metadata into an instance that exists."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from trustygen.atomic import write_files
+from trustygen.emit.bundle import Bundle
+from trustygen.errors import InputError
+from trustygen.findings import Code, Finding
+from trustygen.gce.compute import Compute, compute_for, metadata_of
+from trustygen.gce.machine_metadata import (
+    HISTORY_KEY,
+    endpoint_for_machines,
+    foreign_keys,
+    kube_env_of,
+    machine_metadata,
+    require_room,
+)
+from trustygen.gce.master import LiveMachine, find_master, master_metadata
+from trustygen.gce.needs import unmet_needs
+from trustygen.gce.stage import require_staged
+from trustygen.gce.versions import check_master_change, check_node_change, require_trustygen
+from trustygen.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.progress import SILENT, Progress
+from trustygen.secrets.model import Secrets
+from trustygen.spec.model import Cluster
+
+FOREIGN_METADATA = Code(
+    "foreign-metadata",
+    cause="The instance has a user-data or kube-env that trustygen did not write.",
+    cure="Pass --replace, which first saves a private copy.",
+)
+OTHER_MACHINE = Code(
+    "other-machine",
+    cause="The instance belongs to another cluster, role or pool.",
+    cure="Check its name, --role and --pool. To give it a new job, pass --replace.",
+)
+STARTUP_SCRIPT = Code(
+    "startup-script",
+    cause="The instance has a startup script that reads kube-env, as kube-up's does. It would run beside trustygen.",
+    cure="Remove it with `gcloud compute instances remove-metadata NAME --keys startup-script`.",
+)
+
+# unreported: it is running and has our metadata, but nothing shows that it has booted since it got that.
+Effect = Literal["in-place", "next-boot", "unreported"]
+
+
+@dataclass(frozen=True)
+class Injection:
+    instance: str
+    changed: tuple[str, ...]  # keys; none if it was up to date
+    effect: Effect
+    running: bool
+    replaced: tuple[str, ...]  # keys that were somebody else's
+    saved: Path | None  # their private copy
+    earlier_boot: str | None  # a boot whose reports are about its former job
+
+
+def inject(
+    cluster: Cluster,
+    bundle: Bundle,
+    secrets: Secrets,
+    name: str,
+    *,
+    compute: Compute | None = None,
+    storage_endpoint: str | None = None,
+    replace_saving_to: Path | None = None,
+    dry_run: bool = False,
+    on_warnings: Callable[[Sequence[Finding]], None] = lambda warnings: None,
+    progress: Progress = SILENT,
+) -> Injection:
+    """Somebody else's keys are replaced only with `replace_saving_to`, a folder in which to keep a private copy.
+
+    `on_warnings` is called before anything changes, and may raise to stop.
+    """
+    require_trustygen(cluster)
+    client = compute or compute_for(cluster)
+    require_staged([bundle], endpoint=storage_endpoint)
+    if bundle.role == "node" and not cluster.master.external and (master := find_master(client, cluster)):
+        master.check_secrets(secrets)
+        _refuse(*check_node_change(cluster, master.version))
+    outcomes: list[Injection] = []
+
+    def merge(instance: Mapping[str, Any]) -> dict[str, str]:
+        live, before = LiveMachine.read(client, instance), metadata_of(instance)
+        in_the_way, objection = _in_the_way(name, before, bundle)
+        _refuse(*unmet_needs(cluster, bundle.role, instance), *(() if replace_saving_to else objection))
+        kept = {key: value for key, value in before.items() if key not in in_the_way}
+        former = None if KUBE_ENV_KEY in in_the_way or KUBE_ENV_KEY not in before else live
+        after = kept | _our_keys(cluster, bundle, secrets, former, endpoint_for_machines(storage_endpoint))
+        require_room(name, after)
+        on_warnings(_warnings(name, after))
+        saved = None
+        if in_the_way and replace_saving_to and not dry_run:
+            saved = _save_copy(replace_saving_to, name, {key: before[key] for key in in_the_way})
+        running = instance.get("status") == "RUNNING"
+        outcomes.append(
+            Injection(
+                instance=name,
+                changed=tuple(key for key in before | after if before.get(key) != after.get(key)),
+                effect=("in-place" if live.report else "unreported") if former and running else "next-boot",
+                running=running,
+                replaced=in_the_way,
+                saved=saved,
+                earlier_boot=live.report.boot_id if live.report and not former else None,
+            )
+        )
+        return before if dry_run else after
+
+    with progress.task(f"{'reading' if dry_run else 'setting'} the metadata of {name}"):
+        client.edit_metadata(name, merge)
+    return outcomes[-1]
+
+
+def _our_keys(
+    cluster: Cluster, bundle: Bundle, secrets: Secrets, former: LiveMachine | None, storage_endpoint: str | None
+) -> dict[str, str]:
+    """`former` is the machine, if it has this job already."""
+    if former:
+        former.check_secrets(secrets)
+    if bundle.role == "node":
+        return machine_metadata(bundle, secrets.metadata_value("node"), storage_endpoint)
+    _refuse(*check_master_change(cluster, former.version if former else None))
+    return master_metadata(bundle, secrets, former, storage_endpoint)
+
+
+def _in_the_way(name: str, metadata: Mapping[str, str], bundle: Bundle) -> tuple[tuple[str, ...], list[Finding]]:
+    """The keys that only --replace may overwrite, and why."""
+    keys, kube_env = foreign_keys(metadata), kube_env_of(metadata)
+    hint = "pass --replace, which first saves a private copy"
+    objections = []
+    if keys:
+        objections.append(
+            FOREIGN_METADATA.error(f"trustygen did not write the {' and '.join(keys)} of {name}", hint=hint)
+        )
+    if kube_env and (kube_env.cluster_name, kube_env.pool or None) != (bundle.cluster, bundle.pool):
+        present, wanted = _job(kube_env.cluster_name, kube_env.pool), _job(bundle.cluster, bundle.pool)
+        objections.append(OTHER_MACHINE.error(f"{name} is {present}, not {wanted}", hint=f"to change that, {hint}"))
+        keys += [key for key in (USER_DATA_KEY, KUBE_ENV_KEY, SECRETS_KEY, HISTORY_KEY) if key in metadata]
+    return tuple(dict.fromkeys(keys)), objections
+
+
+def _job(cluster: str, pool: str | None) -> str:
+    return f"a node of {cluster} in the pool {pool}" if pool else f"the master of {cluster}"
+
+
+def _save_copy(folder: Path, name: str, values: Mapping[str, str]) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    copy, count = stem, 1
+    while (folder / copy).exists():
+        count += 1
+        copy = f"{stem}-{count}"
+    write_files(folder, {f"{copy}/{key}": value.encode() for key, value in values.items()}, private=True)
+    return folder / copy
+
+
+def _warnings(name: str, metadata: Mapping[str, str]) -> tuple[Finding, ...]:
+    if KUBE_ENV_KEY not in metadata.get("startup-script", ""):
+        return ()
+    hint = f"run `gcloud compute instances remove-metadata {name} --keys startup-script`"
+    return (STARTUP_SCRIPT.warning(f"the startup-script of {name} reads kube-env, and will still run", hint=hint),)
+
+
+def _refuse(*findings: Finding) -> None:
+    if findings:
+        raise InputError(*findings)

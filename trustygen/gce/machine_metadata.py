@@ -1,0 +1,99 @@
+"""The metadata that makes an instance one of ours, and what can be read back from it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from urllib.parse import urlsplit
+
+from trustygen.emit.bundle import Bundle
+from trustygen.emit.kube_env import KUBE_ENV_FORMAT, KubeEnv
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+
+METADATA_FULL = Code(
+    "metadata-full",
+    cause="With its secrets and the keys that it already has, an instance's metadata would pass Google's limit.",
+    cure="Remove keys that the instance no longer needs, or make the spec's files smaller.",
+)
+NEWER_DEPLOYMENT = Code(
+    "newer-deployment",
+    cause="A newer trustygen set up this machine or resource, in a format that this one cannot read.",
+    cure="Upgrade trustygen.",
+)
+
+GUEST_ATTRIBUTES_KEY = "enable-guest-attributes"
+HISTORY_KEY = "trustygen-history"
+_HISTORY_FORMAT = 1
+_TOTAL_BYTES = 512_000
+
+
+@dataclass(frozen=True)
+class History:
+    """What we must know of a master once its secrets have left its metadata, or an update has rolled back."""
+
+    ca: str = ""  # the CA's fingerprint
+    secrets: str = ""  # the digest of the last kube-secrets that it was given
+    earlier_release: str = ""  # what it ran when its kube-env last changed
+    earlier_kubernetes: str = ""
+
+    def text(self) -> str:
+        return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str]) -> History:
+        try:
+            values = json.loads(metadata[HISTORY_KEY])
+            require_format(HISTORY_KEY, int(values.pop("format")), _HISTORY_FORMAT)
+            return cls(**values)
+        except (KeyError, ValueError, TypeError, AttributeError):
+            return cls()
+
+
+def machine_metadata(bundle: Bundle, secrets_value: str | None, storage_endpoint: str | None = None) -> dict[str, str]:
+    secrets = {} if secrets_value is None else {SECRETS_KEY: secrets_value}
+    return {**bundle.metadata(storage_endpoint), **secrets, GUEST_ATTRIBUTES_KEY: "TRUE"}
+
+
+def endpoint_for_machines(endpoint: str | None = None) -> str | None:
+    """The stand-in for Cloud Storage that holds the releases, if there is one and a machine could reach it."""
+    endpoint = endpoint or os.environ.get("STORAGE_EMULATOR_HOST")
+    host = urlsplit(endpoint or "").hostname or "localhost"
+    return None if host in ("localhost", "::1") or host.startswith("127.") else (endpoint or "").rstrip("/")
+
+
+def kube_env_of(metadata: Mapping[str, str]) -> KubeEnv | None:
+    """None unless trustygen wrote it."""
+    text = metadata.get(KUBE_ENV_KEY, "")
+    if written := re.search(r"(?m)^TRUSTYGEN_FORMAT: '(\d+)'", text):
+        require_format(KUBE_ENV_KEY, int(written[1]), KUBE_ENV_FORMAT)
+    return KubeEnv.parse(text)
+
+
+def foreign_keys(metadata: Mapping[str, str]) -> list[str]:
+    """The keys in our way that somebody else wrote."""
+    is_ours = {
+        USER_DATA_KEY: metadata.get(USER_DATA_KEY, "").partition("\n")[2].startswith("# trustygen release "),
+        KUBE_ENV_KEY: kube_env_of(metadata) is not None,
+        SECRETS_KEY: metadata.get(SECRETS_KEY, "").startswith("trustygen-secrets "),
+        "user-data-encoding": False,  # cloud-init would try to decode our plain text
+    }
+    return [key for key, ours in is_ours.items() if metadata.get(key, "").strip() and not ours]
+
+
+def require_room(owner: str, metadata: Mapping[str, str]) -> None:
+    sizes = {key: len(key) + len(value.encode()) for key, value in metadata.items()}
+    if (total := sum(sizes.values())) > _TOTAL_BYTES:
+        largest = ", ".join(f"{key} ({sizes[key]:,})" for key in sorted(sizes, key=lambda key: -sizes[key])[:3])
+        message = f"the metadata of {owner} would take {total:,} bytes, and Compute Engine allows {_TOTAL_BYTES:,}"
+        raise InputError(METADATA_FULL.error(message, hint=f"the largest keys are {largest}"))
+
+
+def require_format(what: str, found: int, known: int) -> None:
+    if found > known:
+        message = f"a newer trustygen wrote {what}: its format is {found}, and this version knows {known}"
+        raise InputError(NEWER_DEPLOYMENT.error(message, hint="upgrade trustygen"))

@@ -1,0 +1,109 @@
+"""What a live master runs and holds, and the metadata that takes it to another release."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from trustygen.emit.bundle import Bundle
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.gce.compute import Compute, metadata_of
+from trustygen.gce.machine_metadata import HISTORY_KEY, History, kube_env_of, machine_metadata
+from trustygen.gce.needs import address_of
+from trustygen.gce.versions import parse_version
+from trustygen.layout import SECRETS_KEY, master_instance_name
+from trustygen.secrets.model import Secrets
+from trustygen.secrets.store import check_live_secrets
+from trustygen.secrets.value import value_digest
+from trustygen.spec.model import Cluster
+from trustygen.targets import Version
+from trustygen.watch.reader import read_report
+from trustygen.watch.report import Report
+
+OTHER_CLUSTERS_SECRETS = Code(
+    "other-clusters-secrets",
+    cause="The cluster in the cloud was made with another CA than the one in the secrets folder.",
+    cure="Get the cluster's own secrets folder from whoever made it, and name it with --secrets.",
+)
+
+
+@dataclass(frozen=True)
+class LiveMachine:
+    """An instance, with its latest report if it is ours and running."""
+
+    instance: Mapping[str, Any] = field(repr=False)
+    report: Report | None = field(repr=False)
+
+    @classmethod
+    def read(cls, compute: Compute, instance: Mapping[str, Any]) -> LiveMachine:
+        may_report = instance.get("status") == "RUNNING" and kube_env_of(metadata_of(instance))
+        return cls(instance, read_report(compute, instance["name"]) if may_report else None)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return metadata_of(self.instance)
+
+    @property
+    def running(self) -> tuple[str, str]:
+        """Its release and Kubernetes version: kube-env's, unless the last update is pending or was rolled back."""
+        history, kube_env = History.read(self.metadata), kube_env_of(self.metadata)
+        if self.report and history.earlier_release and self.report.release_id == history.earlier_release:
+            return history.earlier_release, history.earlier_kubernetes
+        return (kube_env.release_id, kube_env.kubernetes_version) if kube_env else ("", "")
+
+    @property
+    def version(self) -> Version | None:
+        return parse_version(self.running[1])
+
+    def check_secrets(self, secrets: Secrets) -> None:
+        if value := self.metadata.get(SECRETS_KEY):
+            check_live_secrets(secrets, value)
+        require_same_ca(self.instance["name"], History.read(self.metadata).ca, secrets)
+
+    def has_stored(self, secrets_value: str) -> bool:
+        """Its own word counts, and ours only while it is silent."""
+        stored = self.report.secrets_sha256 if self.report else History.read(self.metadata).secrets
+        return stored == value_digest(secrets_value)
+
+
+def ca_mark(secrets: Secrets) -> str:
+    """The CA's fingerprint, short and plain enough for a label."""
+    return (secrets.fingerprint or "").lower().removeprefix("sha256:").replace(":", "")[:32]
+
+
+def require_same_ca(owner: str, mark: str | None, secrets: Secrets) -> None:
+    if mark and mark != ca_mark(secrets):
+        message = f"{owner} was made with the CA {mark[:16]}, and the secrets folder holds {ca_mark(secrets)[:16]}"
+        raise InputError(OTHER_CLUSTERS_SECRETS.error(message, hint="name the cluster's own folder with --secrets"))
+
+
+def master_metadata(
+    bundle: Bundle, secrets: Secrets, live: LiveMachine | None, storage_endpoint: str | None
+) -> dict[str, str]:
+    """Our keys for the master. Secrets that it has stored, and that were scrubbed, are not sent again."""
+    value = secrets.metadata_value("master")
+    history = replace(History.read(live.metadata if live else {}), ca=ca_mark(secrets), secrets=value_digest(value))
+    if live and (kube_env := kube_env_of(live.metadata)) and kube_env.release_id != bundle.release_id:
+        history = replace(history, earlier_release=live.running[0], earlier_kubernetes=live.running[1])
+    was_scrubbed = live is not None and SECRETS_KEY not in live.metadata and live.has_stored(value)
+    return machine_metadata(bundle, None if was_scrubbed else value, storage_endpoint) | {HISTORY_KEY: history.text()}
+
+
+def find_master(compute: Compute, cluster: Cluster) -> LiveMachine | None:
+    """The instance that is this cluster's master, whatever its name."""
+
+    def as_master(instance: Mapping[str, Any] | None) -> LiveMachine | None:
+        kube_env = kube_env_of(metadata_of(instance or {}))
+        if instance and kube_env and (kube_env.cluster_name, kube_env.role) == (cluster.name, "master"):
+            return LiveMachine.read(compute, instance)
+        return None
+
+    if master := as_master(compute.find_instance(master_instance_name(cluster.name))):
+        return master
+    for summary in compute.instances(fields="name,networkInterfaces/networkIP"):
+        at_address = address_of(summary) == str(cluster.master.address)
+        if at_address and (master := as_master(compute.find_instance(summary["name"]))):
+            return master
+    return None
