@@ -11,7 +11,7 @@ TOKEN_LABEL=trustygen.io/join-token
 
 # Not through kubectl, whose errors quote what it sent. It never expires: a group may make a machine years later.
 publish_token() {
-  token=$(cat "$1")
+  token=$1
   printf '{"metadata": {"name": "bootstrap-token-%s", "labels": {"%s": "%s"}}, "type": "bootstrap.kubernetes.io/token",
     "stringData": {"token-id": "%s", "token-secret": "%s", "usage-bootstrap-authentication": "true"}}' \
     "${token%.*}" "$TOKEN_LABEL" "${token%.*}" "${token%.*}" "${token#*.}" |
@@ -20,9 +20,10 @@ publish_token() {
 
 publish_tokens() {
   ids=
-  for file in "$PKI"/join-token*; do
-    publish_token "$file" || return 1
-    ids=$ids${ids:+,}$(cut -d . -f 1 "$file")
+  # shellcheck disable=SC2013
+  for token in $(awk 1 "$PKI"/join-token*); do
+    publish_token "$token" || return 1
+    ids=$ids${ids:+,}${token%.*}
   done
   [ "$(api_as_admin "$TOKENS?labelSelector=$TOKEN_LABEL,$TOKEN_LABEL+notin+($ids)" --request DELETE)" = 200 ]
 }

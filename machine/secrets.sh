@@ -5,7 +5,7 @@
 SECRETS_FORMAT='trustygen-secrets 1'
 # On its disk, a master's secrets outlive both the metadata key and the instance.
 if [ "$ROLE" = master ]; then SECRETS=$MASTER_DISK/secrets; else SECRETS=$STATE/secrets; fi
-OFFERED=$RUN/secrets-offered
+OFFERED=$RUN/secrets-offered-to-$STEP
 
 # fetch_secrets SECONDS: with the status of metadata_get.
 fetch_secrets() (

@@ -72,18 +72,10 @@ restart_if_changed() {
 }
 
 # Old servers and clients read their certificates only when they start.
-restart_pods_with_old_secrets() (
-  [ "$secrets_before" != "$(first_word "$RUN/secrets-stored")" ] && [ -n "$secrets_before" ] && load_facts || exit 0
-  . "$SCRIPTS/watch-heal.sh"
-  while read -r namespace pod url _; do
-    [ "$url" != - ] || continue
-    for link in "$ROOT/var/log/containers/$pod-${NODE_NAME}_${namespace}_"*.log; do
-      id=${link##*-}
-      stop_container "${id%.log}" &
-    done
-  done <"$SETTINGS/pods"
-  wait
-)
+restart_pods_with_old_secrets() {
+  [ -n "$secrets_before" ] && [ "$secrets_before" != "$(first_word "$RUN/secrets-stored")" ] || return 0
+  awk '$3 != "-" { print $2 }' "$SETTINGS/pods" | xargs -r sh "$SCRIPTS/restart-pod.sh"
+}
 
 # converge ID: the ordinary steps of a boot, then the gate. Sets $problem when it fails.
 converge() {

@@ -76,7 +76,8 @@ def _read(files: Sequence[Path], overrides: Sequence[str]) -> tuple[Cluster, lis
 
 def _groups(cluster: Cluster, role: str) -> list[str | None]:
     master: list[str | None] = [] if cluster.master.external else [None]
-    choices = {"master": master, "node": [*cluster.pools], "all": [*master, *cluster.pools]}
+    nodes: list[str | None] = [*cluster.pools]
+    choices = {"master": master, "node": nodes, "all": master + nodes}
     if role not in choices:
         raise ValueError(f"role must be master, node or all, not {role!r}")
     if not choices[role]:
@@ -84,7 +85,7 @@ def _groups(cluster: Cluster, role: str) -> list[str | None]:
         raise InputError(
             NOTHING_TO_BUILD.error(f"this spec has no {'machine' if role == 'all' else role} to build", origin)
         )
-    return list(choices[role])
+    return choices[role]
 
 
 def _warnings_or_raise(findings: list[Finding]) -> list[Finding]:

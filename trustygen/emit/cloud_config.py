@@ -36,8 +36,9 @@ def cloud_config(title: str, init: Init, release_id: str, files: Sequence[File],
         commands.append(f"{{ {is_kept} && systemctl is-enabled --quiet trustygen.target; }} || {_START_UNITS}")
     head = [
         "#cloud-config",
-        f"# trustygen release {release_id}: {title}",
+        f"# trustygen release {release_id}",
         "# yamllint disable rule:line-length",
+        f"# {title}",
         "---",
         "# write_files runs once per instance. bootcmd runs on every boot, and makes it run again for a new release.",
         "bootcmd:",

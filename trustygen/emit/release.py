@@ -1,4 +1,4 @@
-"""Puts a plan's one list of files into its two carriers, the cloud-config and the release tarball, and reads one back."""
+"""A plan's one list of files in its two carriers: the cloud-config and the release tarball."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def make_bundle(cluster: Cluster, plan: Plan) -> Bundle:
     files = tuple(sorted(plan.files, key=lambda file: file.path))
     file_list = _file_list(files)
     release_id = hashlib.sha256(file_list).hexdigest()[:_ID_LENGTH]
-    title = f"{plan.name} of {cluster.name}, Kubernetes {cluster.kubernetes} on {cluster.os.name}"
+    title = f"For {plan.name} of {cluster.name}, Kubernetes {cluster.kubernetes} on {cluster.os.name}"
     user_data = cloud_config(title, cluster.os.init, release_id, files, file_list)
     description = {
         "format": RELEASE_FORMAT,

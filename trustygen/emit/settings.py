@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from trustygen import layout
 from trustygen.emit.quote import json_file, shell_variables, shell_word, toml_file
@@ -14,7 +15,7 @@ from trustygen.targets import Role
 
 _MASTER_SCRIPTS = ("disk.sh", "etcd.sh", "kube-addons.sh")
 _PROGRAMS = {"docker": "dockerd"}
-_CONFIG_FILES = {
+_CONFIG_FILES: dict[str, tuple[str, Callable[[Any], bytes]]] = {
     "kubelet": (layout.KUBELET_CONFIG, json_file),
     "docker": (layout.DOCKER_CONFIG, json_file),
     "containerd": (layout.CONTAINERD_CONFIG, toml_file),

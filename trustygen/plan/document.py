@@ -35,13 +35,14 @@ _KubernetesLoader.yaml_implicit_resolvers = {
 }
 _KubernetesLoader.bool_values = {**_Base.bool_values, "y": True, "n": False}
 _KubernetesLoader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^[yYnN]$"), list("yYnN"))
-for _kind in ("int", "float"):
-    _KubernetesLoader.add_constructor(
-        f"tag:yaml.org,2002:{_kind}",
-        lambda loader, node, construct=getattr(_Base, f"construct_yaml_{_kind}"): (
-            node.value if ":" in node.value else construct(loader, node)
-        ),
-    )
+
+
+def _number(loader: Any, node: yaml.ScalarNode) -> Any:
+    return node.value if ":" in node.value else _Base.yaml_constructors[node.tag](loader, node)
+
+
+_KubernetesLoader.add_constructor("tag:yaml.org,2002:int", _number)
+_KubernetesLoader.add_constructor("tag:yaml.org,2002:float", _number)
 
 
 @dataclass(frozen=True, eq=False)
