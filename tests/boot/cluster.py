@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from trustygen.errors import DeadlineError, MachineError
-from trustygen.kube.client import KubeClient
 from trustygen.pipeline import load_cluster
 from trustygen.rehearse.host import host_lacks
 from trustygen.rehearse.observer import Observer
@@ -144,12 +143,9 @@ class BootedCluster:
             for server in servers:
                 self.sandbox.switch(server, on=True)
 
-    @contextmanager
     def kube(self):
-        """The administrator's API client."""
-        kubeconfig = self.rehearsal.secrets().kubeconfig(self.rehearsal.cluster.api_server)
-        with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as client:
-            yield client
+        """A context manager for the administrator's API client."""
+        return self.rehearsal.kube()
 
     def trustygen(self, *arguments):
         """The command line, in the rehearsal's folder."""

@@ -111,6 +111,7 @@ class Hub:
         guest = self._guests[name] = Guest(self._state, settings, machine, partial(self._show_power, name))
         if disk:
             guest.attach_disk(disk if isinstance(disk, str) else None)
+        if master:  # with no disk behind it, this is one that never appears in the guest
             machine.disks += (MASTER_DISK_DEVICE_NAME,)
         self._compute.set_fields(name, status="TERMINATED", labels=labels, canIpForward=True)
         self._machines.add(machine)

@@ -88,12 +88,12 @@ class Kept:
         self.state = state
         self.settings = Settings.read(state)
         self.staying = False
-        self.secrets = state / "secrets"
+        self.secrets = state / "cluster/secrets"  # making them locks the folder above, which must not be `state`
         self.storage_endpoint = f"http://{self.settings.storage_address}:{STORAGE_PORT}"
 
     def aim(self, cluster: Cluster) -> Cluster:
         """The cluster in the rehearsal's cloud, with the fingerprint of the rehearsal's CA."""
-        return replace(in_local_cloud(cluster), folder=self.state)
+        return replace(in_local_cloud(cluster), folder=self.secrets.parent)
 
     @contextmanager
     def entered(self) -> Iterator[None]:

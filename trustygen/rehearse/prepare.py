@@ -9,6 +9,7 @@ from trustygen.errors import InputError
 from trustygen.findings import Code, nearest
 from trustygen.layout import DEFAULT_POOL
 from trustygen.pipeline import Build, build_cluster
+from trustygen.plan.legacy.rehearsal import for_sandbox
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.artifacts import for_rehearsal
 from trustygen.rehearse.binaries import find_binaries
@@ -98,6 +99,6 @@ def rehearsed_build(
     """The user's build but for its artifacts, patch version and cloud, and a sentence for each replacement."""
     # Stand-in images are made for the first pool.
     first = {name: cluster.pools[name] for name in cluster.pools if name == pool}
-    ordered = replace(cluster, pools={**first, **cluster.pools})
+    ordered, dropped = for_sandbox(replace(cluster, pools={**first, **cluster.pools}))
     local, replaced = for_rehearsal(ordered, find_binaries(cluster.kubernetes, binaries, progress), rootfs, progress)
-    return build_cluster(in_local_cloud(replace(local, pools=cluster.pools))), replaced
+    return build_cluster(in_local_cloud(replace(local, pools=cluster.pools))), (*dropped, *replaced)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trustygen.emit.bundle import Bundle
-from trustygen.errors import InputError
+from trustygen.errors import DeadlineError, InputError
 from trustygen.gce.compute import Compute
 from trustygen.gce.inject import Injection, inject
 from trustygen.gce.stage import stage
+from trustygen.kube.client import KubeClient
 from trustygen.pipeline import Build
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.kept import Kept
@@ -19,11 +20,11 @@ from trustygen.rehearse.prepare import NOT_REHEARSABLE, Prepared, choose_pool, r
 from trustygen.rehearse.sandbox import open_sandbox
 from trustygen.secrets.store import Secrets, init_secrets, open_secrets
 from trustygen.spec.model import Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
+from trustygen.watch.codes import WAIT_TIMED_OUT
 from trustygen.watch.machine import MachineStatus
+from trustygen.watch.verify import Verification, verify
 from trustygen.watch.wait import wait_for_machines
-
-if TYPE_CHECKING:
-    from trustygen.watch.verify import Verification
 
 MASTER, NODE = "master", "node"
 _POLL_SECONDS = 0.5
@@ -73,15 +74,34 @@ class Rehearsal:
             compute = compute_of(self.sandbox)
             return inject(self.cluster, bundle, secrets, machine, compute=compute, storage_endpoint=endpoint)
 
+    @contextmanager
+    def kube(self) -> Iterator[KubeClient]:
+        """The administrator's API client. The calling thread is on the rehearsal's network meanwhile."""
+        kubeconfig = self.secrets().kubeconfig(self.cluster.api_server)
+        with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as client:
+            yield client
+
+    @property
+    def can_verify(self) -> bool:
+        """An old saltbase tree is rehearsed without its add-ons, and so has no DNS."""
+        return self.cluster.kubernetes.minor > LAST_MINOR_WITH_SALTBASE
+
     def verify(
         self, nodes: Iterable[str] = (MASTER, NODE), timeout: float = 180, progress: Progress = SILENT
     ) -> Verification:
-        from trustygen.kube.client import KubeClient
-        from trustygen.watch.verify import verify
-
-        kubeconfig = self.secrets().kubeconfig(self.cluster.api_server)
-        with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as kube:
+        with self.kube() as kube:
             return verify(self.cluster, kube, expected_nodes=tuple(nodes), timeout=timeout, progress=progress)
+
+    def wait_for_node(self, name: str, timeout: float) -> None:
+        """Until the API calls it Ready."""
+        deadline = time.monotonic() + timeout
+        with self.kube() as kube:
+            while time.monotonic() < deadline:
+                conditions = (kube.find(f"/api/v1/nodes/{name}") or {}).get("status", {}).get("conditions", ())
+                if any((item["type"], item["status"]) == ("Ready", "True") for item in conditions):
+                    return
+                time.sleep(_POLL_SECONDS)
+        raise DeadlineError(WAIT_TIMED_OUT.error(f"the API does not call {name} Ready after {timeout:.0f} s"))
 
 
 @contextmanager

@@ -26,6 +26,7 @@ def open_sandbox(settings: Settings) -> Iterator[Kept]:
     try:
         settings.write(state)
         sandbox = Kept(state)
+        sandbox.secrets.parent.mkdir()
         with log.open("wb") as errors:
             hub = subprocess.Popen(
                 [*module_command("trustygen.rehearse.hub"), str(state)],

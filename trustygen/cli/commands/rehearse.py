@@ -77,7 +77,7 @@ def cli(run: Run, keep: bool, rootfs: Path | None, binaries: Path | None, pool: 
         try:
             _boot_and_verify(run, rehearsal, observer, timeout)
             run.say(f"Passed in {observer.milestones['verified']:.0f} s: Kubernetes {version} on {cluster.os.name}")
-        except (MachineError, DeadlineError):
+        except TrustygenError:
             _settle(run, rehearsal.sandbox, observer, keep)
             raise
         _settle(run, rehearsal.sandbox, observer, keep)
@@ -102,8 +102,13 @@ def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout
 
 
 def _verify(run: Run, rehearsal: Rehearsal, timeout: float) -> None:
+    from trustygen.rehearse.rehearsal import NODE
     from trustygen.watch.verify_output import as_lines
 
+    if not rehearsal.can_verify:
+        rehearsal.wait_for_node(NODE, timeout)
+        run.say("The node is Ready. Services and DNS were not tested: this cluster is rehearsed without its add-ons")
+        return
     verification = rehearsal.verify(timeout=timeout, progress=run.progress)
     run.result["verify"] = verification.as_json()
     for line in as_lines(verification):
