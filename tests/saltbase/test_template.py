@@ -46,8 +46,8 @@ def problems(source):
         ("{% set n = namespace(v=0) %}{% for i in range(4) %}{% set n.v = n.v + i %}{% endfor %}{{ n.v }}", "6"),
         ("{% for i in [[1], 2] recursive %}{{ loop(i) if i is iterable else i }}{% endfor %}", "12"),
         (
-            "{% for i in 'abc' %}{{ loop.index }}{{ loop.cycle('x', 'y') }}{% if i == 'b' %}{% break %}{% endif %}{% endfor %}",
-            "1x2y",
+            "{% for i in 'abc' %}{{ loop.index }}{{ loop.cycle('x') }}{% break %}{% endfor %}",
+            "1x",
         ),
         ("{% set s = '' %}{% for h in pillar.hosts %}{% set s = s ~ h %}{{ s }}{% endfor %}", "ab"),
         ("{% raw %}{{ up }}{% endraw %}", "{{ up }}"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -18,6 +19,8 @@ BAD_KUBE_ENV = Code(
     cure="Save `gcloud compute instances describe NAME` of a node, and of its master, and import those.",
 )
 
+_Loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_MAX_DEPTH = 50
 _KEY = re.compile(r"[A-Z][A-Z0-9_]*")
 _PAIR = re.compile(r"\s*([A-Z][A-Z0-9_]*): +'((?:[^']|'')*)'(?=\s|$)")
 
@@ -59,8 +62,9 @@ def read_kube_env(path: Path) -> KubeEnv:
 
 def _compose(name: str, text: str, within: yaml.Node | None = None) -> yaml.Node | None:
     try:
-        root: yaml.Node | None = yaml.compose(text, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        _refuse_deep_nesting(text)
+        root: yaml.Node | None = yaml.compose(text, Loader=_Loader)
+    except yaml.YAMLError as error:
         # The console shows a value with its line breaks as spaces.
         pairs, position = [], 0
         while match := _PAIR.match(text, position):
@@ -72,6 +76,14 @@ def _compose(name: str, text: str, within: yaml.Node | None = None) -> yaml.Node
         origin = _origin(name, mark.line if mark else 0, within)
         raise InputError(BAD_KUBE_ENV.error("this is not YAML or JSON from here on", origin)) from None
     return root
+
+
+def _refuse_deep_nesting(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, Loader=_Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem_mark=event.start_mark)  # type: ignore[arg-type]
 
 
 def _origin(name: str, line: int, within: yaml.Node | None) -> Origin:

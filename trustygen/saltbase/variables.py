@@ -1,4 +1,4 @@
-"""The variables that a tree reads, and where each gets its value. It reads the templates, and renders none."""
+"""The variables that a tree reads, and where each gets its value."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 
 from jinja2 import nodes
 
+from trustygen.errors import InputError
+from trustygen.saltbase.codes import UNSET_VARIABLE
 from trustygen.saltbase.rendering import parse
-from trustygen.saltbase.states import Source, find_sources
+from trustygen.saltbase.states import Source, find_sources, managed_files
 from trustygen.saltbase.top import Problems, full_pillar
 from trustygen.saltbase.tree import Tree, open_tree
 from trustygen.spec.model import Cluster
@@ -38,6 +40,7 @@ def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
     tree = open_tree(tree_path)
     files: dict[str, set[str]] = {}
     sources: dict[str, set[str]] = {}
+    missed: set[str] = set()
     for pool in (None, next(iter(cluster.pools), "default")):
         inputs = tree_inputs(cluster, pool, tree)
         pillar = full_pillar(tree, inputs.pillar, inputs.grains)
@@ -45,19 +48,33 @@ def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
         problems = Problems()
         found = find_sources(tree, {"pillar": pillar, "grains": inputs.grains}, inputs.under, problems)
         # An unset variable is the very thing to list.
-        problems.findings = [finding for finding in problems.findings if finding.code != "unset-variable"]
+        problems.findings = [finding for finding in problems.findings if finding.code != UNSET_VARIABLE.name]
         problems.check()
+        missed |= _missed(tree, inputs.pillar, inputs.grains, inputs.under)
         for name, text, source in _templates(tree, found):
             context = _context_sources(tree, source, inputs.context_sources(source.path)) if source else {}
             for variable, optional in _reads(parse(name, text)).items():
                 files.setdefault(variable, set()).add(_short(tree, name))
                 origin = context.get(variable) or known.get(variable) or (OPTIONAL if optional else "")
                 sources.setdefault(variable, set()).add(origin)
-    return [Variable(name, _summary(sources[name]), tuple(sorted(files[name]))) for name in sorted(files)]
+    return [
+        Variable(name, _summary(sources[name], name in missed), tuple(sorted(files[name]))) for name in sorted(files)
+    ]
 
 
-def _summary(sources: set[str]) -> str:
-    return "" if "" in sources else "; ".join(sorted(sources - {OPTIONAL})) or OPTIONAL
+def _missed(tree: Tree, pillar: Mapping[str, Any], grains: Mapping[str, Any], under: tuple[str, ...]) -> set[str]:
+    """The pillar keys and grains for whose lack a build would stop."""
+    try:
+        managed_files(tree, pillar, grains, under)
+    except InputError as error:
+        return {finding.message.partition(" ")[0] for finding in error.findings if finding.code == UNSET_VARIABLE.name}
+    return set()
+
+
+def _summary(sources: set[str], missed: bool) -> str:
+    if missed or ("" in sources and OPTIONAL not in sources):
+        return ""
+    return "; ".join(sorted(sources - {"", OPTIONAL})) or OPTIONAL
 
 
 def _short(tree: Tree, name: str) -> str:

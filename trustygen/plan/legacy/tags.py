@@ -39,6 +39,6 @@ def _stated_tags(path: Path, state: tuple[int, int, int]) -> dict[str, str]:
                         tags[name] = content.read(200).decode("ascii", "replace").strip()
                     if len(tags) == len(wanted):
                         break
-    except (OSError, EOFError, tarfile.TarError, isal_zlib.error):
+    except (OSError, EOFError, tarfile.TarError, isal_zlib.error):  # type: ignore[misc]
         pass  # the machine that unpacks it says what is wrong with it
     return {name: tag for name, tag in tags.items() if re.fullmatch(r"\w[\w.-]{0,127}", tag, re.ASCII)}
