@@ -17,6 +17,10 @@ from trustygen.saltbase.states import managed_files
 from trustygen.saltbase.tree import Tree
 from trustygen.spec.model import Cluster
 
+# The spec turns every `_` in a flag's name into `-`, which kube-controller-manager long took for another name.
+_UNDERSCORED = {"concurrent-rc-syncs": "concurrent_rc_syncs"}
+_LAST_MINOR_WITH_UNDERSCORES = 22
+
 
 def modern_recipe(cluster: Cluster, pool: str | None, tree: Tree, kubernetes_digest: str) -> Recipe:
     components = layout.POD_COMPONENTS if pool is None else ("kube-proxy",)
@@ -60,7 +64,10 @@ def _component(cluster: Cluster, name: str, kubernetes_digest: str) -> dict[str,
         defaults["log-level"] = "debug" if user.debug else "info"
     else:
         defaults["v"] = str(user.log_level)
-    arguments = as_arguments(with_user_flags(defaults, user.flags))
+    flags = with_user_flags(defaults, user.flags)
+    if cluster.kubernetes.minor <= _LAST_MINOR_WITH_UNDERSCORES:
+        flags = {_UNDERSCORED.get(flag, flag): values for flag, values in flags.items()}
+    arguments = as_arguments(flags)
     if user.feature_gates and not config:
         gates = ",".join(f"{gate}={str(on).lower()}" for gate, on in sorted(user.feature_gates.items()))
         arguments.append(f"--feature-gates={gates}")

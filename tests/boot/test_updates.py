@@ -1,0 +1,83 @@
+"""Running machines change in place, and keep the cluster's data. The tests share a cluster, and run in order."""
+
+import pytest
+
+from tests.boot.cluster import BOTH, until
+from tests.boot.test_clusters import RECALL, REMEMBER
+from trustygen.errors import MachineError
+from trustygen.secrets.store import renew_secrets
+
+pytestmark = pytest.mark.boot
+
+UPGRADES = {"bookworm": ("1.33", "1.34"), "trusty": ("1.22", "1.23")}
+CHANGED = "components: {kube-scheduler: {log_level: 3}}\nfiles: [{path: /etc/greeting, content: hello}]"
+# It passes every check, and the API server exits on it.
+BROKEN = "components: {kube-apiserver: {flags: {audit-policy-file: /etc/kubernetes/absent.yaml}}}"
+
+PROCESSES = """
+    for name in kubelet etcd kube-apiserver kube-scheduler; do
+      echo $name $(grep -las "^[a-z/]*$name.--" /proc/[0-9]*/cmdline)
+    done
+"""
+
+
+@pytest.fixture(scope="module", params=UPGRADES)
+def cluster(request, rehearse_for_module):
+    base = f"os: {request.param}\nkubernetes: {UPGRADES[request.param][0]}\n"
+    cluster = rehearse_for_module(base)
+    cluster.system, cluster.base = request.param, base
+    cluster.sh("master", REMEMBER)
+    yield cluster
+    for machine in BOTH:
+        cluster.sandbox.power_off(machine)
+
+
+def processes(cluster):
+    return set(cluster.sh("master", PROCESSES).splitlines())
+
+
+def release_of(cluster, machine):
+    return cluster.sh(machine, "cat /var/lib/trustygen/current")
+
+
+def test_an_update_restarts_only_what_changed(cluster):
+    before = processes(cluster)
+    cluster.inject(*BOTH, spec=cluster.base + CHANGED)
+    cluster.wait()
+    assert {line.split()[0] for line in before ^ processes(cluster)} == {"kube-scheduler"}
+    assert [cluster.sh(machine, "cat /etc/greeting") for machine in BOTH] == ["hello", "hello"]
+
+
+def test_a_bad_update_rolls_back(cluster):
+    good = release_of(cluster, "master")
+    cluster.inject("master", spec=cluster.base + BROKEN)
+    with pytest.raises(MachineError) as caught:
+        cluster.wait("master")
+    assert caught.value.findings[0].code == "update-rolled-back"
+    assert "absent.yaml" in caught.value.findings[0].message
+    assert release_of(cluster, "master") == good
+    assert cluster.sh("master", f"cat /etc/greeting && {RECALL}") == "hellokept"
+
+
+def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
+    version = UPGRADES[cluster.system][1]
+    token = cluster.sh("node", "cat /etc/kubernetes/pki/join-token")
+    cluster.inject("master", spec=f"os: {cluster.system}\nkubernetes: {version}")
+    cluster.wait("master")
+    assert cluster.sh("master", "ls /mnt/master-pd/snapshots").endswith(".db")
+    assert cluster.run("master", "test -e /etc/greeting").returncode == 1
+
+    served = "openssl s_client -connect 127.0.0.1:6443 </dev/null 2>/dev/null | openssl x509 -noout -serial"
+    serial = cluster.sh("master", served)
+    renew_secrets(cluster.sandbox.aim(cluster.rehearsal.cluster), cluster.sandbox.secrets)
+    cluster.inject(*BOTH)
+    until(lambda: cluster.run("master", served).stdout.strip() not in ("", serial))
+    until(lambda: cluster.run("master", "test -e /run/trustygen/updating").returncode == 1, 300)
+    cluster.wait()
+    assert cluster.sh("node", "cat /etc/kubernetes/pki/join-token") != token
+    assert len(cluster.sh("master", "kubectl -n kube-system get secrets -l trustygen.io/join-token -o name").split()) == 2
+
+    kubelets = cluster.sh("master", "kubectl get nodes -o jsonpath='{.items[*].status.nodeInfo.kubeletVersion}'")
+    assert [found.startswith(f"v{version}.") for found in kubelets.split()] == [True, True]
+    assert cluster.sh("master", RECALL) == "kept"
+    cluster.verify()
