@@ -17,7 +17,7 @@ from trustygen.rehearse import cgroups, control, linux
 from trustygen.rehearse.adjust import guest_environment
 from trustygen.rehearse.settings import BUCKET, COMPUTE_PORT, PROJECT, STORAGE_PORT, ZONE, Settings
 from trustygen.rehearse.state import is_alive, state_folder, sweep
-from trustygen.rehearse.tools import tool
+from trustygen.rehearse.tools import SANDBOX_FAILED, tool
 
 if TYPE_CHECKING:
     from trustygen.spec.model import Cluster
@@ -59,7 +59,7 @@ def find(folder: Path) -> Kept | None:
 def require(folder: Path) -> Kept:
     if kept := find(folder):
         return kept
-    hint = "start one with `trustygen rehearse --keep`"
+    hint = "start one with `trustygen rehearse --keep`" + (", or use sudo if root did" if os.geteuid() else "")
     raise InputError(NO_REHEARSAL.error(f"there is no kept rehearsal for {folder}", hint=hint))
 
 
@@ -69,6 +69,8 @@ def end(folder: Path) -> bool:
     if kept := find(folder):
         kept.down()
     sweep()
+    if is_alive(state_folder(folder)):
+        raise OperationError(SANDBOX_FAILED.error("the rehearsal is only just starting", hint="try again in a moment"))
     return existed
 
 

@@ -18,12 +18,14 @@ from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.kept import Kept
 from trustygen.rehearse.prepare import NOT_REHEARSABLE, Prepared, choose_pool, rehearsed_build
 from trustygen.rehearse.sandbox import open_sandbox
-from trustygen.secrets.store import Secrets, init_secrets, open_secrets
+from trustygen.secrets.model import Secrets
+from trustygen.secrets.store import init_secrets, open_secrets
 from trustygen.spec.model import Cluster
 from trustygen.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.watch.codes import WAIT_TIMED_OUT
 from trustygen.watch.machine import MachineStatus
-from trustygen.watch.verify import Verification, verify
+from trustygen.watch.verification import Verification
+from trustygen.watch.verify import verify
 from trustygen.watch.wait import wait_for_machines
 
 MASTER, NODE = "master", "node"

@@ -25,7 +25,7 @@ _binaries = click.option(
 _timeout = click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(0, min_open=True),
+    type=click.IntRange(1),
     default=420,
     show_default=True,
     help="How long the machines may take.",
