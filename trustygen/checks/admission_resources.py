@@ -16,7 +16,8 @@ from trustygen.spec.model import Cluster
 
 POD_DOES_NOT_FIT = Code(
     "pod-does-not-fit",
-    cause="A machine's static pods ask for more CPU, memory or pod slots than kubelet has after its reservations.",
+    cause="A machine's static pods ask for more CPU, memory or pod slots than kubelet has after its reservations."
+    " kubelet refuses one; when it finds no pod to preempt, it calls that UnexpectedAdmissionError.",
     cure="Lower the requests or the reservations, or choose a larger machine type.",
 )
 

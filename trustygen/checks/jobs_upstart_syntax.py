@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trustygen.findings import nearest
 
 _TEXT, _WORDS, _NOTHING = (
-    ("[^\0]*", "one value; quote it if it has spaces"),
+    ("(?![\"']{2}$)[^\0]+", "one value, not empty; quote it if it has spaces"),
     (".+", "one or more names"),
     ("", "nothing"),
 )
@@ -93,7 +93,7 @@ def parse_job(text: str) -> UpstartJob:
             hint = f"did you mean {guess}?" if guess else "shell commands belong between `script` and `end script`"
             raise JobSyntaxError(line, f"upstart 1.12 has no stanza {name}", hint)
         pattern, wanted = _STANZAS[name]
-        if not re.fullmatch(pattern, "\0".join(words), re.DOTALL) or (_STANZAS[name] is _TEXT and not words):
+        if not re.fullmatch(pattern, "\0".join(words), re.DOTALL):
             raise JobSyntaxError(line, f"the stanza {name} takes {wanted}")
         if name in ("start", "stop"):
             condition = _condition(words[1:], line)

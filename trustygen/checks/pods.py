@@ -26,7 +26,7 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     minor = cluster.kubernetes.minor
     candidates: dict[str, Candidate] = {}
     for pod in plan.pods:
-        # Released saltbase trees hold stray fields, which their kubelets ignored.
+        # Released saltbase trees hold stray fields, and a DaemonSet, which their kubelets ignored.
         data, findings = _read(pod.document, minor, pod.origin is None and minor <= LAST_MINOR_WITH_SALTBASE)
         yield from findings
         if data is None:
@@ -45,8 +45,9 @@ def _read(document: Document, minor: int, lenient: bool) -> tuple[Object | None,
     """The pod as kubelet sees it, or None if it would skip the file; and what is wrong with it."""
     kind = document.data.get("kind") if isinstance(document.data, dict) else None
     if isinstance(kind, str) and kind != "Pod":
-        hint = "list other objects under `addons`"
-        return None, (INVALID_POD.error(f"a static pod's kind must be Pod, not {kind}", document.origin("kind"), hint),)
+        report = INVALID_POD.warning if lenient else INVALID_POD.error
+        message = f"kubelet skips this file: a static pod's kind must be Pod, not {kind}"
+        return None, (report(message, document.origin("kind"), "list other objects under `addons`"),)
     reader = FieldReader(document, minor, lenient)
     data = reader.read()
     broken = list(breaches(data, minor))
