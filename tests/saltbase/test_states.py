@@ -179,3 +179,21 @@ def test_what_is_not_a_tree(tmp_path, name, says):
     (tmp_path / "file").write_text("text")
     with pytest.raises(InputError, match=says):
         open_tree(tmp_path / name)
+
+
+def like_kubernetes(folder, state):
+    files = {f"salt/{name}": text for name, text in (SIMPLE | {"a.sls": state}).items()}
+    return open_tree(write_tree(folder, files | {"pillar/top.sls": "", "pillar/docker-images.sls": ""}))
+
+
+@pytest.mark.parametrize("folder", ["{{ pillar.folder }}", "{{ salt['pillar.get']('folder') }}", "{{ '/' ~ 'pods' }}"])
+def test_a_state_may_compute_its_destination(tmp_path, folder):
+    state = "{% if true %}\n" + managed(f"{folder}/a", "a.yaml") + "{% endif %}"
+    tree = like_kubernetes(tmp_path, state)
+    pillar = {"folder": "/pods"} if "folder" in folder else {}
+    assert [file.path for file in managed_files(tree, pillar, {}, ("/pods",))] == ["/pods/a"]
+
+
+def test_a_state_that_cannot_write_a_wanted_file_needs_no_variables(tmp_path):
+    tree = like_kubernetes(tmp_path, "{% if grains.os == 'Debian' %}\ndocker: pkg.installed\n{% endif %}")
+    assert managed_files(tree, {}, {}, ("/etc/kubernetes/manifests",)) == []

@@ -91,7 +91,8 @@ def managed_files(
 def find_sources(tree: Tree, variables: Mapping[str, Any], under: tuple[str, ...], problems: Problems) -> list[Source]:
     """The same files, before they are rendered."""
     sources: dict[str, Source] = {}
-    contents = selected_files(tree.states, variables, problems)
+    matters = _may_write(under, variables) if tree.is_from_kubernetes else bool
+    contents = selected_files(tree.states, variables, problems, matters)
     for content in contents:
         for state_id in (key for key in content if key not in KEYWORDS):
             with problems.gathered():
@@ -101,6 +102,21 @@ def find_sources(tree: Tree, variables: Mapping[str, Any], under: tuple[str, ...
         with problems.gathered():
             _refuse_later_changes(content, {source.state.id for source in sources.values()}, under)
     return [sources[path] for path in sorted(sources)]
+
+
+def _may_write(under: tuple[str, ...], variables: Mapping[str, Any]) -> Callable[[str], bool]:
+    """Most of a Kubernetes tree installs packages and services, and compiling those states would double the time.
+
+    A state is passed over if neither it nor the variables name a wanted folder, and it draws on nothing else.
+    """
+    folders = [folder.rstrip("/") for folder in under]
+    names = [posixpath.basename(folder) for folder in folders]
+    parents = "|".join(re.escape(posixpath.dirname(folder)) for folder in folders)
+    given = repr(variables)
+    if any(f"/{name}" in given or f"'{name}'" in given for name in names):
+        return bool
+    signs = re.compile(rf"^#!|\b(include|import|extend|exclude|recurse)|\bsalt\s*(\[|\.\w+\.)|({parents})(?!/?\w)")
+    return lambda text: "{%" not in text or any(name in text for name in names) or signs.search(text) is not None
 
 
 def _is_below(path: str, folders: tuple[str, ...]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
@@ -56,8 +56,10 @@ def _merge(old: Any, new: Any) -> Any:
     return new
 
 
-def selected_files(root: Root, variables: Mapping[str, Any], problems: Problems) -> list[PlacedDict]:
-    """The content of each file that top.sls selects, in order, each after those that it includes."""
+def selected_files(
+    root: Root, variables: Mapping[str, Any], problems: Problems, matters: Callable[[str], bool] = bool
+) -> list[PlacedDict]:
+    """The content of each file that top.sls selects and whose text `matters`, each after those that it includes."""
     contents: list[PlacedDict] = []
     seen: set[str] = set()
 
@@ -71,6 +73,8 @@ def selected_files(root: Root, variables: Mapping[str, Any], problems: Problems)
         path = next((path for path in (f"{base}.sls", f"{base}/init.sls") if root.read(path, origin)), None)
         if path is None:
             raise InputError(MISSING_SOURCE.error(f"the tree has neither {base}.sls nor {base}/init.sls", origin))
+        if not matters((root.read(path) or ("", ""))[1]):
+            return
         folder = posixpath.dirname(path)
         content = _read(root, path, {**variables, "sls": name, "slspath": folder, "tpldir": folder or "."})
         includes = _list_at(content, "include")
