@@ -9,7 +9,8 @@ from typing import TypeVar
 from trustygen.errors import TrustygenError
 from trustygen.gce.compute_rest import CONNECTIONS
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 def each(action: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:

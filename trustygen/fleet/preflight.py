@@ -56,7 +56,8 @@ def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
 def check_bucket(storage: Storage, account: str, cluster: Cluster) -> Iterator[Finding]:
     storage.require_bucket()
     verdict, bucket = storage.may_read(account), f"gs://{storage.bucket_name}"
-    hint = f"run `gcloud storage buckets add-iam-policy-binding {bucket} --member serviceAccount:{account} --role {VIEWER_ROLE}`"
+    grant = f"--member serviceAccount:{account} --role {VIEWER_ROLE}"
+    hint = f"run `gcloud storage buckets add-iam-policy-binding {bucket} {grant}`"
     origin = cluster.origin("gce", "bucket")
     if verdict is False:
         yield BUCKET_UNREADABLE.error(f"the policy of {bucket} does not let {account} read it", origin, hint)
@@ -90,7 +91,7 @@ def _check_image(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
         yield UNUSABLE_IMAGE.error(f"the image {path} is {(state or image['status']).lower()}", origin)
     if image.get("architecture") == "ARM64":
         yield UNUSABLE_IMAGE.error(f"the image {path} is for Arm, and releases are for x86-64", origin)
-    sizes = {
+    sizes: dict[tuple[str, ...], int] = {
         ("master",): cluster.master.boot_disk_gb,
         **{("pools", p.name): p.boot_disk_gb for p in cluster.pools.values()},
     }

@@ -55,12 +55,12 @@ def propose(build: Build, secrets: Secrets, compute: Compute, storage_endpoint: 
     """Raises InputError with everything that stands in the way."""
     cluster = build.cluster
     require_manageable(cluster)
+    live = survey(compute, cluster)
     account = preflight.machine_account(compute, cluster)
     findings = [
         *preflight.check_project(compute, cluster),
         *preflight.check_bucket(Storage(cluster.gce.bucket or "", storage_endpoint), account, cluster),
     ]
-    live = survey(compute, cluster)
     instance = live.ours.get(path_of(cluster, INSTANCE, master_instance_name(cluster.name)))
     master = LiveMachine.read(compute, instance.body) if instance else None
     _check_secrets(live, master, secrets)

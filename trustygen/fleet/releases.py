@@ -90,9 +90,12 @@ def _staged(storage: Storage, kube_env: KubeEnv) -> Bundle | None:
 
 
 def _merged(changes: Iterable[ReleaseChange]) -> list[ReleaseChange]:
-    """Fifty pools usually change in one way."""
-    machines: dict[ReleaseChange, tuple[str, ...]] = {}
+    """Fifty pools usually change in one way. The lines around a change, which may name the pool, are the first's."""
+    merged: dict[object, ReleaseChange] = {}
     for change in changes:
-        alike = replace(change, machines=())
-        machines[alike] = machines.get(alike, ()) + change.machines
-    return [replace(change, machines=names) for change, names in machines.items()]
+        edits = change.files and tuple(
+            (file.path, file.action, *(line for line in file.lines if line[0] not in " @")) for file in change.files
+        )
+        first = merged.get((change.effect, edits), replace(change, machines=()))
+        merged[change.effect, edits] = replace(first, machines=tuple(dict.fromkeys(first.machines + change.machines)))
+    return list(merged.values())

@@ -35,6 +35,7 @@ class Live:
 
 
 def survey(compute: Compute, cluster: Cluster) -> Live:
+    compute.get(compute.path("zone"), fields="name")  # a wrong project or zone is one error, not one for each list
     ours, foreign = {}, {}
     for resources in each(lambda kind: _named_like_ours(compute, cluster, kind), KINDS):
         for resource in resources:

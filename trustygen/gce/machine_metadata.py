@@ -34,12 +34,10 @@ _TOTAL_BYTES = 512_000
 
 @dataclass(frozen=True)
 class History:
-    """What we must know of a master once its secrets have left its metadata, or an update has rolled back."""
+    """What we must know of a master once its secrets have left its metadata."""
 
     ca: str = ""  # the CA's fingerprint
     secrets: str = ""  # the digest of the last kube-secrets that it was given
-    earlier_release: str = ""  # what it ran when its kube-env last changed
-    earlier_kubernetes: str = ""
 
     def text(self) -> str:
         return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from trustygen.emit.bundle import Bundle
@@ -46,16 +46,11 @@ class LiveMachine:
         return metadata_of(self.instance)
 
     @property
-    def running(self) -> tuple[str, str]:
-        """Its release and Kubernetes version: kube-env's, unless the last update is pending or was rolled back."""
-        history, kube_env = History.read(self.metadata), kube_env_of(self.metadata)
-        if self.report and history.earlier_release and self.report.release_id == history.earlier_release:
-            return history.earlier_release, history.earlier_kubernetes
-        return (kube_env.release_id, kube_env.kubernetes_version) if kube_env else ("", "")
-
-    @property
     def version(self) -> Version | None:
-        return parse_version(self.running[1])
+        """Its own word comes first: after a rollback, kube-env names a version that it does not run."""
+        kube_env = kube_env_of(self.metadata)
+        reported = self.report.kubernetes_version if self.report else None
+        return parse_version(reported or (kube_env.kubernetes_version if kube_env else ""))
 
     def check_secrets(self, secrets: Secrets) -> None:
         if value := self.metadata.get(SECRETS_KEY):
@@ -84,9 +79,7 @@ def master_metadata(
 ) -> dict[str, str]:
     """Our keys for the master. Secrets that it has stored, and that were scrubbed, are not sent again."""
     value = secrets.metadata_value("master")
-    history = replace(History.read(live.metadata if live else {}), ca=ca_mark(secrets), secrets=value_digest(value))
-    if live and (kube_env := kube_env_of(live.metadata)) and kube_env.release_id != bundle.release_id:
-        history = replace(history, earlier_release=live.running[0], earlier_kubernetes=live.running[1])
+    history = History(ca_mark(secrets), value_digest(value))
     was_scrubbed = live is not None and SECRETS_KEY not in live.metadata and live.has_stored(value)
     return machine_metadata(bundle, None if was_scrubbed else value, storage_endpoint) | {HISTORY_KEY: history.text()}
 

@@ -85,6 +85,8 @@ class ComputeServer(Server):
         store = self.store
         if path == f"projects/{store.project}":
             return {"name": store.project, "defaultServiceAccount": store.default_account}
+        if path == store.zone_path:
+            return {"name": store.zone}
         route = _ROUTE.fullmatch(path)
         if not route:
             raise not_found(path)

@@ -62,7 +62,8 @@ class Discovery:
         """`method_id` is None for a reply."""
         schema = self._document["schemas"][schema["$ref"]] if "$ref" in schema else schema
         kind = schema["type"]
-        if not isinstance(value, _TYPES[kind]) or (isinstance(value, bool) and kind in ("integer", "number")):
+        fits = isinstance(value, _TYPES[kind]) and not (type(value) is bool and kind in ("integer", "number"))
+        if not fits:
             yield f"{place} must be of type {kind}"
         elif kind == "string":
             yield from _text_problems(value, schema, place)

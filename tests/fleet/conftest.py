@@ -1,0 +1,75 @@
+import contextlib
+import shutil
+
+import pytest
+
+from tests.fleet.cloud import SPEC, Cloud
+from trustygen.fleet import drain, up, waiting
+from trustygen.gce import compute_rest
+from trustygen.pipeline import load_cluster
+from trustygen.secrets.store import init_secrets
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(compute_rest, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(waiting, "POLL_SECONDS", 0.005)
+    monkeypatch.setattr(waiting, "SECRETS_GRACE_SECONDS", 0)
+    monkeypatch.setattr(drain, "POLL_SECONDS", 0.05)
+
+
+@pytest.fixture(scope="session")
+def made_secrets(tmp_path_factory):
+    """A folder with the spec and its secrets, made once."""
+    folder = tmp_path_factory.mktemp("secrets")
+    (folder / "cluster.yaml").write_text(SPEC)
+    init_secrets(load_cluster([folder / "cluster.yaml"])[0], folder / "secrets")
+    return folder
+
+
+@pytest.fixture
+def demo(project, made_secrets):
+    shutil.copytree(made_secrets, project.folder, dirs_exist_ok=True)
+    return project
+
+
+@pytest.fixture
+def new_cloud(monkeypatch):
+    """Starts an empty project, at which the commands then aim. Drains are only recorded: test_drain.py does them."""
+
+    @contextlib.contextmanager
+    def start():
+        cloud = Cloud()
+
+        class Recorder:
+            def __init__(self, *arguments):
+                pass
+
+            def ready_nodes(self, pool):
+                return {m.name for m in cloud.nodes(pool) if "state ready" in m.guest_attributes["trustygen/report"]}
+
+            def retire(self, names):
+                cloud.events += [("drain", name) for name in names]
+
+        monkeypatch.setattr(up, "Drainer", Recorder)
+        with cloud.storage, cloud.compute:
+            monkeypatch.setenv("STORAGE_EMULATOR_HOST", cloud.storage.url)
+            monkeypatch.setenv("TRUSTYGEN_COMPUTE_ENDPOINT", cloud.compute.url)
+            yield cloud
+
+    return start
+
+
+@pytest.fixture
+def cloud(new_cloud):
+    with new_cloud() as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def running(demo, cloud):
+    """The cloud after a first `up`, with its records cleared."""
+    assert demo.run("up", "--yes").exit_code == 0
+    cloud.events.clear()
+    cloud.compute.writes.clear()
+    return cloud
