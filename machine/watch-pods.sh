@@ -164,6 +164,11 @@ rule_on_pod() {
     rule ok
   elif [ "$age" != none ] && pod_is_excused; then
     rule excused
+    # On the master, what is missing is this machine's too.
+    case $ROLE:$pod in master:kube-proxy*)
+      await "$key" "$DEADLINE_PODS" pod-unhealthy "$pod waits for the master to register itself"
+      ;;
+    esac
     [ -z "$crash" ] || remember "$crash_key" $((crash_run + 1))
   elif [ "$crashes" -ge 3 ]; then
     rule failed pod-crash-loop "$crash"

@@ -38,11 +38,11 @@ def failure(cluster, machine, code, words=""):
     return reported(cluster, machine, lambda status: status.code == code and words in status.message)
 
 
-def warning(cluster, machine, code):
-    def find(status):
-        return [notice.message for notice in status.report.warnings if notice.code == code] if status.report else []
+def warning(cluster, machine, code, words):
+    def is_there(status):
+        return status.report and any(code == found and words in text for found, text in status.report.warnings)
 
-    return find(reported(cluster, machine, find))[0]
+    return reported(cluster, machine, is_there)
 
 
 def recovered(cluster, *machines):

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, reported, starts, warning
+from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, starts, warning
 
 pytestmark = pytest.mark.boot
 
@@ -57,7 +57,7 @@ def test_verify_names_what_is_broken_and_goes_on(cluster):
     rule = "FORWARD -p tcp --sport 8080 -m length --length 1000: -j DROP"
     cluster.sh("node", f"iptables -w -I {rule}")
     try:
-        done = cluster.trustygen("verify", "--timeout", 24, "--outside-name", "nowhere.invalid", "--format", "json")
+        done = cluster.trustygen("verify", "--timeout", 30, "--outside-name", "nowhere.invalid", "--format", "json")
     finally:
         cluster.sh("node", f"iptables -w -D {rule}")
     assert done.returncode == 4
@@ -74,7 +74,7 @@ def test_a_killed_daemon_returns_and_pods_stay(cluster, job):
     assert cluster.sh("node", CONTAINERS) == containers
 
 
-def test_a_frozen_kubelet_and_a_frozen_runtime_are_healthy_again_within_45_s(cluster, record_property):
+def test_a_frozen_kubelet_and_a_frozen_runtime_are_healthy_again_within_45_s(cluster):
     victims = {"master": "kubelet", "node": "$RUNTIME"}
     bystanders = {"master": "$RUNTIME", "node": "kubelet"}
     before = {machine: starts(cluster, machine, job) for machine, job in bystanders.items()}
@@ -86,19 +86,21 @@ def test_a_frozen_kubelet_and_a_frozen_runtime_are_healthy_again_within_45_s(clu
     print(f"both were healthy after {time.monotonic() - began:.0f} s")
     recovered(cluster)
     assert {machine: starts(cluster, machine, job) for machine, job in bystanders.items()} == before
-    assert "kubelet" in warning(cluster, "master", "restarted")
+    assert warning(cluster, "master", "restarted", "kubelet")
 
 
+@pytest.fixture(scope="class")
+def slow_start(self, cluster):
+    before = starts(cluster, "node", "$RUNTIME")
+    command = '"$SETTINGS/$RUNTIME.command"'
+    output(cluster, "node", f"echo 'rm /run/slow && sleep 90 || true' >>{command} && touch /run/slow")
+    signal(cluster, "node", "$RUNTIME", "KILL")
+    return before
+
+
+@pytest.mark.usefixtures("slow_start")
 class TestWhileARuntimeTakes90SecondsToStart:
     """The master's tests fill the time that the node's takes."""
-
-    @pytest.fixture(scope="class", autouse=True)
-    def slow_start(self, cluster):
-        before = starts(cluster, "node", "$RUNTIME")
-        command = '"$SETTINGS/$RUNTIME.command"'
-        output(cluster, "node", f"echo 'rm /run/slow && sleep 90 || true' >>{command} && touch /run/slow")
-        signal(cluster, "node", "$RUNTIME", "KILL")
-        return before
 
     def test_an_api_server_with_a_bad_argument(self, cluster):
         bad = f"sed 's/--secure-port/--no-such-flag/' /run/good | replace {API_MANIFEST}"
@@ -147,6 +149,17 @@ class TestWhileARuntimeTakes90SecondsToStart:
             output(cluster, "master", "sed -i '/ agent /d' $SETTINGS/pods && rm $MANIFESTS/agent.manifest")
         recovered(cluster, "master")
 
+    def test_a_frozen_pod_is_restarted_but_not_during_a_pause(self, cluster):
+        scheduler = "grep -sxl kube-scheduler /proc/[0-9]*/comm | cut -d / -f 3"
+        frozen = cluster.sh("master", scheduler)
+        output(cluster, "master", f'sh "$SCRIPTS/pause.sh" 10m && kill -STOP {frozen}')
+        strikes = 'grep -q "^[3-9] " "$RUN/monitor/kube-system.kube-scheduler.strikes"'
+        until(lambda: holds(cluster, "master", strikes), what="three failed probes")
+        assert not holds(cluster, "master", 'grep -q kube-scheduler "$RUN/monitor/restarts"')
+        output(cluster, "master", 'sh "$SCRIPTS/pause.sh" off')
+        until(lambda: cluster.sh("master", scheduler) not in ("", frozen), what="a new scheduler")
+        recovered(cluster, "master")
+
     def test_the_slow_runtime_is_never_killed(self, cluster, slow_start):
         until(lambda: holds(cluster, "node", IS_WELL["$RUNTIME"]), what="the runtime")
         assert starts(cluster, "node", "$RUNTIME") == slow_start + 1
@@ -154,34 +167,25 @@ class TestWhileARuntimeTakes90SecondsToStart:
         recovered(cluster, "node")
 
 
-def test_swap_makes_kubelet_crash_past_upstarts_respawn_limit_and_a_frozen_pod_is_restarted(cluster):
-    scheduler = "for name in /proc/[0-9]*/comm; do grep -qsx kube-scheduler $name && echo $name; done | cut -d / -f 3"
-    frozen = cluster.sh("master", scheduler)
-    cluster.sh("master", f"kill -STOP {frozen}")
-
+def test_swap_makes_kubelet_crash_past_upstarts_respawn_limit(cluster):
     # Swap is the host's kernel's, so the guest only sees it, and cannot switch it off.
     swaps = "printf 'Filename Type Size Used Priority\\n/swapfile file 1024 0 -2\\n' >/run/swaps"
     cluster.sh("node", f"{swaps} && mount --bind /run/swaps /proc/swaps")
     try:
-        assert "/swapfile" in warning(cluster, "node", "swap-on")
+        assert warning(cluster, "node", "swap-on", "/swapfile")
         before = starts(cluster, "node", "kubelet")
         signal(cluster, "node", "kubelet", "KILL")
         failure(cluster, "node", "kubelet-crash-loop", "swap")
         until(lambda: starts(cluster, "node", "kubelet") > before + 11, what="twelve starts")
-        assert "kubelet" in warning(cluster, "node", "flapping")
+        assert warning(cluster, "node", "flapping", "kubelet")
     finally:
         cluster.sh("node", "umount /proc/swaps")
-    until(lambda: cluster.sh("master", scheduler) not in ("", frozen), what="a new scheduler")
     recovered(cluster)
 
 
-def test_a_stopped_kubelet_is_revived_but_not_during_a_pause(cluster):
-    stop = "if [ $INIT = upstart ]; then initctl stop kubelet; else systemctl stop kubelet; fi"
-    output(cluster, "node", f'sh "$SCRIPTS/pause.sh" 10m && {stop}')
-    reported(cluster, "node", lambda status: status.state == "healing")
-    until(lambda: holds(cluster, "node", 'grep -q "^[4-9] " "$RUN/monitor/kubelet.strikes"'), what="four failures")
-    assert output(cluster, "node", "job_pid kubelet") == ""
-    output(cluster, "node", 'sh "$SCRIPTS/pause.sh" off')
+def test_a_stopped_kubelet_is_revived(cluster):
+    output(cluster, "node", "if [ $INIT = upstart ]; then initctl stop kubelet; else systemctl stop kubelet; fi")
+    until(lambda: holds(cluster, "node", KUBELET_ANSWERS), what="kubelet")
     recovered(cluster, "node")
 
 

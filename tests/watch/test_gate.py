@@ -81,6 +81,7 @@ def test_a_pod_is_excused_while_its_dependency_is_down_unless_a_flag_is_wrong(tr
 
 
 def test_kube_proxy_is_not_blamed_for_an_absent_master(tree):
+    tree.configure(ROLE="node")
     tree.add_pod("kube-proxy")
     tree.health.down |= {"kube-proxy", "master"}
     assert tree.look(10, 400, 401, 402).state == "ready"

@@ -69,7 +69,7 @@ def verify(
         with progress.task("checking the controllers"):
             _check_controllers(kube, result, timeout / 3 if nodes else 0)
         with progress.task("testing Services, DNS and traffic between pods"):
-            traffic.run_clients(outside_name, patience=max(1, min(30, int(timeout / 6))))
+            traffic.run_clients(outside_name, patience=max(1, min(60, int(timeout / 3))))
     except KubeError as error:
         result.failed("api", kube.server, API_REFUSED if error.status else API_UNREACHABLE, str(error))
     finally:
