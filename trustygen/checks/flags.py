@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trustygen.checks.flags_config import check_config
 from trustygen.checks.flags_gates import check_gates, check_plugins
-from trustygen.checks.flags_names import LEARN_HINT, UNVERIFIED_SETTING, check_name
+from trustygen.checks.flags_names import LEARN_HINT, UNKNOWN_FLAG, UNVERIFIED_SETTING, check_name
 from trustygen.checks.flags_programs import Program, Setting, programs_of
 from trustygen.checks.flags_runtime import check_runtime
 from trustygen.checks.flags_wiring import check_wiring
@@ -16,11 +16,6 @@ from trustygen.flagtables.values import NEEDS_NO_VALUE, parse_bool, wanted_inste
 from trustygen.plan.model import Plan
 from trustygen.spec.model import Cluster
 
-UNKNOWN_FLAG = Code(
-    "unknown-flag",
-    cause="This version of the component has no such flag, and exits when it is given one.",
-    cure="Follow the hint: delete it, or use its successor. For a build of your own, run `trustygen learn`.",
-)
 BAD_FLAG_VALUE = Code(
     "bad-flag-value",
     cause="The component cannot parse the flag's value, and would exit.",

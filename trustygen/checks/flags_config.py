@@ -14,7 +14,7 @@ from trustygen.flagtables.values import wanted_instead
 
 UNKNOWN_CONFIG_KEY = Code(
     "unknown-config-key",
-    cause="This version of kubelet or kube-proxy has no such key in its configuration file, and ignores it.",
+    cause="The configuration file has no such key. kubelet and kube-proxy ignore it; dockerd refuses to start.",
     cure="Mend its spelling, or delete it.",
 )
 BAD_CONFIG_VALUE = Code(

@@ -8,6 +8,11 @@ from trustygen.checks.flags_programs import Program
 from trustygen.findings import Code, Finding, Origin
 from trustygen.flagtables.table import Kind
 
+UNKNOWN_FLAG = Code(
+    "unknown-flag",
+    cause="This version of the component has no such flag, and exits when it is given one.",
+    cure="Follow the hint: delete it, or use its successor. For a build of your own, run `trustygen learn`.",
+)
 UNVERIFIED_SETTING = Code(
     "unverified-setting",
     cause="No table from real binaries covers this version, so a flag or gate could not be confirmed.",

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trustygen import layout
+from trustygen.checks.flags_config import UNKNOWN_CONFIG_KEY
+from trustygen.checks.flags_names import UNKNOWN_FLAG
 from trustygen.checks.flags_programs import config_origin, flag_origin
-from trustygen.findings import Code, Finding, Origin
+from trustygen.findings import Code, Finding, Origin, nearest
+from trustygen.flagtables.configkeys import runtime_options
 from trustygen.plan.model import Daemon, Plan
 from trustygen.spec.model import Cluster
 
@@ -70,10 +73,24 @@ def check_runtime(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     if not any(user.flags or user.config for user in users):
         return
     kubelet, runtime = (_Settings(cluster, plan.daemons[name]) for name in ("kubelet", cluster.runtime))
+    yield from _check_names(cluster)
     yield from _check_cgroup_drivers(cluster, kubelet, runtime)
     yield from _check_sockets(cluster, kubelet, runtime)
     yield from _check_folders(cluster, kubelet, runtime)
     yield from _check_docker(runtime) if cluster.runtime == "docker" else _check_containerd(kubelet, runtime)
+
+
+def _check_names(cluster: Cluster) -> Iterator[Finding]:
+    runtime, user = cluster.runtime, cluster.components[cluster.runtime]
+    for flag in (flag for flag, values in user.flags.items() if values):
+        if flag not in (flags := runtime_options(runtime)["flags"]):
+            hint = f"did you mean --{similar}?" if (similar := nearest(flag, flags)) else None
+            yield UNKNOWN_FLAG.error(f"{runtime} has no flag --{flag}", flag_origin(cluster, runtime, flag), hint)
+    for key in (key for key, value in user.config.items() if value is not None and runtime == "docker"):
+        if key not in (keys := runtime_options(runtime)["keys"]):
+            hint = f"did you mean {similar}?" if (similar := nearest(str(key), keys)) else None
+            message = f"Docker's daemon.json has no key {key}"
+            yield UNKNOWN_CONFIG_KEY.error(message, config_origin(cluster, runtime, key), hint)
 
 
 def _check_cgroup_drivers(cluster: Cluster, kubelet: _Settings, runtime: _Settings) -> Iterator[Finding]:

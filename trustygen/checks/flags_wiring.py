@@ -36,6 +36,7 @@ FILE_OUT_OF_REACH = Code(
 )
 
 _ABSENT = object()
+_DIFFER_BY_POOL = ("node-labels", "register-with-taints")
 _NAMES_A_FILE = re.compile(r"(.*-)?(file|cafile|certfile|keyfile|config|kubeconfig)")
 _LOG_FLAG = re.compile(r".*log.*|.*headers?|one-output|stderrthreshold")
 
@@ -98,7 +99,7 @@ def _finding(
     verb = "breaks" if wire.severity == "error" else "may break"
     message = f"{program.component} {change} {verb} the cluster's wiring: {wire.consequence}"
     hint = wire.advice if values else "delete the line"
-    if ours and len(ours) < 80:
+    if ours and subject.removeprefix("--") not in _DIFFER_BY_POOL:  # equal findings are reported once
         hint += f"; trustygen sets it to {ours}"
     return Finding(wire.severity, BREAKS_WIRING.name, message, origin, hint)
 

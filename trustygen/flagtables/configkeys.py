@@ -1,4 +1,4 @@
-"""The keys of kubelet's and kube-proxy's configuration files, with their types and versions."""
+"""The keys of kubelet's and kube-proxy's configuration files, and the options of the container runtimes."""
 
 from __future__ import annotations
 
@@ -29,3 +29,10 @@ def config_keys(component: str) -> ConfigKeys:
     content = json.loads((shipped_folder() / "config" / f"{component}.json").read_bytes())
     keys = {tuple(path.split("/")): Key(*entry) for path, entry in content["keys"].items()}
     return ConfigKeys(content["oldest"], content["newest"], keys)
+
+
+@cache
+def runtime_options(runtime: str) -> Mapping[str, list[str]]:
+    """Under `flags`, and for Docker `keys`, every name that any release has had: a machine may use its image's own."""
+    options: Mapping[str, list[str]] = json.loads((shipped_folder() / "config" / "runtimes.json").read_bytes())[runtime]
+    return options

@@ -24,6 +24,8 @@ def spelt(kind: Kind, name: str) -> str:
 def explain_absence(catalog: Catalog, table: Table, kind: Kind, name: str) -> Absence:
     if kind == "flag" and name.startswith("-"):
         return Absence(True, f"one dash starts a list of one-letter flags; write -{name}")
+    if kind == "flag" and (other_spelling := name.replace("-", "_")) in table.flags:
+        return Absence(True, f"this version spells it --{other_spelling}")
     history = catalog.history(table.component)
     now = series_key(table.series)
     holders = [version for version, other in history.items() if name in other.names(kind) and name not in other.unsure]

@@ -104,6 +104,10 @@ TYPES: dict[str, tuple[Callable[[str], bool], str]] = {
     "uint64": (_integer(0, 2**64 - 1), "a whole number with no sign"),
     "decimal": (_integer(-(2**63), 2**63 - 1, decimal=True), "a whole number"),
     "level": (_integer(0, 2**31 - 1, decimal=True), "a whole number with no sign"),
+    "severity": (
+        lambda text: re.fullmatch(r"(?i)info|warning|error|fatal|[+-]?[0-9]{1,9}", text) is not None,
+        "INFO, WARNING, ERROR, FATAL or a number",
+    ),
     "float32": (_float(_LARGEST_FLOAT32), "a number"),
     "float64": (_float(math.inf), "a number"),
     "duration": (_duration, "a duration with its unit, such as 30s, 5m or 1h30m"),
