@@ -116,7 +116,7 @@ def test_real_upstart_agrees_on_every_stanza(tmp_path):
     assert loaded == set(filter(is_accepted, texts.values()))
 
 
-@given(st.lists(st.sampled_from(["start", "on", "and", "or", "(", ")", "script", "end", "a", "A=b", "exec", "\\", "#", "'", '"', "\x00", "é"] + ["\n"])))
+@given(st.lists(st.sampled_from(["start on", "and", "or", "script", "end", "A=b", "exec", *"a()\\#'\"\0é\n"])))
 def test_any_text_is_read_or_refused_at_one_of_its_lines(words):
     text = " ".join(words)
     try:

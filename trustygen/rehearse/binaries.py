@@ -105,7 +105,7 @@ def _install(name: str, packages: tuple[str, ...], progress: Progress) -> Path:
 
 
 def _create(installer: str, prefix: Path, packages: tuple[str, ...]) -> None:
-    command = [installer, "create", "--yes", "--quiet", "--prefix", str(prefix), "--override-channels"]
+    command = [installer, "create", "--yes", "--prefix", str(prefix), "--override-channels"]
     result = subprocess.run(
         [*command, "--channel", "conda-forge", *packages],
         stdin=subprocess.DEVNULL,
