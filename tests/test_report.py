@@ -56,3 +56,10 @@ def test_every_command_has_help(project, name):
     result = project.run(name, "--help")
     assert result.exit_code == 0
     assert f"trustygen {name}" in result.stdout
+
+
+def test_a_misspelt_waiver_is_named(project):
+    project.spec("waive: [unknown-flg, no-digest]\nkubernetes: 1.23.99")
+    misspelt, useless, error = project.json("check")["findings"]
+    assert (misspelt["code"], misspelt["hint"]) == ("idle-waiver", "did you mean unknown-flag?")
+    assert (useless["code"], error["code"]) == ("idle-waiver", "no-digest")

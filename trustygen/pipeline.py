@@ -37,7 +37,7 @@ class Build:
 def load_cluster(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> tuple[Cluster, list[Finding]]:
     """The cluster and the warnings about its spec. With no files, cluster.yaml is read where present."""
     cluster, findings = _read(files, overrides)
-    return cluster, _warnings_or_raise([*findings, *without_waived(cluster, suite.check_cluster(cluster))])
+    return cluster, _warnings_or_raise(cluster, suite.check_cluster(cluster), findings)
 
 
 def build_spec(files: Sequence[Path] = (), overrides: Sequence[str] = (), role: str = "all") -> Build:
@@ -60,8 +60,7 @@ def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding
         planner.problems += error.findings
     bundles = tuple(make_bundle(cluster, plan) for plan in plans)
     verdicts += (finding for bundle in bundles for finding in size.check_bundle(bundle))
-    # Only a check's verdict can be waived: a template that does not render leaves nothing to build.
-    warnings = _warnings_or_raise([*earlier, *planner.problems, *without_waived(cluster, verdicts)])
+    warnings = _warnings_or_raise(cluster, verdicts, [*earlier, *planner.problems])
     return Build(cluster, tuple(plans), bundles, tuple(warnings))
 
 
@@ -69,9 +68,7 @@ def _read(files: Sequence[Path], overrides: Sequence[str]) -> tuple[Cluster, lis
     cluster, findings = read_spec(files, overrides)
     if cluster is None:
         raise InputError(*in_reading_order(findings))
-    return cluster, [f for f in findings if f.severity == "error"] + without_waived(
-        cluster, (f for f in findings if f.severity == "warning")
-    )
+    return cluster, findings
 
 
 def _groups(cluster: Cluster, role: str) -> list[str | None]:
@@ -88,8 +85,11 @@ def _groups(cluster: Cluster, role: str) -> list[str | None]:
     return choices[role]
 
 
-def _warnings_or_raise(findings: list[Finding]) -> list[Finding]:
-    findings = in_reading_order(findings)
+def _warnings_or_raise(cluster: Cluster, verdicts: Iterable[Finding], problems: list[Finding]) -> list[Finding]:
+    """`verdicts` are the checks'; `problems` came up while reading and rendering."""
+    fatal = [finding for finding in problems if finding.severity == "error"]
+    warnings = [finding for finding in problems if finding.severity == "warning"]
+    findings = in_reading_order(without_waived(cluster, [*warnings, *verdicts], fatal))
     if has_errors(findings):
         raise InputError(*findings)
     return findings

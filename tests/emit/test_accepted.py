@@ -63,3 +63,23 @@ def test_systemd_analyze(master):
         unit.write_text(unit.read_text().replace("=/opt/", f"={Path('root/opt').absolute()}/"))
     said = accepts(program("systemd-analyze"), "verify", "--man=no", *units)
     assert not [line for line in said.splitlines() if "root/etc/systemd" in line]
+
+
+WRITE_FILES = """
+import logging, sys
+from cloudinit import util
+from cloudinit.config import cc_write_files
+util.chownbyname = lambda *arguments: None
+files = util.load_yaml(open(sys.argv[1]).read())["write_files"]
+cc_write_files.write_files("write-files", [dict(f, path="old" + f["path"]) for f in files], logging.getLogger())
+"""
+
+
+@pytest.mark.parametrize("master", ["trusty"], indirect=True)
+def test_cloud_init_0_7_5_writes_the_same_files(master):
+    python = os.environ.get("TRUSTYGEN_TEST_CLOUD_INIT_PYTHON")
+    if not python:
+        pytest.skip("TRUSTYGEN_TEST_CLOUD_INIT_PYTHON names no Python 2 with cloud-init 0.7.5")
+    accepts(python, "-c", WRITE_FILES, master)
+    for name, (content, mode) in written_files(master.read_bytes()).items():
+        assert (Path(f"old{name}").read_bytes(), Path(f"old{name}").stat().st_mode & 0o7777) == (content, mode)

@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from trustygen.findings import Finding
-from trustygen.spec.model import Cluster
+from trustygen.findings import Code, Finding, nearest
+from trustygen.spec.model import Cluster, Waiver
+
+IDLE_WAIVER = Code(
+    "idle-waiver",
+    cause="A waiver names a code that no check has, or an error that leaves nothing to build.",
+    cure="Mend the code's spelling, or the error itself.",
+)
 
 
-def without_waived(cluster: Cluster, findings: Iterable[Finding]) -> list[Finding]:
-    return [
-        finding
-        for finding in findings
-        if not any(w.code == finding.code and (w.match or "") in finding.message for w in cluster.waivers)
-    ]
+def without_waived(cluster: Cluster, verdicts: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
+    """`fatal` errors, such as a template that does not render, stand whatever the spec says."""
+    verdicts, fatal = list(verdicts), list(fatal)
+    standing = [finding for finding in verdicts if not any(_covers(waiver, finding) for waiver in cluster.waivers)]
+    idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in verdicts)]
+    return [*fatal, *standing, *_explain(idle, fatal)]
+
+
+def _covers(waiver: Waiver, finding: Finding) -> bool:
+    return waiver.code == finding.code and (waiver.match or "") in finding.message
+
+
+def _explain(idle: list[Waiver], fatal: list[Finding]) -> Iterator[Finding]:
+    if not idle:
+        return
+    from trustygen.codes import codes_of
+
+    known = codes_of(*(f"trustygen.{package}" for package in ("checks", "plan", "saltbase", "spec")))
+    for waiver in idle:
+        if any(_covers(waiver, finding) for finding in fatal):
+            yield IDLE_WAIVER.warning(f"{waiver.code} cannot be waived here: it leaves nothing to build", waiver.origin)
+        elif waiver.code not in known:
+            guess = nearest(waiver.code, known)
+            yield IDLE_WAIVER.warning(
+                f"no check has the code {waiver.code}", waiver.origin, guess and f"did you mean {guess}?"
+            )
