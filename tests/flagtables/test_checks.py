@@ -8,6 +8,7 @@ from tests.flagtables.support import cluster_of, findings_of
 from trustygen.checks.flags import check_plan
 from trustygen.checks.flags_config import check_keys
 from trustygen.checks.flags_programs import programs_of
+from trustygen.checks.flags_runtime import check_runtime
 from trustygen.flagtables.configkeys import config_keys
 from trustygen.plan.model import Daemon
 from trustygen.plan.planner import plan_group
@@ -92,6 +93,8 @@ REFUSED = """
 23 docker config | data-root: /var/lib/kubelet/ | error runtime-mismatch | same folder
 23 docker flags | storage-drvier: overlay2 | error unknown-flag | did you mean --storage-driver?
 23 docker config | registry_mirrors: [a] | error unknown-config-key | did you mean registry-mirrors?
+34 containerd config | timeouts: {task: null} | error bad-config-value | timeouts.task
+34 containerd config | grpc: {address: /run/other.sock} | error runtime-mismatch | would not listen
 34 containerd flags | loglevel: debug | error unknown-flag | did you mean --log-level?
 23 docker flags | bip: 10.1.0.1/24 | error docker-option-conflict | CNI
 34 containerd config | disabled_plugins: [io.containerd.grpc.v1.cri] | error runtime-mismatch | CRI
@@ -148,6 +151,7 @@ def test_our_defaults_are_known_to_every_minor(project, minor):
             cluster = cluster_of(f"os={system}", f"kubernetes=1.{minor}", *proxy)
             plan = plan_group(cluster, None)
             assert list(check_plan(cluster, plan)) == []
+            assert list(check_runtime(cluster, plan)) == []
             programs = list(programs_of(cluster, plan))
             assert len(programs) == 6
             for program in programs:
@@ -170,6 +174,22 @@ def test_kube_proxy_ignores_flags_beside_its_file(project):
 def test_a_docker_option_given_twice(project):
     project.spec("components:\n  docker:\n    config: {registry-mirrors: [a]}\n    flags: {registry-mirror: b}\n")
     assert [(f.code, f.origin.line) for f in findings_of()] == [("docker-option-conflict", 4)]
+
+
+@pytest.mark.parametrize(("mode", "codes"), [("", ["breaks-wiring"]), (", authorization-mode: null", [])])
+def test_an_authorization_file_replaces_our_flag(project, mode, codes):
+    project.spec(f"""
+        os: noble
+        components: {{kube-apiserver: {{flags: {{authorization-config: /etc/kubernetes/authz.yaml{mode}}}}}}}
+        files: [{{path: /etc/kubernetes/authz.yaml, content: "kind: AuthorizationConfiguration"}}]
+    """)
+    assert [finding.code for finding in findings_of()] == codes
+
+
+def test_containerds_driver_must_be_kubelets(project):
+    runc = "{containerd: {runtimes: {runc: {options: {SystemdCgroup: false}}}}}"
+    (finding,) = check(project, 34, "containerd", "config", f"plugins: {{io.containerd.grpc.v1.cri: {runc}}}")
+    assert (finding.code, finding.origin.line) == ("cgroup-driver", 6)
 
 
 def test_changing_both_ends_is_accepted(project):

@@ -19,7 +19,7 @@ UNKNOWN_CONFIG_KEY = Code(
 )
 BAD_CONFIG_VALUE = Code(
     "bad-config-value",
-    cause="kubelet or kube-proxy cannot read a value of its configuration file, and would exit.",
+    cause="The component cannot read a value of its configuration file, and would exit.",
     cure="Give a value of the type that the message names.",
 )
 
@@ -45,8 +45,7 @@ def _is_number(value: Any) -> bool:
 
 
 def check_config(program: Program) -> Iterator[Finding]:
-    # The tests hold our own keys to the same table, so a build reads it only for the user's.
-    if program.config and program.cluster.components[program.component].config:
+    if program.config:
         known = config_keys(program.component)
         if known.oldest <= series_key(program.series)[1] <= known.newest:
             yield from check_keys(program, known, program.config, (), ())

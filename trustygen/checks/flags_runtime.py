@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trustygen import layout
-from trustygen.checks.flags_config import UNKNOWN_CONFIG_KEY
+from trustygen.checks.flags_config import BAD_CONFIG_VALUE, UNKNOWN_CONFIG_KEY
 from trustygen.checks.flags_names import UNKNOWN_FLAG
 from trustygen.checks.flags_programs import config_origin, flag_origin
 from trustygen.findings import Code, Finding, Origin, nearest
@@ -69,9 +69,6 @@ class _Settings:
 
 
 def check_runtime(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    users = [cluster.components[name] for name in ("kubelet", cluster.runtime)]
-    if not any(user.flags or user.config for user in users):
-        return
     kubelet, runtime = (_Settings(cluster, plan.daemons[name]) for name in ("kubelet", cluster.runtime))
     yield from _check_names(cluster)
     yield from _check_cgroup_drivers(cluster, kubelet, runtime)
@@ -189,6 +186,9 @@ def _check_docker(docker: _Settings) -> Iterator[Finding]:
 
 
 def _check_containerd(kubelet: _Settings, containerd: _Settings) -> Iterator[Finding]:
+    for path in _beyond_toml(containerd.daemon.config, ()):
+        message = f"containerd's {'.'.join(path)} cannot be written: it holds a null, or a list of maps"
+        yield BAD_CONFIG_VALUE.error(message, config_origin(containerd.cluster, "containerd", *path))
     disabled = containerd.get(None, "disabled_plugins")
     if not {"cri", _CRI[1]}.isdisjoint(disabled.texts):
         yield RUNTIME_MISMATCH.error(
@@ -202,3 +202,13 @@ def _check_containerd(kubelet: _Settings, containerd: _Settings) -> Iterator[Fin
         message = f"containerd starts pods with {used.last}, but kubelet shields {kept.last} from image collection"
         hint = "give kubelet's pod-infra-container-image and containerd's sandbox_image the same value"
         yield RUNTIME_MISMATCH.warning(message, kept.origin or used.origin, hint)
+
+
+def _beyond_toml(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _beyond_toml(item, (*path, key))
+    elif not all(
+        isinstance(item, str | int | float) for item in (value if isinstance(value, list | tuple) else [value])
+    ):
+        yield path

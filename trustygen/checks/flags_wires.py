@@ -145,7 +145,7 @@ WIRES: Mapping[str, Mapping[str, Wire]] = {
             ),
             implied="*",
         ),
-        "service-cluster-ip-range": Wire("warning", _SERVICE_RANGE, "set network.services"),
+        "service-cluster-ip-range": Wire("warning", _SERVICE_RANGE, "set network.services", implied=""),
         **_keys("cluster-signing-cert-file cluster-signing-key-file", "the API trusts only the cluster's CA for nodes"),
         **_keys("root-ca-file", "pods verify the API with that file"),
         **_keys("service-account-private-key-file", "the API verifies tokens with our key"),

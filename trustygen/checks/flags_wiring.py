@@ -6,18 +6,16 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trustygen import layout
 from trustygen.checks.flags_programs import Program, flag_origin
+from trustygen.checks.flags_wires import HEEDED_BESIDE_CONFIG, WIRES, Wire
 from trustygen.findings import Code, Finding, Origin
 from trustygen.plan.daemons import kubelet_daemon
 from trustygen.plan.defaults import default_flags
 from trustygen.plan.model import Plan
 from trustygen.targets import OLDEST_MINOR
-
-if TYPE_CHECKING:
-    from trustygen.checks.flags_wires import Wire
 
 BREAKS_WIRING = Code(
     "breaks-wiring",
@@ -44,12 +42,8 @@ _LOG_FLAG = re.compile(r".*log.*|.*headers?|one-output|stderrthreshold")
 def check_wiring(program: Program, plan: Plan) -> Iterator[Finding]:
     cluster = program.cluster
     user = cluster.components[program.component]
-    modern = cluster.kubernetes.minor >= OLDEST_MINOR and not cluster.master.external
-    if not (modern and program.follows_spec and (user.flags or user.config)):
+    if cluster.kubernetes.minor < OLDEST_MINOR or cluster.master.external:
         return
-
-    from trustygen.checks.flags_wires import HEEDED_BESIDE_CONFIG, WIRES
-
     known = program.table.flags if program.table else {}
     flags = {name: values for name, values in user.flags.items() if name in known}
     if program.component == "kube-proxy" and program.named("config"):
@@ -61,6 +55,13 @@ def check_wiring(program: Program, plan: Plan) -> Iterator[Finding]:
     yield from _check_files(program, plan, flags)
     if cluster.manifests is not None and program.component != "kubelet":
         return  # the user's own tree does its own wiring
+
+    if flags.get("authorization-config"):  # the file takes the flag's place
+        flags.pop("authorization-mode", None)
+        if program.named("authorization-mode"):
+            message = "kube-apiserver refuses --authorization-config beside --authorization-mode"
+            hint = "set `authorization-mode: null`, and name Node and RBAC in the file"
+            yield BREAKS_WIRING.error(message, flag_origin(cluster, program.component, "authorization-config"), hint)
 
     wires = WIRES[program.component]
     touched = {
