@@ -27,11 +27,16 @@ transfer() {
   esac
 }
 
+# digest_of sha256|sha512, of stdin. openssl uses the processor's own instructions, and is several times faster.
+digest_of() {
+  if command -v openssl >/dev/null; then openssl dgst "-$1" -r; else "$1sum"; fi
+}
+
 # try_source URL FILE DIGEST SECONDS: prints nothing on success, else `mismatch|denied|absent|passing REASON`.
 try_source() {
   # tee lets the digest be computed while the bytes arrive.
   _found=$({ transfer "$1" --max-time "$4" 2>"$2.error" || echo "(status $?)" >>"$2.error"; } |
-    { tee "$2" 2>>"$2.error" || true; } | "${3%%:*}sum")
+    { tee "$2" 2>>"$2.error" || true; } | digest_of "${3%%:*}")
   _error=$(tr '\n' ' ' <"$2.error")
   rm -f "$2.error"
   case $_error in

@@ -21,8 +21,12 @@ import_image() {
   case $RUNTIME in
     docker) runtime_cli "$LOAD_SECONDS" load --input "$1" && { [ "$2" = "$3" ] || runtime_cli 30 tag "$2" "$3"; } ;;
     containerd)
-      gzip -dcf "$1" | runtime_cli "$LOAD_SECONDS" images import - &&
-        { [ "$2" = "$3" ] || runtime_cli 30 images tag --force "$2" "$3"; }
+      # ctr 1.6 takes no compressed archive, and reads a file faster than a pipe.
+      if [ "$(od -An -N2 -tx1 "$1")" = ' 1f 8b' ]; then
+        gzip -dc "$1" | runtime_cli "$LOAD_SECONDS" images import -
+      else
+        runtime_cli "$LOAD_SECONDS" images import "$1"
+      fi && { [ "$2" = "$3" ] || runtime_cli 30 images tag --force "$2" "$3"; }
       ;;
   esac
 }

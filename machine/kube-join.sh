@@ -29,9 +29,12 @@ await_welcome() {
   done
 }
 
-# kubelet backs off while the API is away, for up to half a minute. A fresh one asks at once.
+# Clients back off while the API is away, for up to half a minute. A fresh one asks at once.
 hurry_kubelet() {
-  [ $(($(now) - begun)) -lt 3 ] || job_restart kubelet
+  [ $(($(now) - begun)) -ge 3 ] || return 0
+  sh "$SCRIPTS/restart-pod.sh" kube-proxy &
+  job_restart kubelet
+  wait
 }
 
 # kubelet may not give itself this label.

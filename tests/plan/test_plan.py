@@ -116,3 +116,11 @@ def test_a_change_restarts_only_what_reads_it(project):
     assert changes("components.docker.debug=true") == {"docker"}
     assert changes("components.kube-proxy.config.mode=iptables") == {"kube-proxy"}
     assert changes("gce.bucket=elsewhere") == set()
+
+
+def test_an_image_archive_can_be_for_one_role(project):
+    project.write("etcd.tar", b"image")
+    project.spec("artifacts: {images: [{path: etcd.tar, roles: [master]}]}")
+    assert [bundle.artifacts[-1].kind for bundle in trustygen.build().bundles] == ["image", "cni"]
+    project.spec("artifacts: {cni: {path: etcd.tar, roles: [master]}}")
+    assert [finding.code for finding in trustygen.check()] == ["conflicting-keys"]

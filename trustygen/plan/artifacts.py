@@ -13,6 +13,7 @@ from trustygen.errors import InputError
 from trustygen.findings import Code
 from trustygen.plan.model import STAGED, Artifact
 from trustygen.spec.model import ArtifactSource, Cluster
+from trustygen.targets import Role
 
 Kind = Literal["kubernetes", "runtime", "runc", "cni", "image"]
 
@@ -28,7 +29,7 @@ BAD_ARTIFACT = Code(
 )
 
 
-def plan_artifacts(cluster: Cluster) -> tuple[Artifact, ...]:
+def plan_artifacts(cluster: Cluster, role: Role) -> tuple[Artifact, ...]:
     version, own = cluster.kubernetes, cluster.artifacts
     runtime = downloads.runtime_downloads(cluster.runtime, version, cluster.os.init)
     choices: list[tuple[Kind, ArtifactSource | None, downloads.Download | None]] = [
@@ -36,7 +37,7 @@ def plan_artifacts(cluster: Cluster) -> tuple[Artifact, ...]:
         ("runtime", own.runtime, runtime.get("runtime")),
         ("runc", own.runc, runtime.get("runc")),
         ("cni", own.cni, downloads.cni_download(version)),
-        *(("image", image, None) for image in own.images),
+        *(("image", image, None) for image in own.images if role in image.roles),
     ]
     artifacts = []
     for kind, source, pinned in choices:

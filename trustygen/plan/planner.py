@@ -38,18 +38,19 @@ class Planner:
     def plan(self, pool: str | None) -> Plan:
         cluster = self.cluster
         role: Role = "master" if pool is None else "node"
-        recipe = self._recipe(pool)
+        artifacts = self._artifacts(role)
+        recipe = self._recipe(pool, artifacts)
         workloads = plan_workloads(cluster, pool, recipe, self.problems)
         runtime, jobs = runtime_daemon(cluster), jobs_for(role, cluster.runtime)
         files = (
             *settings.script_files(role, recipe.scripts),
             *job_files(cluster.os.init, jobs, cluster.monitor.kill_after),
             settings.release_env({**self._settings(role, pool), **recipe.settings}),
-            settings.table("artifacts", ((item.kind, item.digest, *item.urls) for item in self._artifacts)),
+            settings.table("artifacts", ((item.kind, item.digest, *item.urls) for item in artifacts)),
             settings.table("images", recipe.images.items()),
             settings.table("pods", _pod_rows(workloads.pods, recipe)),
-            *settings.daemon_files(recipe.kubelet, [a for a in self._artifacts if a.kind == "kubernetes"]),
-            *settings.daemon_files(runtime, [a for a in self._artifacts if a.kind in ("runtime", "runc")]),
+            *settings.daemon_files(recipe.kubelet, [a for a in artifacts if a.kind == "kubernetes"]),
+            *settings.daemon_files(runtime, [a for a in artifacts if a.kind in ("runtime", "runc")]),
             *recipe.files,
             *workloads.files,
             *(File(f.path, f.content, f.mode, f.origin) for f in cluster.files if applies_to(f, pool)),
@@ -63,14 +64,13 @@ class Planner:
             pods=tuple(workloads.pods),
             addons=tuple(workloads.addons),
             jobs=jobs,
-            artifacts=self._artifacts,
+            artifacts=artifacts,
             files=files,
         )
 
-    @cached_property
-    def _artifacts(self) -> tuple[Artifact, ...]:
+    def _artifacts(self, role: Role) -> tuple[Artifact, ...]:
         try:
-            return plan_artifacts(self.cluster)
+            return plan_artifacts(self.cluster, role)
         except InputError as error:
             self.problems += error.findings
             return ()
@@ -79,7 +79,7 @@ class Planner:
     def _tree(self) -> Tree:
         return open_tree(self.cluster.manifests or data_folder("manifests"))
 
-    def _recipe(self, pool: str | None) -> Recipe:
+    def _recipe(self, pool: str | None, artifacts: tuple[Artifact, ...]) -> Recipe:
         cluster = self.cluster
         if cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE or cluster.master.external:
             from trustygen.plan.legacy.recipe import legacy_recipe
@@ -89,7 +89,7 @@ class Planner:
             from trustygen.plan.legacy.versions import tree_too_old
 
             raise InputError(tree_too_old(cluster))
-        digest = next((artifact.digest for artifact in self._artifacts if artifact.kind == "kubernetes"), "")
+        digest = next((artifact.digest for artifact in artifacts if artifact.kind == "kubernetes"), "")
         return modern_recipe(cluster, pool, self._tree, digest)
 
     def _settings(self, role: Role, pool: str | None) -> dict[str, object]:

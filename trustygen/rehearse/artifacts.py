@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trustygen.downloads import KUBERNETES_IMAGES, image_for
+from trustygen.layout import CONTROL_PLANE
 from trustygen.pack.blob import Blob, Member, tar
 from trustygen.pack.image import Image, image_archive
 from trustygen.pack.output import write_blob
@@ -61,7 +62,8 @@ def for_rehearsal(
             differences.append(f"no registry can be reached for {listing}: give archives under artifacts.images")
         else:
             image = _stand_in(program, references, rehearsed, binaries, rootfs)
-            stand_ins.append(_cached_image(program, image, progress))
+            stand_in = _cached_image(program, image, progress)
+            stand_ins.append(replace(stand_in, roles=("master",)) if program in CONTROL_PLANE else stand_in)
             differences.append(f"{listing} is a stand-in, made from a local {program} that may be of another version")
     return replace(rehearsed, artifacts=replace(artifacts, images=(*stand_ins, *own_images))), tuple(differences)
 

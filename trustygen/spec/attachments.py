@@ -96,12 +96,16 @@ class Attachments:
         if not is_local or entry["sha256"] or entry["sha512"]:
             algorithm = self._either(at, entry, "sha256", "sha512")
             digest = f"{algorithm}:{entry[algorithm]}"
+        if entry["roles"] and "images" not in at:
+            message = f"both roles need {dotted(at)}: only an image archive takes roles"
+            raise InputError(CONFLICTING_KEYS.error(message, self._origin(*at, "roles")))
+        roles: tuple[Role, ...] = tuple(entry["roles"] or ("master", "node"))
         if not is_local:
-            return ArtifactSource(None, (entry["url"], *entry["mirrors"]), digest, self._origin(*at))
+            return ArtifactSource(None, (entry["url"], *entry["mirrors"]), digest, self._origin(*at), roles)
         if entry["mirrors"]:
             message = f"{dotted(at)} has mirrors, which go with url and not with path"
             raise InputError(CONFLICTING_KEYS.error(message, self._origin(*at, "mirrors")))
-        return ArtifactSource(self._local((*at, "path")), (), digest, self._origin(*at))
+        return ArtifactSource(self._local((*at, "path")), (), digest, self._origin(*at), roles)
 
     def _either(self, at: KeyPath, entry: Entry, first: str, second: str) -> str:
         given = [key for key in (first, second) if entry[key] is not None]

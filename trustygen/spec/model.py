@@ -110,6 +110,7 @@ class ArtifactSource:
     urls: tuple[str, ...]
     digest: str | None  # sha256:HEX or sha512:HEX; None only with a path
     origin: Origin | None
+    roles: tuple[Role, ...] = ("master", "node")  # fewer only for an image archive
 
 
 @dataclass(frozen=True)
