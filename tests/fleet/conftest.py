@@ -51,6 +51,9 @@ def new_cloud(monkeypatch):
             def retire(self, names):
                 cloud.events += [("drain", name) for name in names]
 
+            def forget(self, is_gone):
+                cloud.events += [("forget", name) for name in cloud.seen("boot") if is_gone(name)]
+
         monkeypatch.setattr(up, "Drainer", Recorder)
         with cloud.storage, cloud.compute:
             monkeypatch.setenv("STORAGE_EMULATOR_HOST", cloud.storage.url)

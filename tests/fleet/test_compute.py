@@ -49,6 +49,13 @@ def test_an_operation_that_was_only_too_early_is_started_anew(cloud, client):
     assert "a" in cloud.resources("networks")
 
 
+def test_a_rate_limit_is_waited_out_for_longer_than_an_outage(cloud, client):
+    cloud.compute.fail("unavailable", times=8, status=429)
+    assert client.instances() == []
+    cloud.compute.fail("unavailable", times=8, status=503)
+    assert refusal(client.instances).code == "compute-unreachable"
+
+
 def test_refusals_are_in_plain_words(cloud, client):
     cloud.compute.fail_operation("networks", 403, "quotaExceeded", "Quota 'NETWORKS' exceeded.  Limit: 5.0 globally.")
     assert refusal(client.insert, NETWORKS, {"name": "a"}).message == (

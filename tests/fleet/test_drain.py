@@ -117,3 +117,12 @@ def test_pods_are_awaited_unless_their_node_is_dead(api):
         drainer.retire(["alive"])
     drainer.retire(["dead"])
     assert kube.find("/api/v1/nodes/dead") is None
+
+
+def test_only_nodes_of_a_pool_whose_machines_are_gone_are_forgotten(api):
+    kube, version = api
+    add_node(kube, "gone")
+    add_node(kube, "present")
+    kube.post("/api/v1/nodes", {"metadata": {"name": "the-users-own"}})
+    Drainer(kube, version, 0, SILENT).forget(lambda name: name != "present")
+    assert {node["metadata"]["name"] for node in kube.items("/api/v1/nodes")} == {"present", "the-users-own"}

@@ -55,7 +55,7 @@ def test_an_interrupted_run_resumes(demo, new_cloud, stage):
         command = applying("master.machine_type=e2-standard-4", "log_level=3", "gce.api_networks=198.51.100.0/24")
     else:
         command = create if stage == "create" else functools.partial(down, build_spec().cluster)
-    endings = []
+    endings, resumed = {}, set()
     for calls in itertools.count(1):
         with new_cloud() as cloud:
             cloud.compute.page_size = 500
@@ -63,13 +63,18 @@ def test_an_interrupted_run_resumes(demo, new_cloud, stage):
                 create()
                 cloud.events.clear()
             was_cut = is_cut_short(command, calls, only_changes=stage != "create")
+            # Reads leave the cloud as it was, so many cuts are followed by the very same second run.
+            situation = repr((sorted(cloud.compute.writes), cloud.resource_names(), sorted(cloud.bucket.objects)))
+            if was_cut and situation in resumed:
+                continue
+            resumed.add(situation)
             if was_cut:
                 command()
-            endings.append(state_of(cloud))
+            endings[calls] = state_of(cloud)
             assert len(cloud.seen("boot")) == len(set(cloud.seen("boot"))), f"made twice after call {calls}"
             if stage == "update":
                 assert set(cloud.seen("drain")) == {node.name for node in cloud.nodes()}
         if not was_cut:
             break
     assert len(endings) > 8
-    assert [calls for calls, ending in enumerate(endings, 1) if ending != endings[-1]] == []
+    assert [cut for cut, ending in endings.items() if ending != endings[calls]] == []

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -111,6 +113,7 @@ def test_the_users_network_is_used_and_never_touched(demo, cloud):
 def test_what_cannot_change_is_refused(demo, running):
     assert outcome(demo.json("up", "--yes", "--set=network.pods=10.128.0.0/14")) == (1, "cannot-change")
     assert outcome(demo.json("up", "--yes", "--set=master.disk_gb=10")) == (1, "cannot-change")
+    assert outcome(demo.json("up", "--yes", "--set=network.services=10.96.0.0/20")) == (1, "cannot-change")
     running.resources("networks")["demo"]["description"] = (
         "Managed by trustygen (format 1) for the cluster demo in a-b."
     )
@@ -152,6 +155,23 @@ def test_the_lock_keeps_runs_apart_until_it_expires(demo, cloud):
     assert outcome(demo.json("up", "--yes")) == (0,)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the lock has to expire")
+def test_the_lock_of_a_run_that_died_here_is_taken_over_at_once(demo, cloud):
+    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up").held():
+        holder = json.loads(cloud.bucket.objects[LOCK].content)
+    with subprocess.Popen(["true"]) as ended:
+        holder["process"] = ended.pid
+    cloud.bucket.put(LOCK, json.dumps(holder | {"process_table": "another computer's"}).encode())
+    assert outcome(demo.json("down", "--yes")) == (3, "locked")
+    cloud.bucket.put(LOCK, json.dumps(holder).encode())
+    assert outcome(demo.json("down", "--yes")) == (0,)
+
+
+def test_down_works_after_the_bucket_is_gone(demo, running):
+    assert outcome(demo.json("down", "--yes", "--delete-releases", "--set=gce.bucket=gs://gone")) == (0,)
+    assert running.resource_names() == ["disks/demo-master-pd"]
+
+
 def test_a_lock_is_renewed_and_its_loss_is_noticed(cloud, monkeypatch):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.01)
     with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up").held() as held:
@@ -182,6 +202,14 @@ def test_down_keeps_the_disk_and_the_releases_unless_they_are_named(demo, runnin
     assert outcome(demo.json("down", "--yes", "--delete-disk", "--delete-releases")) == (0,)
     assert (running.resource_names(), len(running.bucket.objects), len(staged)) == ([], 2, 4)
     assert "nothing of demo to delete" in demo.run("down").stdout
+
+
+def test_up_after_down_returns_to_the_same_disk_and_forgets_the_former_nodes(demo, cloud):
+    demo.run("up", "--yes")
+    disk, former = cloud.resources("disks")["demo-master-pd"]["id"], [node.name for node in cloud.nodes()]
+    demo.run("down", "--yes")
+    assert demo.json("up", "--yes")["ready"] == 4
+    assert (cloud.resources("disks")["demo-master-pd"]["id"], cloud.seen("forget")) == (disk, former)
 
 
 def test_writes_grow_with_pools_not_nodes_and_run_side_by_side(demo, cloud):

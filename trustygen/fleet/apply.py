@@ -27,7 +27,7 @@ _GROUP_SETTINGS = ("versions", "updatePolicy", "autoHealingPolicies", "listManag
 class Applier:
     compute: Compute
     cluster: Cluster
-    lock: Lock
+    lock: Lock | None
     progress: Progress
     master_secrets: str = ""
 
@@ -39,7 +39,8 @@ class Applier:
                 each(self._apply, batch)
 
     def _apply(self, change: Change) -> None:
-        self.lock.require_held()
+        if self.lock:
+            self.lock.require_held()
         if change.action in ("delete", "replace"):
             self.compute.delete(change.resource.path)
         if change.action in ("create", "replace"):

@@ -8,14 +8,25 @@ from typing import Literal
 
 from trustygen.findings import Code, Finding
 from trustygen.fleet.compare import differences, external_address, hardware_differences, metadata_differences
-from trustygen.fleet.model import ADDRESS, DISK, GROUP, INSTANCE, NETWORK, SUBNET, TEMPLATE, Resource
+from trustygen.fleet.model import (
+    ADDRESS,
+    DISK,
+    GROUP,
+    INSTANCE,
+    NETWORK,
+    SERVICES_LABEL,
+    SUBNET,
+    TEMPLATE,
+    Resource,
+    proven_labels,
+)
 from trustygen.fleet.survey import Live, group_template, template_of
 from trustygen.spec.model import Cluster
 
 CANNOT_CHANGE = Code(
     "cannot-change",
     cause="A running cluster cannot change its network, its ranges or its master's address, and a disk cannot shrink.",
-    cure="Set the value back. For a cluster with other values, run `trustygen down` first.",
+    cure="Set the value back. For a cluster with other values, run `trustygen down --delete-disk` first.",
 )
 
 Action = Literal["create", "update", "replace", "delete", "keep"]
@@ -53,6 +64,9 @@ def resource_changes(
             continue
         if found is None:
             changes.append(Change("create", resource, _creation_details(resource, live, account)))
+        elif resource.kind == DISK and (services := _other_services(cluster, found)):
+            message = f"the cluster's Services have their addresses from {services}, which cannot change"
+            refusals.append(CANNOT_CHANGE.error(message, cluster.origin("network", "services"), "set it back"))
         elif details := differences(resource, found) + _resizing(cluster, resource, found):
             shrinks = resource.kind == DISK and int(resource.body["sizeGb"]) < int(found.body["sizeGb"])
             if shrinks or resource.kind in (NETWORK, SUBNET, ADDRESS):
@@ -101,6 +115,11 @@ def _address_differs(wanted: Resource, found: Resource, live: Live) -> bool:
         return bool(config or present)
     reserved = {address.body["address"]: address.path for address in live.of_kind(ADDRESS)}
     return config.get("natIP") != reserved.get(present.get("natIP"))
+
+
+def _other_services(cluster: Cluster, disk: Resource) -> str | None:
+    label: str = disk.body.get("labels", {}).get(SERVICES_LABEL, "")
+    return None if label in ("", proven_labels(cluster)[SERVICES_LABEL]) else label.replace("-", ".").replace("_", "/")
 
 
 def _resizing(cluster: Cluster, wanted: Resource, found: Resource) -> list[str]:

@@ -35,9 +35,10 @@ def against_live(
     cluster = build.cluster
     compute = compute or compute_for(cluster)
     with progress.task("comparing the spec with Compute Engine"):
-        injected = injected_machines(compute, cluster, build.bundles)
+        live = survey(compute, cluster)
+        injected = injected_machines(compute, cluster, build.bundles, live)
         releases = tuple(against_deployed(injected, storage_endpoint))
-        if injected and not survey(compute, cluster).ours:
+        if injected and not live.ours:
             return Difference(releases=releases)
         proposal = propose(build, open_secrets(cluster, secrets_folder), compute, storage_endpoint)
     return Difference(proposal.changes, proposal.rollouts, proposal.releases + releases, proposal.warnings)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from trustygen.emit.release import read_release
-from trustygen.errors import InputError
+from trustygen.errors import InputError, OperationError
 from trustygen.fleet.apply import Applier
 from trustygen.fleet.changes import Change, deletion
 from trustygen.fleet.lock import Lock
@@ -17,6 +18,7 @@ from trustygen.fleet.resources import MISSING_SETTING
 from trustygen.fleet.survey import survey
 from trustygen.gce.compute import Compute, compute_for
 from trustygen.gce.storage import Storage
+from trustygen.gce.storage_errors import BUCKET_NOT_FOUND
 from trustygen.gce.versions import require_trustygen
 from trustygen.progress import SILENT, Progress
 from trustygen.spec.model import Cluster
@@ -49,11 +51,12 @@ def down(
     if not cluster.gce.bucket:
         raise InputError(MISSING_SETTING.error("down needs gce.bucket, which holds the lock", cluster.origin("gce")))
     storage = Storage(cluster.gce.bucket, storage_endpoint)
+    has_bucket = _exists(storage)  # without it there is no lock, but no `up` can run either
 
     def propose() -> Removal:
         with progress.task("looking for what `up` made"):
             live = survey(client, cluster)
-            releases = _releases_of(storage, cluster) if delete_releases else ()
+            releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ()
         changes = [
             Change("keep", resource, ("it holds the cluster's data; --delete-disk deletes it",))
             if resource.kind == DISK and not delete_disk
@@ -66,13 +69,23 @@ def down(
 
     if dry_run:
         return propose()
-    with Lock(storage, cluster.name, "down").held() as lock:
+    with Lock(storage, cluster.name, "down").held() if has_bucket else nullcontext() as lock:
         removal = propose()
         Applier(client, cluster, lock, progress).apply(
             change for change in removal.changes if change.action == "delete"
         )
         each(storage.delete, removal.releases)
     return removal
+
+
+def _exists(storage: Storage) -> bool:
+    try:
+        storage.require_bucket()
+    except OperationError as error:
+        if error.findings[0].code == BUCKET_NOT_FOUND.name:
+            return False
+        raise
+    return True
 
 
 def _releases_of(storage: Storage, cluster: Cluster) -> tuple[str, ...]:

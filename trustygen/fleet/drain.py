@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,12 @@ class Drainer:
             raise
         for name in nodes:
             self.kube.delete(f"{_NODES}/{name}")
+
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Delete the objects of the pools' nodes whose machines are gone."""
+        for node in list(self.kube.items(_NODES, labelSelector=POOL_LABEL)):
+            if is_gone(node["metadata"]["name"]):
+                self.kube.delete(f"{_NODES}/{node['metadata']['name']}")
 
     def _cordon(self, name: str, value: bool | None) -> None:
         self.kube.patch(f"{_NODES}/{name}", {"spec": {"unschedulable": value}})

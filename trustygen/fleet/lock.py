@@ -10,6 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from trustygen.errors import OperationError, TrustygenError
@@ -19,7 +20,7 @@ from trustygen.gce.storage import Storage
 
 LOCKED = Code(
     "locked",
-    cause="Another up or down is at work on this cluster, or was killed less than five minutes ago.",
+    cause="Another up or down is at work on this cluster, or was killed elsewhere in the last five minutes.",
     cure="Wait for it to end. The lock of a run that was killed expires by itself.",
 )
 LOCK_LOST = Code(
@@ -43,6 +44,7 @@ class Lock:
             "user": os.environ.get("USER") or os.environ.get("USERNAME") or "somebody",
             "host": socket.gethostname(),
             "process": os.getpid(),
+            "process_table": _process_table(),
         }
         self._generation: int | None = None
         self._expires = 0.0
@@ -76,7 +78,7 @@ class Lock:
                 continue
             holder = _decoded(stored[0])
             require_format(self._storage.url(self.name), holder.get("format", 0), _LOCK_FORMAT)
-            if (left := holder.get("expires", 0) - time.time()) > 0:
+            if (left := holder.get("expires", 0) - time.time()) > 0 and not _has_died(holder):
                 who = f"{holder.get('user')} on {holder.get('host')} (process {holder.get('process')})"
                 message = f"`trustygen {holder.get('command')}` by {who} holds the lock on {self._cluster}"
                 hint = f"if that run is dead, wait {left:.0f} s, or delete {self._storage.url(self.name)}"
@@ -95,6 +97,24 @@ class Lock:
         while not ended.wait(RENEW_SECONDS) and self._generation is not None:
             with contextlib.suppress(TrustygenError):  # the lease has room for several failures
                 self._write(self._generation)
+
+
+def _process_table() -> str | None:
+    """Tells this computer's process ids from another's, or a container's; on Linux alone."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(Path("/proc/self/ns/pid").readlink())
+    except OSError:
+        return None
+
+
+def _has_died(holder: dict[str, Any]) -> bool:
+    if _process_table() is None or holder.get("process_table") != _process_table():
+        return False
+    try:
+        os.kill(int(holder["process"]), 0)  # signal 0 only asks
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _decoded(content: bytes) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from trustygen.spec.model import Cluster
 
 CLUSTER_LABEL, ROLE_LABEL, POOL_LABEL = "trustygen-cluster", "trustygen-role", "trustygen-pool"
 IMAGE_LABEL = "trustygen-image"  # on the master: an instance does not remember the family that it was made from
-CA_LABEL, VERSION_LABEL = "trustygen-ca", "trustygen-kubernetes"  # on the master's disk, which outlives it
+# On the master's disk, which outlives it. The last two are set once a master has passed its gate.
+CA_LABEL, VERSION_LABEL, SERVICES_LABEL = "trustygen-ca", "trustygen-kubernetes", "trustygen-services"
 _MARK_FORMAT = 1
 
 
@@ -74,6 +75,12 @@ def new_resource(cluster: Cluster, kind: Kind, name: str, pool: str | None = Non
 def mark(cluster: Cluster) -> str:
     """It goes in the description, because not every kind of resource has labels."""
     return f"Managed by trustygen (format {_MARK_FORMAT}) for the cluster {cluster.name} in {cluster.gce.zone}."
+
+
+def proven_labels(cluster: Cluster) -> dict[str, str]:
+    """What the data on the master's disk is bound to."""
+    values = {VERSION_LABEL: cluster.kubernetes, SERVICES_LABEL: cluster.network.services}
+    return {label: str(value).replace(".", "-").replace("/", "_") for label, value in values.items()}
 
 
 def owner_of(body: Mapping[str, Any]) -> Owner | None:

@@ -9,7 +9,7 @@ from trustygen.fleet.access import connect, write_kubeconfig
 from trustygen.fleet.apply import Applier
 from trustygen.fleet.drain import Drainer
 from trustygen.fleet.lock import Lock
-from trustygen.fleet.model import GROUP, VERSION_LABEL
+from trustygen.fleet.model import GROUP, INSTANCE, VERSION_LABEL, proven_labels
 from trustygen.fleet.parallel import each
 from trustygen.fleet.proposal import Proposal, propose
 from trustygen.fleet.resources import master_disk_path, require_manageable
@@ -109,6 +109,8 @@ class _Run:
         if not self.options.wait:
             return Outcome(server, None)
         ready = self._await_all()
+        if self._has_run_before() and not self.proposal.live.of_kind(INSTANCE):
+            self._forget_former_nodes(self.options.server or server)
         mark_rolled_out(self.cluster, self.secrets)
         return Outcome(server, ready)
 
@@ -143,17 +145,26 @@ class _Run:
         self.waiter.master(name, self.releases[None], self.secrets.metadata_value("master"))
         self.master_is_ready = True
         self.lock.require_held()
-        self._record_version()
+        self._label_disk()
         scrub(self.compute, self.cluster, self.secrets, progress=self.progress)
 
-    def _record_version(self) -> None:
-        """On the disk, so that a later master is held to it too."""
-        path, version = master_disk_path(self.cluster), str(self.cluster.kubernetes).replace(".", "-")
+    def _label_disk(self) -> None:
+        """So that a later master is held to the same version and range."""
+        path = master_disk_path(self.cluster)
         disk = self.compute.get(path)
-        if disk.get("labels", {}).get(VERSION_LABEL) != version:
-            labels = disk.get("labels", {}) | {VERSION_LABEL: version}
+        labels = disk.get("labels", {}) | proven_labels(self.cluster)
+        if labels != disk.get("labels"):
             body = {"labels": labels, "labelFingerprint": disk["labelFingerprint"]}
             self.compute.change("POST", f"{path}/setLabels", body)
+
+    def _forget_former_nodes(self, server: str) -> None:
+        """The disk that `down` kept still lists the nodes that it deleted, and no cloud controller removes them."""
+        try:
+            with connect(self.secrets, server) as kube:
+                drainer = Drainer(kube, self.cluster.kubernetes, self.options.timeout, self.progress)
+                drainer.forget(lambda name: self.compute.find_instance(name) is None)
+        except KubeError as error:
+            self.progress.note(f"the nodes from before `down` stay listed until `kubectl delete node`: {error}")
 
     def _await_all(self) -> int:
         # Groups first: a lack of quota shows at once, and the master takes minutes.

@@ -44,7 +44,7 @@ COMPUTE_UNREACHABLE = Code(
 )
 
 _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
-_BUSY_REASONS = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
+_BUSY_REASONS = {"rateLimitExceeded", "userRateLimitExceeded"}
 _BUSY_OPERATION_CODES = {"RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "INTERNAL_ERROR"}
 
 
@@ -58,6 +58,10 @@ class ComputeError(OperationError):
     @property
     def is_passing(self) -> bool:
         return self.status in _BUSY_STATUSES or self.reason in _BUSY_REASONS
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status == 429 or self.reason in _BUSY_REASONS
 
     @property
     def is_passing_operation(self) -> bool:

@@ -27,7 +27,7 @@ ENDPOINT_VARIABLE = "TRUSTYGEN_COMPUTE_ENDPOINT"
 GOOGLE_ENDPOINT = "https://compute.googleapis.com"
 CONNECTIONS = 16
 FIRST_PAUSE = 0.5  # seconds before the first retry; each later one doubles it
-_ATTEMPTS = 7
+_ATTEMPTS, _PATIENT_ATTEMPTS = 6, 10  # about 12 seconds, and two minutes
 _TIMEOUTS = (10, 150)  # to connect, and to read: Google holds a `wait` for up to two minutes
 _OPERATION_SECONDS = 1800
 
@@ -94,7 +94,7 @@ class Rest:
     ) -> None:
         """Make a change, and wait until its operation is done."""
         doing = doing or f"change {_short(path)}"
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(_PATIENT_ATTEMPTS):
             # Retries of one request share an id, so it acts once. An operation that failed needs a new one.
             if takes_request_id:
                 query["requestId"] = str(uuid.uuid4())
@@ -102,7 +102,7 @@ class Rest:
             if "error" not in operation:
                 return
             error = operation_error(doing, operation)
-            if not error.is_passing_operation or attempt == _ATTEMPTS - 1:
+            if not error.is_passing_operation or attempt == _PATIENT_ATTEMPTS - 1:
                 raise error
             pause(attempt)
 
@@ -121,30 +121,48 @@ class Rest:
         return operation
 
     def _call(self, method: str, path: str, query: Mapping[str, Any], body: Any, doing: str) -> Json:
-        url = f"{self.endpoint}/compute/v1/{path}"
-        for attempt in range(_ATTEMPTS):
-            if attempt:
-                pause(attempt - 1)
+        attempt = 0
+        while True:
             try:
-                reply = self._session.request(method, url, params=query, json=body, timeout=_TIMEOUTS)
-            except google.auth.exceptions.RefreshError as error:
-                raise credentials_refused() from error
-            except (requests.RequestException, google.auth.exceptions.TransportError) as error:
-                failure = OperationError(COMPUTE_UNREACHABLE.error(f"cannot {doing}: no answer from {self.endpoint}"))
-                if isinstance(error, ValueError):  # the endpoint is not a URL, which no retry mends
-                    break
-                continue
-            answer = _decoded(reply)
-            if reply.ok and isinstance(answer, dict):
-                return answer
-            failure = refusal = request_error(doing, reply.status_code, answer)
-            if not refusal.is_passing:
-                break
-        raise failure
+                return self._send(method, path, query, body, doing)
+            except OperationError as error:
+                if attempt + 1 >= _attempts_for(error, method):
+                    raise
+            pause(attempt)
+            attempt += 1
+
+    def _send(self, method: str, path: str, query: Mapping[str, Any], body: Any, doing: str) -> Json:
+        url = f"{self.endpoint}/compute/v1/{path}"
+        try:
+            reply = self._session.request(method, url, params=query, json=body, timeout=_TIMEOUTS)
+        except google.auth.exceptions.RefreshError as error:
+            raise credentials_refused() from error
+        except (requests.RequestException, google.auth.exceptions.TransportError) as error:
+            if isinstance(error, ValueError):
+                message = f"cannot {doing}: Compute Engine's endpoint {self.endpoint!r} is not a URL"
+                raise OperationError(COMPUTE_UNREACHABLE.error(message, hint=f"see {ENDPOINT_VARIABLE}")) from error
+            raise _NoAnswer(COMPUTE_UNREACHABLE.error(f"cannot {doing}: no answer from {self.endpoint}")) from error
+        answer = _decoded(reply)
+        if reply.ok and isinstance(answer, dict):
+            return answer
+        raise request_error(doing, reply.status_code, answer)
+
+
+class _NoAnswer(OperationError):
+    """The request may or may not have arrived."""
+
+
+def _attempts_for(error: OperationError, method: str) -> int:
+    if not isinstance(error, ComputeError):
+        return _ATTEMPTS if isinstance(error, _NoAnswer) else 1
+    # Rates are counted by the minute, and a resource that is not ready is in the middle of another operation.
+    if error.is_rate_limit or (error.reason == "resourceNotReady" and method != "GET"):
+        return _PATIENT_ATTEMPTS
+    return _ATTEMPTS if error.is_passing else 1
 
 
 def pause(attempt: int) -> None:
-    time.sleep(FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1))
+    time.sleep(FIRST_PAUSE * min(2**attempt, 64) * random.uniform(0.5, 1))
 
 
 def _decoded(reply: requests.Response) -> Any:

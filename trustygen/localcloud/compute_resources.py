@@ -34,6 +34,8 @@ class Resources:
         check_name(body.get("name", ""))
         if path in self.store.resources:
             raise already_exists(path)
+        if kind == "instanceGroupManagers" and "instanceTemplate" in body:
+            body = {"versions": [{"instanceTemplate": body["instanceTemplate"]}], **body}
         self._check(kind, body)
         self.store.check_quota(kind, len(self.store.within(collection)))
         return lambda: self._save(kind, path, body)
@@ -126,7 +128,8 @@ class Resources:
         if kind == "instanceGroupManagers":
             self.groups.save(path, body)
         elif kind == "addresses":
-            self.store.put(path, {"address": f"203.0.113.{next(self.store.serials) % 250 + 1}", **body})
+            chosen = f"203.0.113.{next(self.store.serials) % 250 + 1}"
+            self.store.put(path, {"addressType": "EXTERNAL", "address": chosen, **body})
         elif kind == "disks":
             self.store.put(path, body | {"labelFingerprint": fingerprint(body.get("labels", {}))})
         else:
