@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Any
-
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, nearest
@@ -15,6 +13,9 @@ from trustygen.spec.model import KeyPath
 from trustygen.spec.schema import Key, Schema, child, flow, keys, kind_in_words, spec_schema
 from trustygen.spec.source import Node, quoted
 from trustygen.spec.values import Values
+
+if TYPE_CHECKING:
+    from jsonschema import Draft202012Validator, ValidationError
 
 UNKNOWN_KEY = Code(
     "unknown-key",
@@ -47,6 +48,8 @@ def validate(values: Values) -> set[KeyPath]:
     Raises InputError once there are too many problems to be worth listing.
     """
     meant: set[KeyPath] = set()
+    if not values.data:
+        return meant  # every key is optional, and jsonschema is slow to import
     for error in _validator().iter_errors(values.data):
         _stop_if_hopeless(values)
         path, schema = tuple(error.absolute_path), _schema_of(error)
@@ -70,6 +73,8 @@ def dotted(path: KeyPath) -> str:
 
 @cache
 def _validator() -> Draft202012Validator:
+    from jsonschema import Draft202012Validator, FormatChecker
+
     checker = FormatChecker(formats=())
     for name, tidy in FORMATS.items():
 
