@@ -12,6 +12,8 @@ from trustygen.layout import MANIFESTS
 pytestmark = pytest.mark.boot
 
 MINORS = [int(minor) for minor in os.environ.get("TRUSTYGEN_TEST_ADMISSION_MINORS", "23 34").split()]
+OLD_NAMES = {"NodeAffinity": "MatchNodeSelector", "NodePorts": "PodFitsHostPorts"}
+UNREADABLE = ("process manifest file", "process config file")
 WANTS_A_PORT = Case(spec="{hostNetwork: true}", container="{ports: [{containerPort: 9100}]}")
 
 
@@ -26,7 +28,7 @@ def disagreements(cluster, cases):
         if case.code is None or case.runs_anyway:
             agrees = runs
         else:
-            signs = [case.reason] if case.reason else ["process manifest file", "process config file"]
+            signs = [case.reason, OLD_NAMES.get(case.reason, case.reason)] if case.reason else UNREADABLE
             agrees = not runs and any(sign in line for line in about for sign in signs)
         if not agrees:
             wrong[name] = f"{name} {'runs' if runs else 'does not run'}:\n" + "\n".join(about[:5])
@@ -50,6 +52,5 @@ def test_kubelet_agrees(rehearse, minor):
         assert not wrong, "\n".join(wrong.values())
 
     try_out({"port-first": WANTS_A_PORT})
-    # kubelet 1.17 still has the predicate's old name.
-    taken = WANTS_A_PORT._replace(code="node-ports", reason="NodePorts" if minor > 17 else "HostPorts")
+    taken = WANTS_A_PORT._replace(code="node-ports", reason="NodePorts")
     try_out({"port-second": taken, **{name: case for name, case in CASES.items() if minor in case.minors}})

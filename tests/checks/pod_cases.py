@@ -78,8 +78,10 @@ CASES = {
     ),
     "probe-on-init": _invalid("readinessProbe", spec=_init(PROBE)),
     "restart-on-container": _invalid("restartPolicy", container="{restartPolicy: Never}", minors=range(28, 35)),
-    "linux": Case(spec="{os: {name: linux}}"),
-    "windows": _refused("PodOSNotSupported", "pod-not-admitted", spec="{os: {name: windows}}", minors=range(23, 38)),
+    "os-ignored": Case(spec="{os: {name: windows}}", minors=range(17, 23)),
+    "os-forbidden": _invalid("sets os", spec="{os: {name: linux}}", minors=range(23, 25)),
+    "linux": Case(spec="{os: {name: linux}}", minors=range(25, 38)),
+    "windows": _refused("PodOSNotSupported", "pod-not-admitted", spec="{os: {name: windows}}", minors=range(25, 38)),
     "windows-label": _refused(
         "PodOSSelectorNodeLabelDoesNotMatch",
         "pod-not-admitted",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trustygen.checks.admission_affinity import check_affinity
-from trustygen.checks.admission_kubelet import Candidate, gate, listed
+from trustygen.checks.admission_kubelet import Candidate, gate, listed, reason
 from trustygen.checks.admission_resources import check_resources
 from trustygen.checks.pods_rules import INVALID_POD, containers_of, each
 from trustygen.findings import Code, Finding
@@ -54,7 +54,7 @@ def verdicts(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Itera
         yield from _check_place(candidate, minor)
         yield from _check_restarts(candidate, kubelet, minor)
         yield from _check_sysctls(candidate, kubelet, minor)
-    yield from _check_ports(candidates)
+    yield from _check_ports(candidates, reason("NodePorts", minor))
     yield from check_resources(cluster, plan, candidates)
 
 
@@ -103,7 +103,7 @@ def _check_sysctls(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterato
             yield report(message, origin, "list it in kubelet's allowed-unsafe-sysctls")
 
 
-def _check_ports(candidates: list[Candidate]) -> Iterator[Finding]:
+def _check_ports(candidates: list[Candidate], refusal: str) -> Iterator[Finding]:
     taken: dict[tuple[int, str], list[tuple[str, Candidate]]] = {}
     for candidate in candidates:
         for at, container in each(candidate.spec, ("spec",), "containers"):
@@ -119,7 +119,7 @@ def _check_ports(candidates: list[Candidate]) -> Iterator[Finding]:
                         yield INVALID_POD.error(f"{candidate.name} lists host port {number}/{protocol} twice", origin)
                     elif other is not candidate and _overlap(address, other_address):
                         message = (
-                            f"NodePorts: {other.name} and {candidate.name} both want host port {number}/{protocol}"
+                            f"{refusal}: {other.name} and {candidate.name} both want host port {number}/{protocol}"
                         )
                         yield NODE_PORTS.error(message, origin, "kubelet would refuse one of them")
                 holders.append((address, candidate))

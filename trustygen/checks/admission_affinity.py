@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trustygen.checks.admission_kubelet import Candidate, pairs
+from trustygen.checks.admission_kubelet import Candidate, pairs, reason
 from trustygen.checks.pods_rules import INVALID_POD, Object
 from trustygen.findings import Code, Finding
 from trustygen.plan.model import Plan
@@ -64,6 +64,7 @@ def check_affinity(plan: Plan, minor: int, candidate: Candidate) -> Iterator[Fin
         rules = [term.get("matchExpressions", []) + term.get("matchFields", []) for term in terms]
         only_rule = (0, "matchExpressions", 0) if [len(term) for term in rules] == [1] else ()
         demands.append((origin(*_REQUIRED, "nodeSelectorTerms", *only_rule), rules))
+    refusal = reason("NodeAffinity", minor)
     for place, terms in demands:
         machine = _machine(plan, minor)
         results = {machine.meets_all(term) for term in terms}
@@ -72,11 +73,11 @@ def check_affinity(plan: Plan, minor: int, candidate: Candidate) -> Iterator[Fin
         wish = " or ".join(" and ".join(map(_in_words, term)) or "an empty term" for term in terms)
         where = "the master" if plan.pool is None else f"the pool {plan.pool}"
         if None in results:
-            message = f"NodeAffinity: {candidate.name} needs {wish}, which only a running machine can tell"
+            message = f"{refusal}: {candidate.name} needs {wish}, which only a running machine can tell"
             yield NODE_AFFINITY.warning(message, place, "kubelet refuses the pod on every other machine")
         else:
             has = ", ".join(f"{key}={value}" for key, value in sorted(plan.labels.items())) or "no labels"
-            message = f"NodeAffinity: kubelet would refuse {candidate.name} on {where}, because it needs {wish}"
+            message = f"{refusal}: kubelet would refuse {candidate.name} on {where}, because it needs {wish}"
             yield NODE_AFFINITY.error(message, place, f"{where} has {has}; `roles` and `pools` choose a pod's machines")
 
 

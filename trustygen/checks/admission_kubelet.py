@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from trustygen.checks.pods_rules import Object
 from trustygen.plan.model import Daemon, Pod
 
+_LAST_MINOR_WITH_PREDICATES = 17
+_PREDICATES = {"NodeAffinity": "MatchNodeSelector", "NodePorts": "PodFitsHostPorts"}
+
 
 class Candidate(NamedTuple):
     """A well-formed static pod."""
@@ -23,6 +26,11 @@ class Candidate(NamedTuple):
     def spec(self) -> Object:
         spec: Object = self.data["spec"]
         return spec
+
+
+def reason(name: str, minor: int) -> str:
+    """Today's name for a refusal, with the one that an old kubelet logs."""
+    return f"{name} ({_PREDICATES[name]})" if minor <= _LAST_MINOR_WITH_PREDICATES else name
 
 
 def setting(kubelet: Daemon, flag: str, key: str) -> Any:

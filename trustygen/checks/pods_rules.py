@@ -37,6 +37,7 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _HANDLERS = ("exec", "httpGet", "tcpSocket", "grpc")
 _RESTART_POLICIES = ("Always", "OnFailure", "Never")
 _HOST_PATH_TYPES = ("Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice")
+_FIRST_MINOR_WITH_STATIC_POD_OS = 25  # the field is older, and FieldReader has dropped it before it came
 _FIRST_MINOR_WITH_SIDECARS = 28
 _FIRST_MINOR_WITH_CONTAINER_RESTART_RULES = 34
 _API_OBJECTS = {
@@ -90,6 +91,9 @@ def _spec(spec: Object, minor: int) -> Iterator[Breach]:
     yield from _one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
     yield from _one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
     yield from _labels(spec.get("nodeSelector", {}), (*at, "nodeSelector"))
+    if "os" in spec and minor < _FIRST_MINOR_WITH_STATIC_POD_OS:
+        hint = "delete the field; from 1.25, linux is accepted and any other is PodOSNotSupported"
+        yield Breach((*at, "os"), f"kubelet 1.{minor} skips a static pod that sets os at all", hint)
     if spec.get("ephemeralContainers"):
         yield Breach((*at, "ephemeralContainers"), "a pod cannot start with ephemeralContainers")
     volumes = list(each(spec, at, "volumes"))
