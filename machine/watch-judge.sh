@@ -51,7 +51,11 @@ last_words() {
   awk '{ last = $0 }
     /^(Error|error|panic|flag provided|unknown flag|F[0-9][0-9][0-9][0-9] |(failed|unable) to )/ { cause = $0 }
     /command failed|Failed to (run|start|parse|load|validate) |level=fatal|"level":"fatal"/ { cause = $0 }
-    END { print substr(cause == "" ? last : cause, 1, 600) }'
+    END {
+      if (cause == "") cause = last
+      sub(/^[IWEF][0-9]+ [^]]*\] |^time="[^"]*" /, "", cause) # without its time, a repeat is no news
+      print substr(cause, 1, 600)
+    }'
 }
 
 # A verdict is ok, waiting, excused (the fault is another part's) or failed.
@@ -80,20 +84,23 @@ conclude() {
 
 # judge_daemon JOB DEADLINE DOWN_CODE LOOP_CODE PROBE...
 judge_daemon() {
-  job=$1 deadline=$2 down_code=$3 loop_code=$4 generation=0 sick=
+  job=$1 deadline=$2 down_code=$3 loop_code=$4 generation=0 began=0 sick=
   shift 4
-  [ ! -f "$RUN/starts/$job" ] || generation=$(wc -l <"$RUN/starts/$job")
+  [ ! -f "$RUN/starts/$job" ] || read -r generation began <<END
+$(awk '{ time = $1 } END { print NR, int(time) }' "$RUN/starts/$job")
+END
   if [ "$generation" -eq 0 ]; then
     await "$job" "$deadline" "$down_code" "$job has not started"
-  elif "$@"; then
-    rule ok
-    remember "$job.sound" "$generation"
   else
+    "$@" || sick=yes
     read_clock
-    sick=yes
+    # A run is sound once it has lasted: a daemon may answer just before it exits.
+    [ -n "$sick" ] || [ $((NOW - began)) -lt 5 ] || remember "$job.sound" "$generation"
     recall "$job.sound" $((generation - 1))
     if [ $((generation - value)) -ge 3 ]; then
       rule failed "$loop_code" "$job keeps exiting: $(log_text "$ROOT/var/log/$job.log" | last_words)"
+    elif [ -z "$sick" ]; then
+      rule ok
     else
       await "$job" "$deadline" "$down_code" "$job does not answer"
       [ "$verdict" != failed ] || message="$message: $(log_text "$ROOT/var/log/$job.log" | tail -n 1)"

@@ -4,7 +4,7 @@
 
 LINKS=$ROOT/var/log/containers
 # A container older than its manifest is taken for the earlier release's, until kubelet has had this long to replace it.
-REPLACEMENT_SECONDS=45
+REPLACEMENT_SECONDS=60
 
 NEWLINE='
 '
@@ -108,6 +108,7 @@ inspect_pod() {
     if [ "$state" = exited ] && [ "$exit_code" != 0 ] && [ $((run - _first + 1)) -gt "$crashes" ]; then
       crashes=$((run - _first + 1)) crash_key=$uid.$container.first crash_run=$run
       crash="$container exits with status $exit_code: $(printf '%s\n' "$_text" | last_words)"
+      [ "$exit_code" != 137 ] || crash="$container was killed (status 137): by the monitor, or for lack of memory"
     fi
   done <<END
 $(pod_containers)

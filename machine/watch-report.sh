@@ -105,7 +105,9 @@ publish() {
     log "$(printf '%s\n' "$HEADLINE" | redact)"
     printf 'trustygen %s: %s\n' "$BOOT_ID" "$HEADLINE" | redact | to_console
   fi
-  if [ "${HEADLINE%% *}" != "$SENT_STATE" ] || [ $((NOW - ${SENT_AT:-0})) -ge "$MONITOR_HEARTBEAT" ]; then
+  _news=${HEADLINE%% *}
+  [ "$_news" != failed ] || { _news=${HEADLINE#* * } && _news=${_news%% *}; }
+  if [ "$_news" != "$SENT_STATE" ] || [ $((NOW - ${SENT_AT:-0})) -ge "$MONITOR_HEARTBEAT" ]; then
     may_send 9 "${RETRY_GAP:-1}" || return 1
   elif [ "$BODY" != "$SENT_BODY" ]; then
     may_send 5 4 || return 1
@@ -119,7 +121,7 @@ publish() {
   )
   if printf '%s\n' "$_report" | curl -fs --noproxy '*' -m 3 -o /dev/null -X PUT --data-binary @- -H 'Expect:' \
     -H 'Metadata-Flavor: Google' "http://$METADATA_HOST/computeMetadata/v1/instance/guest-attributes/trustygen/report"; then
-    SENT_STATE=${HEADLINE%% *} SENT_BODY=$BODY SENT_AT=$NOW RETRY_GAP=1
+    SENT_STATE=$_news SENT_BODY=$BODY SENT_AT=$NOW RETRY_GAP=1
     return
   fi
   # The metadata server is down, or guest attributes are forbidden: the console has to carry it all.

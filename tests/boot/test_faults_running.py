@@ -90,7 +90,7 @@ def test_a_frozen_kubelet_and_a_frozen_runtime_are_healthy_again_within_45_s(clu
 
 
 @pytest.fixture(scope="class")
-def slow_start(self, cluster):
+def slow_start(cluster):
     before = starts(cluster, "node", "$RUNTIME")
     command = '"$SETTINGS/$RUNTIME.command"'
     output(cluster, "node", f"echo 'rm /run/slow && sleep 90 || true' >>{command} && touch /run/slow")

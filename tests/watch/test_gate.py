@@ -48,6 +48,15 @@ def test_a_daemon_that_keeps_exiting_fails_at_once_in_its_own_words(tree):
     )
 
 
+def test_a_daemon_that_answers_just_before_each_exit_is_in_a_crash_loop_too(tree):
+    states = []
+    for moment in (10, 12, 14):
+        tree.start("kubelet", moment)
+        states.append(tree.look(moment + 1).state)
+    assert states == ["ready", "ready", "failed"]
+    assert tree.look(19).state == "ready"
+
+
 def test_kubelet_is_not_blamed_for_a_dead_runtime(tree):
     tree.write("runtime-down", "")
     tree.health.down.add("kubelet")
@@ -130,7 +139,7 @@ def test_the_earlier_releases_healthy_container_does_not_pass(tree):
 def test_a_manifest_that_changed_in_form_only_passes_in_the_end(tree):
     tree.add_pod("etcd")
     tree.change_manifest("etcd")
-    assert tree.look(10, 55).state == "ready"
+    assert tree.look(10, 70).state == "ready"
 
 
 def test_gate_script(tree):
