@@ -143,7 +143,7 @@ def _probe_types(binary: Binary, names: list[str]) -> dict[str, str]:
     types.update(dict.fromkeys(ranges, "port-range"))
     if "stderrthreshold" in types:  # it complains like a number, but takes a name too
         types["stderrthreshold"] = "severity"
-    if types.get("v", "decimal") != "decimal":  # the log level is never read as octal or hexadecimal
+    if "int" in types.get("v", ""):  # the log level is never read as octal or hexadecimal
         types["v"] = "level" if types["v"].startswith("u") else "decimal"
     return types
 
