@@ -17,7 +17,7 @@ DELIVERED = f"{STATE}/delivered"
 
 _INDENT = " " * 6
 _ASCII_TEXT = re.compile(rb"[\t\n\r -~]*")
-_NOT_FOR_A_BLOCK = re.compile(rb"\A[ \n]|[\t\r]| \n|\n{4}|\n\n\Z|[^\n]\Z|\A\Z")
+_NOT_IN_A_BLOCK = ("\t", "\r", " \n", "\n\n\n\n")
 
 # write_files runs after bootcmd, so the units do not exist yet: a transient unit starts them when they do.
 _START_UNITS = (
@@ -60,6 +60,11 @@ def _content(content: bytes) -> str:
     if not _ASCII_TEXT.fullmatch(content):
         return f"encoding: b64\n    content: {ascii_yaml_string(base64.b64encode(content).decode())}\n"
     text = content.decode("ascii")
-    if _NOT_FOR_A_BLOCK.search(content):
+    if not _suits_a_block(text):
         return f"content: {ascii_yaml_string(text)}\n"
     return "content: |\n" + "".join(f"{_INDENT}{line}\n" if line else "\n" for line in text.splitlines())
+
+
+def _suits_a_block(text: str) -> bool:
+    has_plain_ends = not text.startswith((" ", "\n")) and text.endswith("\n") and not text.endswith("\n\n")
+    return has_plain_ends and not any(part in text for part in _NOT_IN_A_BLOCK)
