@@ -41,7 +41,9 @@ heal() {
     _strikes=$((_strikes + 1))
     remember "$1.strikes" "$_strikes $NOW"
   fi
-  [ "$_strikes" -ge "$MONITOR_FAILURES" ] && ! is_paused && [ ! -e "$RUN/updating" ] || return 0
+  # Restarting an etcd or an API server that is only overloaded makes matters worse.
+  case $2 in pod/*) _enough=$((2 * MONITOR_FAILURES)) ;; *) _enough=$MONITOR_FAILURES ;; esac
+  [ "$_strikes" -ge "$_enough" ] && ! is_paused && [ ! -e "$RUN/updating" ] || return 0
 
   _backoff=$((MONITOR_KILL_AFTER + MONITOR_INTERVAL))
   recall "$1.restarted"

@@ -53,7 +53,9 @@ last_words() {
     /command failed|Failed to (run|start|parse|load|validate) |level=fatal|"level":"fatal"/ { cause = $0 }
     END {
       if (cause == "") cause = last
-      sub(/^[IWEF][0-9]+ [^]]*\] |^time="[^"]*" /, "", cause) # without its time, a repeat is no news
+      # Without its time, a repeat is no news.
+      if (cause ~ /^[IWEF][0-9]+ .*\] /) cause = substr(cause, index(cause, "] ") + 2)
+      sub(/^time="[^"]*" /, "", cause)
       print substr(cause, 1, 600)
     }'
 }

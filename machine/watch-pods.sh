@@ -68,7 +68,7 @@ kubelet_objection() {
     grep -aF -e "$manifest" -e "/$pod-$NODE_NAME\"" -e "$pod-${NODE_NAME}_$namespace(" |
     awk -v since="$_since" -v until="$(date '+%m%d %H:%M:%S.999999')" '
       BEGIN { since = substr(since, 6, 2) substr(since, 9, 18) }
-      { time = substr($0, 2, 20); text = $0; sub(/^[^]]*\] /, "", text) }
+      { time = substr($0, 2, 20); text = substr($0, index($0, "] ") + 2) }
       # klog leaves out the year.
       (time >= since) + (time <= until) < (since <= until ? 2 : 1) { next }
       /process (manifest|config) file|dmission denied|Failed to admit|Predicate failed|failed validation/ { refused = text }

@@ -35,8 +35,13 @@ def cloud(request, tmp_path_factory):
 def boot(cloud):
     booted = []
 
-    def start(machine, **options):
-        cloud.boot(machine, **options)
+    def start(machine, fault=None, disk=None):
+        cloud.rehearsal.add(machine, disk=disk)
+        cloud.rehearsal.inject(machine)
+        if fault:
+            server, kind, path = fault
+            cloud.sandbox.fail(server, kind, machine=machine, path=path, times=None)
+        cloud.sandbox.power_on(machine)
         booted.append(machine)
 
     yield start
@@ -47,9 +52,8 @@ def boot(cloud):
 
 
 def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boot):
-    for machine, ((server, kind, path), _, _) in LASTING.items():
-        cloud.sandbox.fail(server, kind, machine=machine, path=path, times=None)
-        boot(machine)
+    for machine, (fault, _, _) in LASTING.items():
+        boot(machine, fault)
     for machine, (_, code, words) in LASTING.items():
         status = failure(cloud, machine, code, words)
         assert status.step == ("kube-release" if machine == "no-metadata" else "kube-download")
@@ -69,9 +73,8 @@ def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boo
 
 
 def test_a_power_cut_during_install(cloud, boot):
-    cloud.sandbox.fail("storage", "trickle", machine="cut", path=ARTIFACTS, times=None)
-    boot("cut")
-    until(lambda: holds(cloud, "cut", 'test -s "$(ls "$STATE"/artifacts/.*/download | head -n 1)"'), what="a download")
+    boot("cut", ("storage", "trickle", ARTIFACTS))
+    until(lambda: holds(cloud, "cut", 'find "$STATE/artifacts" -name download | grep .'), what="a download")
     first = reported(cloud, "cut", lambda status: status.report).report
     cloud.sandbox.power_off("cut")
     cloud.sandbox.heal("storage")

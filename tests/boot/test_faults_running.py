@@ -153,8 +153,8 @@ class TestWhileARuntimeTakes90SecondsToStart:
         scheduler = "grep -sxl kube-scheduler /proc/[0-9]*/comm | cut -d / -f 3"
         frozen = cluster.sh("master", scheduler)
         output(cluster, "master", f'sh "$SCRIPTS/pause.sh" 10m && kill -STOP {frozen}')
-        strikes = 'grep -q "^[3-9] " "$RUN/monitor/kube-system.kube-scheduler.strikes"'
-        until(lambda: holds(cluster, "master", strikes), what="three failed probes")
+        strikes = 'grep -q "^[6-9] " "$RUN/monitor/kube-system.kube-scheduler.strikes"'
+        until(lambda: holds(cluster, "master", strikes), what="six failed probes")
         assert not holds(cluster, "master", 'grep -q kube-scheduler "$RUN/monitor/restarts"')
         output(cluster, "master", 'sh "$SCRIPTS/pause.sh" off')
         until(lambda: cluster.sh("master", scheduler) not in ("", frozen), what="a new scheduler")

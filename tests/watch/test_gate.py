@@ -93,7 +93,7 @@ def test_kube_proxy_is_not_blamed_for_an_absent_master(tree):
     tree.configure(ROLE="node")
     tree.add_pod("kube-proxy")
     tree.health.down |= {"kube-proxy", "master"}
-    assert tree.look(10, 400, 401, 402).state == "ready"
+    assert tree.look(10, *range(397, 403)).state == "ready"
     assert not tree.calls("kill")
     tree.health.down.remove("master")
     assert tree.look(403).step == "pod/kube-proxy"

@@ -65,7 +65,9 @@ def test_a_pod_is_stopped_by_its_containers_id_and_killed_if_need_be(tree):
     container = tree.add_pod("kube-scheduler")
     tree.look(10)
     tree.health.down.add("kube-scheduler")
-    tree.look(11, 12, 13)
+    tree.look(11, 12, 13, 14, 15)
+    assert not tree.calls("kill")
+    tree.look(16)
     assert [call.split()[-2:] for call in tree.calls("kill")] == [["SIGTERM", container], ["SIGKILL", container]]
 
 

@@ -2,11 +2,13 @@
 
 import json
 import tarfile
+import textwrap
 
 import pytest
 
 from tests.watch.reports import BOOT, NEXT_BOOT, report_text
 from trustygen.errors import DeadlineError, MachineError
+from trustygen.localcloud.messages import json_response
 from trustygen.watch.display import ChangePrinter
 from trustygen.watch.machine import look_at
 from trustygen.watch.wait import wait_for_machines
@@ -61,6 +63,19 @@ def test_missing_machines_are_errors(demo):
     assert demo.json("status", "--wait", "--instance", "typo")["status"] == 3
 
 
+def test_a_pool_that_cannot_create_its_machines_says_why(demo, cloud):
+    cloud.add("demo-master", READY)
+    group = "projects/local-project/zones/us-central1-b/instanceGroupManagers/demo-pool-default"
+    attempt = {"errors": {"errors": [{"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "none left"}]}}
+    member = {"name": "n1", "currentAction": "CREATING", "lastAttempt": attempt}
+    listing = json_response({"managedInstances": [member]})
+    handle = cloud.server.handle
+    cloud.server.handle = lambda request: listing if group in request.path else handle(request)
+    report = demo.json("status", "--wait")
+    assert (report["status"], codes(report)) == (4, ["zone-exhausted"])
+    assert [machine["state"] for machine in report["machines"]] == ["ready", "absent"]
+
+
 def test_a_large_pool_is_summed_up(demo, cloud):
     for number in range(14):
         cloud.add(f"n{number:02}", "failed kube-download digest-mismatch wrong bytes")
@@ -110,6 +125,12 @@ def test_without_guest_attributes_the_console_serves(cloud):
     del machine.metadata["enable-guest-attributes"]
     machine.write_serial("".join(f"trustygen| {line}\n" for line in report_text().splitlines()).encode())
     assert look_at(cloud.compute, "m").outcome == "ready"
+
+
+def test_a_boot_without_the_metadata_server_is_read_from_the_console(cloud):
+    text = report_text(boot=NEXT_BOOT)
+    cloud.add("m", "stopping - -", age=20).write_serial(textwrap.indent(text, "trustygen| ").encode())
+    assert look_at(cloud.compute, "m").report.boot_id == NEXT_BOOT
 
 
 def test_only_the_wanted_releases_rollback_is_a_failure(cloud):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from trustygen.errors import InputError
-from trustygen.findings import Code
+from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute
+from trustygen.gce.compute_errors import explain
 from trustygen.layout import master_instance_name, pool_base_name
 from trustygen.spec.model import Cluster
 
@@ -27,6 +28,22 @@ def cluster_machines(compute: Compute, cluster: Cluster) -> list[str]:
     if master not in names and compute.find_instance(master):
         names.add(master)
     return sorted(names, key=lambda name: (name != master, name))
+
+
+def creation_failures(compute: Compute, cluster: Cluster) -> list[Finding]:
+    """Why pools cannot create their machines. Such a machine will never report."""
+    errors = (
+        (pool, error)
+        for pool in cluster.pools
+        for machine in compute.managed_instances(pool_base_name(cluster.name, pool))
+        if machine.get("currentAction") != "NONE"
+        for error in machine.get("lastAttempt", {}).get("errors", {}).get("errors", ())
+    )
+    findings = (
+        explain(f"create machines in the pool {pool}", 400, error.get("code", ""), error.get("message", ""))
+        for pool, error in errors
+    )
+    return list({finding.code: finding for finding in findings}.values())
 
 
 def require_machines(compute: Compute, cluster: Cluster, named: tuple[str, ...]) -> list[str]:

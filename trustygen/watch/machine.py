@@ -14,7 +14,7 @@ from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute, metadata_of
 from trustygen.layout import KUBE_ENV_KEY
 from trustygen.watch import codes
-from trustygen.watch.reader import console_tail, has_booted_since, read_report
+from trustygen.watch.reader import console_tail, has_booted_since, read_report, report_on_console
 from trustygen.watch.redact import redact
 from trustygen.watch.report import Report
 
@@ -79,10 +79,18 @@ def look_at(
     started = _timestamp(instance.get("lastStartTimestamp") or instance.get("creationTimestamp"))
     if report is None:
         return _unheard(compute, name, "starting", "no report yet", started)
-    if report.time >= int(started or 0) and report.boot_id not in earlier_boots and report.state != "stopping":
-        status = interpret(name, report, release, time.time())
-        if status.outcome == "pending" or not has_booted_since(console_tail(compute, name), report.boot_id):
-            return status
+
+    def is_current(found: Report) -> bool:
+        return found.time >= int(started or 0) and found.boot_id not in earlier_boots and found.state != "stopping"
+
+    status = interpret(name, report, release, time.time())
+    if is_current(report) and status.outcome == "pending":
+        return status
+    # A verdict must be this boot's. And a boot that finds the metadata server down has only the console.
+    console = console_tail(compute, name)
+    for found in (report, report_on_console(console)):
+        if found and found.time >= report.time and is_current(found) and not has_booted_since(console, found.boot_id):
+            return interpret(name, found, release, time.time())
     return _unheard(compute, name, "rebooting", "the last report is an earlier boot's", max(started or 0, report.time))
 
 

@@ -28,6 +28,7 @@ def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: int, with_tim
     Needs neither SSH nor the API server. Exits with 4 if a machine has failed or fallen silent, and with 5 if
     --wait runs out of time. In a folder with a kept rehearsal, it looks at that.
     """
+    from trustygen.watch.discover import creation_failures
     from trustygen.watch.display import ChangePrinter, overview, timeline
     from trustygen.watch.machine import MachineStatus
     from trustygen.watch.wait import findings_of, look_at_all, wait_for_machines, wanted_releases
@@ -44,8 +45,9 @@ def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: int, with_tim
         names = target.machines(compute, instances)
         releases = wanted_releases(compute, names if instances else names[:_MOST_RELEASES_ASKED])
         interval = _SECONDS_BETWEEN_LOOKS["rehearsal" if target.rehearsal else "cloud"]
+        uncreated = [] if instances or target.rehearsal else creation_failures(compute, target.cluster)
         try:
-            if wait:
+            if wait and not uncreated:
                 latest |= wait_for_machines(
                     compute, names, timeout=timeout, releases=releases, on_change=follow, interval=interval
                 )
@@ -59,8 +61,8 @@ def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: int, with_tim
                 if with_timeline and status.report:
                     run.say("\n".join(["", f"{status.name}:", *timeline(status.report)]))
 
-    run.findings += findings_of(latest.values())
-    if any(status.outcome == "failed" for status in latest.values()):
+    run.findings += [*uncreated, *findings_of(latest.values())]
+    if uncreated or any(status.outcome == "failed" for status in latest.values()):
         return MachineError.exit_status
     run.note([])
     return 0
