@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.fleet.cloud import outcome
 from trustygen.fleet.hcl import quoted
+from trustygen.gce.compute import metadata_of
 
 AWKWARD = '${var.x} %{ if } $${y} "it\'s" \\n $(date) `id`'
 VARIANTS = {
@@ -126,6 +127,35 @@ def test_opentofu_accepts_the_module(demo, tofu):
     tofu("tf", "fmt", "-check", "-diff", "-recursive")
     tofu("tf", "init")
     assert json.loads(tofu("tf", "validate", "-json"))["diagnostics"] == []
+
+
+def test_opentofu_plans_the_template_that_up_makes(tofu, demo, running):
+    (template,) = running.resources("instanceTemplates").values()
+    metadata = metadata_of(template["properties"])
+    demo.run("export", "terraform", "-o", "tf")
+    demo.write("tf/expected.json", json.dumps(metadata))
+    demo.write(
+        "tf/plan.tftest.hcl",
+        f"""
+        mock_provider "google" {{}}
+        variables {{
+          node_secrets = {quoted(metadata["kube-secrets"].rstrip())}
+        }}
+        run "plan" {{
+          command = plan
+          assert {{
+            condition     = google_compute_instance_template.pool_web.name == "{template["name"]}"
+            error_message = "another name"
+          }}
+          assert {{
+            condition = google_compute_instance_template.pool_web.metadata == tomap(jsondecode(file("expected.json")))
+            error_message = "other metadata"
+          }}
+        }}
+        """,
+    )
+    tofu("tf", "init")
+    assert "1 passed" in tofu("tf", "test")
 
 
 def test_opentofu_reads_a_quoted_string_as_it_was(tofu, tmp_path):

@@ -96,9 +96,11 @@ def _merged(changes: Iterable[ReleaseChange]) -> list[ReleaseChange]:
     """Fifty pools usually change in one way. The lines around a change, which may name the pool, are the first's."""
     merged: dict[object, ReleaseChange] = {}
     for change in changes:
-        edits = change.files and tuple(
-            (file.path, file.action, *(line for line in file.lines if line[0] not in " @")) for file in change.files
+        edits = tuple(
+            (file.path, file.action, *(line for line in file.lines if line[0] not in " @"))
+            for file in change.files or ()
         )
-        first = merged.get((change.effect, edits), replace(change, machines=()))
-        merged[change.effect, edits] = replace(first, machines=tuple(dict.fromkeys(first.machines + change.machines)))
+        key = change.effect, change.files is None, edits
+        first = merged.get(key, replace(change, machines=()))
+        merged[key] = replace(first, machines=tuple(dict.fromkeys(first.machines + change.machines)))
     return list(merged.values())

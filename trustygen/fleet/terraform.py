@@ -68,6 +68,8 @@ class _Module:
         if self.cluster.pools:
             about = "The file kube-secrets of `trustygen export metadata --role node`. It is kept in the state."
             yield Block('variable "node_secrets"', description=about, type=Expression("string"), sensitive=True)
+            # A shell's $(cat FILE) drops the last newline, and machines read whole lines.
+            yield Block("locals", node_secrets=Expression('"${chomp(var.node_secrets)}\\n"'))
         writers: dict[Kind, Callable[[Resource], Block]] = {
             model.NETWORK: lambda resource: self._resource(resource, auto_create_subnetworks=False),
             model.DISK: self._disk,
@@ -192,7 +194,7 @@ class _Module:
     def _template(self, resource: Resource) -> Block:
         properties, base = resource.body["properties"], pool_base_name(self.cluster.name, resource.pool or "")
         boot = properties["disks"][0]["initializeParams"]
-        digest = f'nonsensitive(sha256("{public_digest(properties)}${{var.node_secrets}}"))'
+        digest = f'nonsensitive(sha256("{public_digest(properties)}${{local.node_secrets}}"))'
         return self._resource(
             resource,
             Block("disk", boot=True, source_image=boot["sourceImage"], disk_size_gb=int(boot["diskSizeGb"])),
@@ -203,7 +205,7 @@ class _Module:
             machine_type=properties["machineType"],
             tags=properties["tags"]["items"],
             labels=properties["labels"],
-            metadata=self._metadata(properties, resource.pool) | {SECRETS_KEY: Expression("var.node_secrets")},
+            metadata=self._metadata(properties, resource.pool) | {SECRETS_KEY: Expression("local.node_secrets")},
         )
 
     def _group(self, resource: Resource) -> Block:
