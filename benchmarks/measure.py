@@ -40,7 +40,7 @@ def output_of(command: Command, folder: Path | None = None) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise Failed(f"{shlex.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
+        raise Failed(f"{shlex.join(map(str, command))} failed:\n{(done.stdout + done.stderr)[-2000:]}")
     return done.stdout
 
 

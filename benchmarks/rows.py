@@ -12,9 +12,10 @@ import yaml
 
 from benchmarks.measure import Command, Cost, in_turns, output_of
 from tests.saltbase import real_salt
+from trustygen.layout import MANIFESTS
+from trustygen.pack.tree import find_program
 
 IMPORTS = "import jinja2, yaml, jsonschema"
-MANIFESTS = "/etc/kubernetes/manifests"
 
 
 class Skipped(Exception):
@@ -26,10 +27,11 @@ class Bench:
     programs: Path  # the bin folder of the installed package
     folder: Path  # empty, and this row's own
     rounds: int | None  # None: as many as suit the row
-    binaries: Path | None
-    saltbase: Path | None
-    pillar: Path | None
-    grains: Path | None
+    binaries: Path | None = None
+    rootfs: Path | None = None
+    saltbase: Path | None = None
+    pillar: Path | None = None
+    grains: Path | None = None
 
     def trustygen(self, *arguments: str | Path) -> Command:
         return [self.programs / "trustygen", *arguments]
@@ -97,7 +99,7 @@ def render(bench: Bench) -> Result:
         raise Skipped(reason)
     salt_folder = bench.folder / "salt"
     salt_folder.mkdir()
-    values = [yaml.safe_load(path.read_text()) for path in (pillar, grains)]
+    values = yaml.safe_load(pillar.read_text()), yaml.safe_load(grains.read_text())
     salt = real_salt.salt_command(salt_folder, tree / "salt", *values, (MANIFESTS,), tree / "pillar")
     inputs = ("--saltbase", tree, "--pillar", pillar, "--grains", grains)
     work = bench.trustygen("render", "--role", "master", *inputs, "--out", f"out{MANIFESTS}")
@@ -112,8 +114,11 @@ def render(bench: Bench) -> Result:
 
 def pack(bench: Bench) -> Result:
     binaries = _needed(bench.binaries, "--binaries or TRUSTYGEN_TEST_BINARIES")
+    rootfs = _needed(bench.rootfs, "--rootfs")
+    if not find_program(rootfs, "iptables"):
+        raise Skipped("kube-proxy's image needs iptables; install it, or name a --rootfs that has it")
     packed, tarred = bench.folder / "packed.tar.gz", bench.folder / "tarred.tar.gz"
-    work = bench.trustygen("pack", binaries, "--out", packed)
+    work = bench.trustygen("pack", binaries, "--rootfs", rootfs, "--out", packed)
     # This first run gives tar its content, and warms the page cache for both.
     first = json.loads(output_of([*work, "--format", "json"], bench.folder))
     output_of(["tar", "xf", packed], bench.folder)

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from benchmarks.rows import ROWS, Bench, Result, Skipped
 _COLUMNS = ("Work", "Time", "Memory", "Baseline", "Its time", "Its memory", "Ratio", "CPU ratio", "Goal")
 
 
-def _input_option(name: str, what: str, variable: str, below: str) -> Any:
+def _input_option(
+    name: str, what: str, variable: str, below: str
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     default = Path(os.environ[variable], below) if os.environ.get(variable) else None
     return click.option(name, type=Path, default=default, help=f"{what}. Default: ${variable}/{below}.")
 
@@ -27,6 +30,7 @@ def _input_option(name: str, what: str, variable: str, below: str) -> Any:
 @click.option("--rounds", type=click.IntRange(min=1), help="How often to time each command. Default: 3 to 21, by row.")
 @click.option("--venv", type=Path, help="Install into this virtual environment, and keep it. Default: a temporary one.")
 @_input_option("--binaries", "Kubernetes binaries to pack", "TRUSTYGEN_TEST_BINARIES", "1.34")
+@click.option("--rootfs", type=Path, default="/", help="Where pack finds iptables. Default: this machine.")
 @_input_option("--saltbase", "The tree to render", "TRUSTYGEN_TEST_TREES", "v1.9.0/cluster/saltbase")
 @_input_option("--pillar", "Its pillar", "TRUSTYGEN_TEST_SALT_DIGESTS", "v1.9.0-default/pillar.yaml")
 @_input_option("--grains", "Its master's grains", "TRUSTYGEN_TEST_SALT_DIGESTS", "v1.9.0-default/grains-master.yaml")
