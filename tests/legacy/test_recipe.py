@@ -155,13 +155,13 @@ def test_nodes_for_an_external_master(project, version):
     assert ("bootstrap-kubeconfig" in flags) == (version != "1.2")
     proxy = container(node, "kube-proxy")
     assert {"--master=https://old-master", "--kubeconfig=/var/lib/kube-proxy/kubeconfig"} <= set(proxy["command"])
-    assert "privileged" not in proxy["securityContext"]
+    assert ("privileged" in proxy["securityContext"]) == (version != "1.23")
 
 
 def test_a_rehearsal_has_no_privileged_pod_add_on_or_cloud_provider(project):
     project.spec(OLD + "network: {mode: routes}")
     master, node = build_cluster(for_sandbox(load_cluster()[0])[0]).plans
-    assert container(node, "kube-proxy")["securityContext"] == {"capabilities": {"add": ["NET_ADMIN"]}}
+    assert node.pods == ()
     assert (master.addons, "cloud-provider" in node.daemons["kubelet"].flags) == ((), False)
 
 

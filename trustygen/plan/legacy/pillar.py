@@ -15,7 +15,7 @@ from trustygen.plan.legacy.versions import NOT_IN_OLD_CLUSTER, admission_plugins
 from trustygen.saltbase.standalone import SALT_ROLES, TRUSTY_GRAINS
 from trustygen.spec.model import Cluster
 
-# Set by `rehearse`: the tree's control plane and kube-proxy alone, with no privilege.
+# Set by `rehearse`: no privileged pod runs, and of a tree's pods only the control plane.
 REHEARSAL = "trustygen_rehearsal"
 ADMIN_USER = "admin"
 
@@ -124,8 +124,6 @@ def shell_arguments(cluster: Cluster, name: str, defaults: Mapping[str, str]) ->
 
 def _arguments(cluster: Cluster, name: str) -> str:
     rows = [name, f"{name} with {cluster.network.mode}"]
-    if name == "kube-proxy" and is_rehearsal(cluster):
-        rows.append("kube-proxy without privilege")
     defaults = old_flags(cluster, *rows) | gates_flag(cluster, name)
     if cluster.components[name].log_level != cluster.log_level:
         defaults["v"] = str(cluster.components[name].log_level)

@@ -14,7 +14,7 @@ from trustygen import layout
 from trustygen.emit.quote import json_file
 from trustygen.errors import InputError
 from trustygen.plan.document import MALFORMED_MANIFEST, read_documents
-from trustygen.plan.legacy.pillar import is_rehearsal, shell_arguments
+from trustygen.plan.legacy.pillar import shell_arguments
 from trustygen.plan.legacy.versions import NOT_IN_OLD_CLUSTER
 from trustygen.saltbase.rendered import Rendered
 from trustygen.saltbase.states import ManagedFile
@@ -64,8 +64,6 @@ def with_settings(cluster: Cluster, file: ManagedFile) -> ManagedFile:
     command = container.get("command") or [""]
     if name == "etcd" and (added := shell_arguments(cluster, name, {"debug": "true"} if user.debug else {})):
         command[-1] = _REDIRECTION.sub(lambda match: f" {added}{match[0]}", command[-1], count=1)
-    if name == "kube-proxy" and is_rehearsal(cluster):
-        container["securityContext"] = {"capabilities": {"add": ["NET_ADMIN"]}}
     for flag, values in user.flags.items():
         if not values and re.search(rf"--{re.escape(flag)}(?![\w-])", str(command).replace("_", "-")):
             origin = cluster.origin("components", name, "flags", flag)

@@ -9,7 +9,13 @@ from trustygen import downloads, layout
 from trustygen.emit.quote import container_argument
 from trustygen.plan.defaults import as_arguments, default_flags, with_user_flags
 from trustygen.plan.legacy.pods import read_pod, rewritten
-from trustygen.plan.legacy.versions import FIRST_MINOR_WITH_PROXY_IMAGE, PROXY_KUBECONFIG, gates_flag, old_flags
+from trustygen.plan.legacy.versions import (
+    FIRST_MINOR_WITH_PROXY_IMAGE,
+    FIRST_MINOR_WITH_UNPRIVILEGED_PROXY,
+    PROXY_KUBECONFIG,
+    gates_flag,
+    old_flags,
+)
 from trustygen.resources import data_folder
 from trustygen.saltbase.states import ManagedFile, managed_files
 from trustygen.saltbase.tree import open_tree
@@ -20,7 +26,7 @@ from trustygen.targets import OLDEST_MINOR
 def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile:
     user = cluster.components["kube-proxy"]
     flags = default_flags(cluster, "kube-proxy") if cluster.kubernetes.minor >= OLDEST_MINOR else {}
-    flags |= old_flags(cluster, "kube-proxy without a tree", "kube-proxy without privilege")
+    flags |= old_flags(cluster, "kube-proxy without a tree")
     flags |= {**gates_flag(cluster, "kube-proxy"), "v": str(user.log_level)}
     image, program = downloads.image_for("kube-proxy", cluster.kubernetes), ["/usr/local/bin/kube-proxy"]
     if cluster.kubernetes.minor < FIRST_MINOR_WITH_PROXY_IMAGE and not user.image:
@@ -39,6 +45,8 @@ def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile
     pod["metadata"]["annotations"] = {"scheduler.alpha.kubernetes.io/critical-pod": ""}
     if cluster.kubernetes.minor < OLDEST_MINOR:
         spec.pop("priorityClassName", None)
+    if cluster.kubernetes.minor < FIRST_MINOR_WITH_UNPRIVILEGED_PROXY:
+        container["securityContext"] = {"privileged": True}
     mounts = {"kubeconfig": PROXY_KUBECONFIG, "xtables-lock": "/run/xtables.lock"}
     container["volumeMounts"] = [{"name": name, "mountPath": path} for name, path in mounts.items()]
     spec["volumes"] = [{"name": name, "hostPath": {"path": path}} for name, path in mounts.items()]

@@ -64,13 +64,17 @@ def _from_tree(cluster: Cluster, pillar: Mapping[str, Any], grains: Mapping[str,
     under = (layout.MANIFESTS, _POLICY) if is_rehearsal(cluster) else (*WORKLOADS, *SUPPORT)
     files = managed_files(tree, pillar, grains, under, lambda path: requests_of(cluster, pods.component_of(path)))
     if is_rehearsal(cluster):
-        files = [f for f in files if pods.component_of(f.path) or f.path == _POLICY or "/etcd-events." in f.path]
+        files = [
+            f
+            for f in files
+            if pods.component_of(f.path) in layout.CONTROL_PLANE or f.path == _POLICY or "/etcd-events." in f.path
+        ]
     return [pods.with_settings(cluster, file) for file in files]
 
 
 def _needs_proxy(cluster: Cluster, pillar: Mapping[str, Any]) -> bool:
     """A tree that has the pod and does not select it means that. In 1.1's, kube-proxy is not a pod at all."""
-    if str(pillar.get("kube_proxy_daemonset")).lower() == "true":
+    if is_rehearsal(cluster) or str(pillar.get("kube_proxy_daemonset")).lower() == "true":
         return False
     return cluster.manifests is None or cluster.kubernetes.minor < versions.FIRST_MINOR_WITH_PROXY_IMAGE
 
