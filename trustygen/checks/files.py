@@ -40,6 +40,9 @@ _MADE_AT_BOOT = (
     f"{MANIFESTS}/kube-proxy.manifest",
     "/etc/cni/net.d/10-trustygen.conflist",
     "/var/lib/kubelet/kubeconfig",
+    "/var/lib/kubelet/static-kubeconfig",
+    "/var/lib/kube-proxy/kubeconfig",
+    *(f"/srv/kubernetes/{name}" for name in ("ca.crt", "server.cert", "server.key", "known_tokens.csv")),
 )
 _SYSTEM_FOLDERS = {
     *("/bin", "/boot", "/dev", "/home", "/lib", "/proc", "/root", "/sbin", "/srv", "/sys", "/tmp", "/usr"),

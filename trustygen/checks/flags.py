@@ -12,6 +12,7 @@ from trustygen.flagtables.table import Table
 from trustygen.flagtables.values import NEEDS_NO_VALUE, parse_bool, wanted_instead
 from trustygen.plan.model import Plan
 from trustygen.spec.model import Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
 
 BAD_FLAG_VALUE = Code(
     "bad-flag-value",
@@ -61,7 +62,9 @@ def _check_flags(program: Program, table: Table) -> Iterator[Finding]:
                 program, UNKNOWN_FLAG, "flag", name, setting.origin, ours=ours or name in table.deprecated
             )
             yield from _check_value(program, setting, table.flags.get(name, "optional"))
-            if name in table.deprecated and not ours:
+            # An old tree is used as it is, and with the version that it was written for.
+            in_old_tree = setting.author != "spec" and program.cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE
+            if name in table.deprecated and not ours and not in_old_tree:
                 successors = " or ".join(f"--{other}" for other in table.deprecated[name])
                 hint = f"use {successors}" if successors else "an upgrade may refuse it"
                 if name in table.unsure:
