@@ -115,6 +115,9 @@ def test_pods_are_awaited_unless_their_node_is_dead(api):
     drainer = Drainer(kube, version, 0, SILENT)
     with pytest.raises(DeadlineError, match="on-alive on alive: it has not ended yet"):
         drainer.retire(["alive"])
+    kube.patch(f"{PODS}/on-alive/status", {"status": {"phase": "Succeeded"}})
+    with pytest.raises(DeadlineError, match="on-alive"):
+        drainer.retire(["alive"])
     drainer.retire(["dead"])
     assert kube.find("/api/v1/nodes/dead") is None
 

@@ -105,7 +105,10 @@ def _must_move(pod: Object) -> bool:
     metadata = pod["metadata"]
     is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
     is_daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
-    return not (is_static or is_daemon or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"))
+    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    # An evicted pod ends before its volumes are unmounted. kubelet takes its grace period away when they are.
+    is_torn_down = has_ended and not metadata.get("deletionGracePeriodSeconds")
+    return not (is_static or is_daemon or is_torn_down)
 
 
 def _is_ready(node: Object) -> bool:
