@@ -30,10 +30,10 @@ step_is() {
   [ -f "$RUN/steps/$1" ] && read -r _state _ <"$RUN/steps/$1" && [ "$_state" = "$2" ]
 }
 
-# answers URL. A 401 is a live server whose owner has turned anonymous requests off.
+# answers URL [OTHER_GOOD_STATUS]. A 401 is a live server whose owner has turned anonymous requests off.
 answers() {
   case $(curl -ks --noproxy '*' -m "$MONITOR_TIMEOUT" -o /dev/null -w '%{http_code}' "$1") in
-    200 | 401) ;;
+    200 | 401 | "${2:-200}") ;;
     *) return 1 ;;
   esac
 }

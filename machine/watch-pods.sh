@@ -121,7 +121,7 @@ pod_is_excused() {
     kube-apiserver*) recall etcd.health && [ "$value" = no ] ;;
     kube-controller-manager* | kube-scheduler*) recall kube-apiserver.health && [ "$value" = no ] ;;
     kube-proxy*)
-      { [ -f "$RUN/steps/kube-join" ] && ! step_is kube-join 'done'; } || ! answers "$API_SERVER/healthz"
+      { [ -f "$RUN/steps/kube-join" ] && ! step_is kube-join 'done'; } || ! answers "$API_SERVER/healthz" 403
       ;;
     *) false ;;
   esac

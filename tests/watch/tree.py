@@ -63,7 +63,9 @@ class Health(Server):
         self.down = set()
 
     def handle(self, request):
-        return Response(500 if request.path.split("/")[1] in self.down else 200, b"", {})
+        part = request.path.split("/")[1]
+        # An old master forbids anonymous callers even this.
+        return Response(500 if part in self.down else 403 if part == "master" else 200, b"", {})
 
 
 class Tree:
