@@ -8,6 +8,10 @@ require_tools() {
   done
 }
 
+supply_nsenter() {
+  [ "$RUNTIME" != docker ] || command -v nsenter >/dev/null || { mkdir -p "$BIN" && ln -sf "$SCRIPTS/nsenter.sh" "$BIN/nsenter"; }
+}
+
 default_interface() {
   ip -4 route show | sed -n 's/^default .*dev \([^ ]*\).*/\1/p' | head -n 1
 }

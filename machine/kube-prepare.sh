@@ -13,6 +13,7 @@ prepare_host() {
   swap_off || fail host-setup-failed "cannot switch swap off"
   tune_kernel
   mount_cgroups
+  supply_nsenter
   prepare_network
   mkdir -p "$MANIFESTS"
 }
@@ -21,7 +22,10 @@ prepare_storage() {
   if [ "$ROLE" = master ]; then
     require_tools blkid blockdev e2fsck mkfs.ext4
     mount_master_disk
-    snapshot_before "$KUBERNETES_VERSION" copy_database || fail master-disk-failed "cannot save a copy of etcd's database"
+    # A trial that is open may have to go back.
+    [ -f "$STATE/trial" ] || problem=$(check_version "$KUBERNETES_VERSION") || fail version-skew "this release $problem"
+    snapshot_before "$KUBERNETES_VERSION" || fail master-disk-failed "cannot save a copy of etcd's database"
+    keep_newer_etcd
   fi
   prepare_secrets
 }

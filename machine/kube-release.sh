@@ -39,4 +39,5 @@ load_overrides
 choose_release
 obtain_or_fall_back
 install_release "$wanted"
+[ "$wanted" = "${proven:-}" ] || rm -f "$STATE/trial"
 log "release $wanted is installed"

@@ -15,6 +15,22 @@ fetch_secrets() (
 
 ca_of() { sed -n 's/^ca\.crt //p' "$1"; }
 
+has_new_ca() { [ -s "$SECRETS" ] && [ "$(ca_of "$OFFERED")" != "$(ca_of "$SECRETS")" ]; }
+
+# Prints `CODE MESSAGE`, and fails, if this machine must not take what is on offer.
+check_offer() {
+  if [ "$(head -n 1 "$OFFERED")" != "$SECRETS_FORMAT" ]; then
+    echo "secrets-missing kube-secrets is not in a format that this release knows"
+  elif [ "$ROLE" = master ] && ! grep -q '^ca\.key ' "$OFFERED"; then
+    echo "secrets-missing kube-secrets holds a node's secrets, not a master's"
+  elif [ "$ROLE" = master ] && has_new_ca; then
+    echo "secrets-mismatch kube-secrets has another CA than the cluster on the master disk"
+  else
+    return 0
+  fi
+  return 1
+}
+
 adopt_secrets() {
   fetch_secrets "$(patience "$SECRETS")" || {
     _status=$?
@@ -23,10 +39,12 @@ adopt_secrets() {
     fail secrets-missing "the metadata has no kube-secrets: run trustygen inject"
   }
   ! cmp -s "$OFFERED" "$SECRETS" || return 0
-  [ "$(head -n 1 "$OFFERED")" = "$SECRETS_FORMAT" ] || fail secrets-missing "kube-secrets is not in a format that this release knows"
-  [ "$ROLE" != master ] || grep -q '^ca\.key ' "$OFFERED" || fail secrets-missing "kube-secrets holds a node's secrets, not a master's"
-  if [ -s "$SECRETS" ] && [ "$(ca_of "$OFFERED")" != "$(ca_of "$SECRETS")" ]; then
-    [ "$ROLE" != master ] || fail secrets-mismatch "kube-secrets has another CA than the cluster on the master disk"
+  _problem=$(check_offer) || {
+    [ -s "$SECRETS" ] || fail "${_problem%% *}" "${_problem#* }"
+    log "keeping the stored secrets: ${_problem#* }" # kube-update reports it
+    return 0
+  }
+  if has_new_ca; then
     log "the CA has changed: joining afresh"
     rm -rf "$ROOT/var/lib/kubelet/pki" "$ROOT/var/lib/kubelet/kubeconfig"
   fi

@@ -13,8 +13,6 @@ if [ -f "$STATE/trial" ] && read -r untried proven <"$STATE/trial" && [ "$untrie
 # setting ID NAME
 setting() { sed -n "s/^$2=//p" "$RELEASES/$1/files/etc/trustygen/release.env"; }
 
-minor_of() { setting "$1" KUBERNETES_VERSION | cut -d . -f 2; }
-
 # Until the metadata changes or the machine reboots, this offer is not tried again.
 reject() {
   echo "${OFFER:-$new}" | replace "$RUN/rejected"
@@ -31,12 +29,10 @@ check_in_place() {
     [ "$(setting "$new" "$name")" = "$(setting "$old" "$name")" ] ||
       reject update-refused "changes $name, so it takes effect at the next boot"
   done
-  [ "$ROLE" = master ] || return 0
-  case $(($(minor_of "$new") - $(minor_of "$old"))) in 0 | 1) ;; *)
-    open_trial
-    reject update-refused "would take the master from $KUBERNETES_VERSION to $(setting "$new" KUBERNETES_VERSION): go up one minor at a time"
-    ;;
-  esac
+  open_trial
+  [ "$ROLE" != master ] || problem=$(check_version "$(setting "$new" KUBERNETES_VERSION)") || reject update-refused "$problem"
+  ! fetch_secrets 0 || problem=$(check_offer) || { rm -f "$OFFERED" && reject update-refused "comes with bad secrets: $problem"; }
+  rm -f "$OFFERED"
 }
 
 # These may fail for a passing reason, and are tried again.
@@ -53,7 +49,7 @@ fetch_everything() {
 
 save_etcd() {
   [ "$ROLE" = master ] && mountpoint -q "$MASTER_DISK" || return 0
-  snapshot_before "$(setting "$new" KUBERNETES_VERSION)" stream_snapshot ||
+  snapshot_before "$(setting "$new" KUBERNETES_VERSION)" ||
     fail update-refused "$new changes the version of Kubernetes, and etcd gives no snapshot"
 }
 
@@ -113,7 +109,6 @@ record running
 : >"$RUN/updating"
 changed=$(sort "$RELEASES/$old/files.list" "$RELEASES/$new/files.list" | uniq -u | cut -d ' ' -f 3 | tr , '\n')
 [ "$ROLE" != master ] || api_is_ready || restart_kubelet_too
-open_trial
 converge "$new" || roll_back
 rm -f "$STATE/trial" "$RUN/rejected"
 flush "$STATE" -maxdepth 0

@@ -37,9 +37,9 @@ class Box:
         self.path(path).write_bytes(content)
         self.path(path).chmod(mode)
 
-    def offer(self, *overrides, staged=True):
-        """Build a node, and put it into the metadata."""
-        (bundle,) = trustygen.build(role="node", overrides=[*QUICK, *overrides]).bundles
+    def offer(self, *overrides, staged=True, role="node"):
+        """Build it, and put it into the metadata."""
+        (bundle,) = trustygen.build(role=role, overrides=[*QUICK, *overrides]).bundles
         self.machine.metadata.update(bundle.metadata(self.storage.url))
         if staged:
             self.bucket.put(bundle.object_name, bundle.release)
@@ -61,6 +61,14 @@ class Box:
         subprocess.run(command, env={**os.environ, **environment}, start_new_session=True, timeout=120)
         state, _, rest = self.path("/run/trustygen/steps/" + name).read_text().split(" ", 2)
         return f"{state} {rest.strip()}"
+
+    def call(self, script, *libraries):
+        """Run shell functions as a step of their own."""
+        sources = "".join(f'. "$SCRIPTS/{library}.sh"\n' for library in libraries)
+        self.put(
+            "/opt/trustygen/call.sh", f'set -eu\n. "$TRUSTYGEN_ROOT/opt/trustygen/lib.sh"\n{sources}{script}'.encode()
+        )
+        return self.step("call")
 
     def runs(self, bundle):
         """Is exactly this release installed?"""

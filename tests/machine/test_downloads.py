@@ -103,9 +103,7 @@ def test_an_archive_without_kubelet_is_named(box, site):
 
 def test_the_users_runtime_is_fetched_and_linked(box, site):
     install(box, site, f"{site.url}/kubernetes")
-    script = 'for name in metadata download artifacts; do . "$SCRIPTS/$name.sh"; done; install_runtime'
-    box.put("/opt/trustygen/runtime.sh", f'set -eu; . "$TRUSTYGEN_ROOT/opt/trustygen/lib.sh"; {script}'.encode())
-    assert box.step("runtime") == "done -"
+    assert box.call("install_runtime", "metadata", "download", "artifacts") == "done -"
     assert box.path("/opt/kubernetes/bin/dockerd").read_text() == "docker/dockerd"
 
 

@@ -22,6 +22,7 @@ _CONFIG_FILES: dict[str, tuple[str, Callable[[Any], bytes]]] = {
 }
 _OTHER_FILES = {
     "logrotate.conf": "/etc/logrotate.d/kubernetes",
+    "sysctl.conf": "/etc/sysctl.d/99-zz-trustygen.conf",
     "guest-agent.cfg": "/etc/default/instance_configs.cfg.template",
 }
 

@@ -65,6 +65,11 @@ MASTER_DISK_FAILED = Code(
     cause="The master disk could not be checked, formatted or mounted.",
     cure="Read the message, and repair the disk or restore a snapshot.",
 )
+VERSION_SKEW = Code(
+    "version-skew",
+    cause="The master was booted with an older Kubernetes than the data on its disk has seen, or with a minor skipped.",
+    cure="Inject a release of the version that the message names, or of the next minor.",
+)
 DOWNLOAD_FAILED = Code(
     "download-failed",
     cause="No mirror delivered an artifact within deadlines.download.",
