@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from trustygen.findings import nearest
+
 _MIB, _GIB = 2**20, 2**30
 
 # The guest of a shared-core type sees whole CPUs, and kubelet counts those.
@@ -16,12 +18,27 @@ _GIB_PER_CPU: dict[str, dict[str, float]] = {
     **{family: {"highcpu": 2, "standard": 4, "highmem": 8} for family in ("c2d", "c3", "c3d", "n4")},
     **{family: {"standard": 4} for family in ("c2", "g2", "t2d")},
 }
+_ARM_FAMILIES = ("t2a", "c4a", "n4a", "a4x")
 LEAST_MEMORY_PER_CPU = int(0.9 * _GIB)  # of any type that is not shared-core
 
 
 class Size(NamedTuple):
     cpus: int
     memory: int | None  # bytes, of which the kernel keeps a little; None: a family that the table lacks
+
+
+def is_arm(name: str) -> bool:
+    return name.partition("-")[0] in _ARM_FAMILIES
+
+
+def meant_machine_type(name: str) -> str | None:
+    """What a name stands for that nearly is one of a family in the table. Other families may be newer than it."""
+    if (size := machine_size(name)) and size.memory:
+        return None
+    parts = re.fullmatch(r"([a-z0-9]+)-([a-z]+)-?(\d{1,4})", name)
+    if parts and (kind := nearest(parts[2], _GIB_PER_CPU.get(parts[1], ()))):
+        return f"{parts[1]}-{kind}-{parts[3]}"
+    return None if size or not name.startswith(("e2", "f1", "g1")) else nearest(name, _SHARED_CORE)
 
 
 def machine_size(name: str) -> Size | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trustygen.checks import cluster_labels, cluster_network
 from trustygen.findings import Code, Finding
 from trustygen.layout import master_instance_name, pool_base_name
+from trustygen.machine_types import is_arm, meant_machine_type
 from trustygen.plan.model import Plan
 from trustygen.quantity import parse_quantity
 from trustygen.spec.model import Cluster
@@ -32,6 +33,11 @@ TINY_MEMORY_REQUEST = Code(
     cause="A memoryrequest is under 1 MiB. With no unit it counts bytes, and `m` is a thousandth of a byte.",
     cure="Write the unit, as in 64Mi.",
 )
+UNUSABLE_MACHINE_TYPE = Code(
+    "unusable-machine-type",
+    cause="A machine type has Arm processors, and releases are for x86-64; or its name looks misspelt.",
+    cure="Choose an x86-64 type that `gcloud compute machine-types list` shows.",
+)
 
 MAX_NAME = 63  # of any Compute Engine resource, and of a host name
 # Of what is added to a pool's base name, its template's `-` and hash is the longest. So a name that fits here also
@@ -45,6 +51,7 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield from _names(cluster)
     yield from _cgroups(cluster)
     yield from _components(cluster)
+    yield from _machine_types(cluster)
     yield from cluster_network.check_ranges(cluster)
     yield from cluster_network.check_routes(cluster)
     yield from cluster_labels.check_labels_and_taints(cluster)
@@ -93,6 +100,17 @@ def _cgroups(cluster: Cluster) -> Iterator[Finding]:
             "or waive this if your image boots with systemd.unified_cgroup_hierarchy=0"
         )
         yield NEEDS_CGROUP_V1.warning(message, cluster.origin("kubernetes"), hint)
+
+
+def _machine_types(cluster: Cluster) -> Iterator[Finding]:
+    named = [(("pools", name), pool.machine_type) for name, pool in cluster.pools.items()]
+    for at, name in [(("master",), cluster.master.machine_type), *named]:
+        if is_arm(name):
+            message = f"{name} has Arm processors, and releases are for x86-64"
+            yield UNUSABLE_MACHINE_TYPE.error(message, cluster.origin(*at, "machine_type"), "try e2, n2 or t2d")
+        elif guess := meant_machine_type(name):
+            message = f"{name} is not a machine type that trustygen knows"
+            yield UNUSABLE_MACHINE_TYPE.warning(message, cluster.origin(*at, "machine_type"), f"did you mean {guess}?")
 
 
 def _components(cluster: Cluster) -> Iterator[Finding]:

@@ -26,6 +26,11 @@ PRIVATE_KEY = Code(
     "view the instance can read.",
     cure="Deliver it another way, such as a Kubernetes Secret or Secret Manager.",
 )
+UNCHECKED_POD = Code(
+    "unchecked-pod",
+    cause="An entry of `files` is in kubelet's folder of static pods. It runs, but no check or health gate covers it.",
+    cure="List it under `pods`.",
+)
 
 _OUR_FOLDERS = {
     PKI: "the cluster's secrets",
@@ -127,6 +132,9 @@ def _taken_on_the_machine(file: UserFile) -> Iterator[Finding]:
     elif any(_is_within(path, file.path) for path in (*_OUR_FOLDERS, *_SYSTEM_FOLDERS, *_MADE_AT_BOOT)):
         message = f"{file.path} cannot be a file: it is a folder on the machine"
         yield FILE_COLLISION.error(message, file.origin, "add the file's own name to the path")
+    elif posixpath.dirname(file.path) == MANIFESTS and not posixpath.basename(file.path).startswith("."):
+        message = f"kubelet runs {file.path} as a static pod, which trustygen neither checks nor watches"
+        yield UNCHECKED_POD.warning(message, file.origin, "list it under `pods` instead")
 
 
 def _private_keys(cluster: Cluster, plan: Plan) -> Iterator[Finding]:

@@ -37,9 +37,11 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
         # The tests hold our own settings to the checks below, so a build loads them only for the user's.
         if program.follows_spec and _has_settings(cluster, program.component):
             from trustygen.checks.flags_config import check_config
+            from trustygen.checks.flags_rules import check_rules
             from trustygen.checks.flags_wiring import check_wiring
 
             yield from check_config(program)
+            yield from check_rules(program)
             yield from check_wiring(program, plan)
     if _has_settings(cluster, "kubelet") or _has_settings(cluster, cluster.runtime):
         from trustygen.checks.flags_runtime import check_runtime

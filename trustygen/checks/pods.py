@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trustygen.checks import admission
+from trustygen.checks import addons, admission
 from trustygen.checks.admission_kubelet import Candidate
+from trustygen.checks.pods_details import detail_breaches
 from trustygen.checks.pods_fields import FieldReader
 from trustygen.checks.pods_rules import DUPLICATE_NAME, INVALID_POD, Object, breaches
-from trustygen.findings import Code, Finding, has_errors
+from trustygen.findings import Finding, has_errors
 from trustygen.plan.document import Document
 from trustygen.plan.model import Plan
 from trustygen.spec.model import Cluster
 from trustygen.targets import LAST_MINOR_WITH_SALTBASE
-
-INVALID_ADDON = Code(
-    "invalid-addon",
-    cause="An add-on is not a Kubernetes object with apiVersion, kind and a name, so kubectl cannot apply it.",
-    cure="Add what is missing, and part objects with a line of three dashes.",
-)
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
@@ -37,7 +32,7 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield DUPLICATE_NAME.error(message, pod.document.origin("metadata", "name"))
     yield from admission.verdicts(cluster, plan, list(candidates.values()))
     for addon in plan.addons:
-        yield from _check_object(addon, addon.data, ())
+        yield from addons.check_object(addon, minor, addon.data)
 
 
 @lru_cache(maxsize=256)
@@ -50,26 +45,10 @@ def _read(document: Document, minor: int, lenient: bool) -> tuple[Object | None,
         return None, (report(message, document.origin("kind"), "list other objects under `addons`"),)
     reader = FieldReader(document, minor, lenient)
     data = reader.read()
-    broken = list(breaches(data, minor))
+    broken = [*breaches(data, minor), *detail_breaches(data.get("spec", {}))]
     findings = reader.findings + [
         breach.code.error(breach.message, document.origin(*breach.path), breach.hint)
         for breach in broken
         if not (breach.lacking and breach.path in reader.damaged and has_errors(reader.findings))
     ]
     return None if broken else data, tuple(findings)
-
-
-def _check_object(document: Document, data: object, path: tuple[str | int, ...]) -> Iterator[Finding]:
-    if not isinstance(data, dict):
-        yield INVALID_ADDON.error("an add-on must be a mapping with apiVersion and kind", document.origin(*path))
-        return
-    wanted = {"apiVersion": data.get("apiVersion"), "kind": data.get("kind")}
-    if str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
-        for number, item in enumerate(data["items"]):
-            yield from _check_object(document, item, (*path, "items", number))
-    else:
-        metadata = data.get("metadata")
-        wanted["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
-    for key, value in wanted.items():
-        if not (value and isinstance(value, str)):
-            yield INVALID_ADDON.error(f"an add-on needs {key}, as text", document.origin(*path, *key.split(".")))

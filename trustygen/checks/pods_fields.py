@@ -40,6 +40,12 @@ _WANTED = {
     "int-or-string": "a whole number or a name",
     "quantity": "a quantity, such as 100m or 64Mi",
 }
+_COUNTERPARTS = {
+    "Container": ("PodSpec", "spec, beside containers"),
+    "PodSpec": ("Container", "a container"),
+    "SecurityContext": ("PodSecurityContext", "the pod's own spec.securityContext"),
+    "PodSecurityContext": ("SecurityContext", "a container's securityContext"),
+}
 
 
 class _Field(NamedTuple):
@@ -62,6 +68,12 @@ def _fields(type_name: str) -> dict[str, _Field]:
         first, _, last = minors.partition("-")
         fields[name] = _Field(kind, int(first or 0), int(last) if last else None)
     return fields
+
+
+def _home_of(type_name: str, name: str) -> str | None:
+    """Where a field belongs that was given to a container in place of the pod, or the other way round."""
+    other, place = _COUNTERPARTS.get(type_name, ("", None))
+    return place if other and name in _fields(other) else None
 
 
 def dotted(path: KeyPath) -> str:
@@ -138,6 +150,8 @@ class FieldReader:
                 return None  # old releases read a field in any letter case
             report = UNKNOWN_POD_FIELD.warning if self.lenient else UNKNOWN_POD_FIELD.error
             hint = f"did you mean {guess}?" if guess else "check its spelling and its indentation"
+            if home := _home_of(type_name, name):
+                hint = f"it belongs under {home}"
             self.findings.append(report(f"{dotted(path)} has no field {name}", origin, hint))
             self.damaged.add(path)
         elif (type_name, name) == ("Container", "restartPolicy") and path[1] == "initContainers":

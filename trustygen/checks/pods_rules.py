@@ -72,10 +72,10 @@ def containers_of(spec: Object) -> list[tuple[KeyPath, Object]]:
 
 def breaches(pod: Object, minor: int) -> Iterator[Breach]:
     """`pod` has been through FieldReader."""
-    yield from _need(pod, (), "apiVersion", "kind", "metadata", "spec")
-    yield from _one_of(pod, (), "apiVersion", ("v1",))
+    yield from need(pod, (), "apiVersion", "kind", "metadata", "spec")
+    yield from one_of(pod, (), "apiVersion", ("v1",))
     if metadata := pod.get("metadata"):
-        yield from _need(metadata, ("metadata",), "name")
+        yield from need(metadata, ("metadata",), "name")
         yield from _form(metadata, ("metadata",), "name", _SUBDOMAIN, f"{_LOWER_CASE} or dots")
         yield from _form(metadata, ("metadata",), "namespace", _LABEL, f"up to 63 {_LOWER_CASE}")
         yield from _labels(metadata.get("labels", {}), ("metadata", "labels"))
@@ -86,10 +86,10 @@ def breaches(pod: Object, minor: int) -> Iterator[Breach]:
 
 def _spec(spec: Object, minor: int) -> Iterator[Breach]:
     at = ("spec",)
-    yield from _need(spec, at, "containers")
-    yield from _one_of(spec, at, "restartPolicy", _RESTART_POLICIES)
-    yield from _one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
-    yield from _one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
+    yield from need(spec, at, "containers")
+    yield from one_of(spec, at, "restartPolicy", _RESTART_POLICIES)
+    yield from one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
+    yield from one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
     yield from _labels(spec.get("nodeSelector", {}), (*at, "nodeSelector"))
     if "os" in spec and minor < _FIRST_MINOR_WITH_STATIC_POD_OS:
         hint = "delete the field; from 1.25, linux is accepted and any other is PodOSNotSupported"
@@ -102,8 +102,8 @@ def _spec(spec: Object, minor: int) -> Iterator[Breach]:
         if len(sources := [key for key in volume if key != "name"]) > 1:
             yield Breach((*path, sources[1]), f"{dotted(path)} has more than one source: {' and '.join(sources)}")
         if "hostPath" in volume:
-            yield from _need(volume["hostPath"], (*path, "hostPath"), "path")
-            yield from _one_of(volume["hostPath"], (*path, "hostPath"), "type", _HOST_PATH_TYPES)
+            yield from need(volume["hostPath"], (*path, "hostPath"), "path")
+            yield from one_of(volume["hostPath"], (*path, "hostPath"), "type", _HOST_PATH_TYPES)
     containers = containers_of(spec)
     yield from _named(containers, "container")
     for path, container in containers:
@@ -113,19 +113,19 @@ def _spec(spec: Object, minor: int) -> Iterator[Breach]:
 
 
 def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Breach]:
-    yield from _need(container, at, "image")
+    yield from need(container, at, "image")
     yield from _form(container, at, "image", r"\S+", "a reference without spaces")
-    yield from _one_of(container, at, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
+    yield from one_of(container, at, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
     for path, variable in each(container, at, "env"):
-        yield from _need(variable, path, "name")
+        yield from need(variable, path, "name")
         if variable.get("value") and "valueFrom" in variable:
             yield Breach((*path, "valueFrom"), f"{dotted(path)} has both value and valueFrom")
     mounts = list(each(container, at, "volumeMounts"))
     yield from _unique(mounts, "mountPath", "mount")
     for path, mount in mounts:
-        yield from _need(mount, path, "name", "mountPath")
+        yield from need(mount, path, "name", "mountPath")
         if (name := mount.get("name")) and name not in volumes:
-            yield Breach((*path, "name"), f"the pod has no volume named {name}", _guess(name, volumes))
+            yield Breach((*path, "name"), f"the pod has no volume named {name}", guess_among(name, volumes))
     for name in _PROBES:
         if name in container and sum(handler in container[name] for handler in _HANDLERS) != 1:
             yield Breach((*at, name), f"{name} needs exactly one of {', '.join(_HANDLERS)}", lacking=True)
@@ -134,7 +134,9 @@ def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Br
         for name, amount in resources.get(side, {}).items():
             path = (*at, "resources", side, name)
             if not re.fullmatch("cpu|memory|ephemeral-storage|hugepages-.+|.+/.+", name):
-                yield Breach(path, f"{name} is not a resource", _guess(name, ("cpu", "memory", "ephemeral-storage")))
+                yield Breach(
+                    path, f"{name} is not a resource", guess_among(name, ("cpu", "memory", "ephemeral-storage"))
+                )
             elif amount < 0:
                 yield Breach(path, f"{dotted(path)} is below zero")
             elif amount > resources.get("limits", {}).get(name, amount):
@@ -155,9 +157,9 @@ def _restarts(container: Object, at: KeyPath, minor: int) -> Iterator[Breach]:
         message = f"kubelet 1.{minor} ignores an init container's restartPolicy, and would wait for it to end for ever"
         yield Breach(path, message, "move it to containers, or use Kubernetes 1.29 or later")
     elif minor >= _FIRST_MINOR_WITH_CONTAINER_RESTART_RULES:
-        yield from _one_of(container, at, "restartPolicy", _RESTART_POLICIES)
+        yield from one_of(container, at, "restartPolicy", _RESTART_POLICIES)
     elif is_init:
-        yield from _one_of(container, at, "restartPolicy", ("Always",))
+        yield from one_of(container, at, "restartPolicy", ("Always",))
     else:
         yield Breach(path, f"in Kubernetes 1.{minor}, only an init container may have a restartPolicy")
 
@@ -166,9 +168,9 @@ def _ports(container: Object, at: KeyPath, host_network: bool) -> Iterator[Breac
     ports = list(each(container, at, "ports"))
     yield from _unique(ports, "name", "port")
     for path, port in ports:
-        yield from _need(port, path, "containerPort")
+        yield from need(port, path, "containerPort")
         yield from _form(port, path, "name", _PORT_NAME, f"up to 15 {_LOWER_CASE}, with a letter among them")
-        yield from _one_of(port, path, "protocol", ("TCP", "UDP", "SCTP"))
+        yield from one_of(port, path, "protocol", ("TCP", "UDP", "SCTP"))
         for key in ("containerPort", "hostPort"):
             if not 0 <= port.get(key, 0) <= 65535:
                 yield Breach((*path, key), f"{key} must be between 1 and 65535, not {port[key]}")
@@ -199,7 +201,7 @@ def _labels(labels: dict[str, str], at: KeyPath) -> Iterator[Breach]:
 
 def _named(items: list[tuple[KeyPath, Object]], what: str) -> Iterator[Breach]:
     for path, item in items:
-        yield from _need(item, path, "name")
+        yield from need(item, path, "name")
         yield from _form(item, path, "name", _LABEL, f"up to 63 {_LOWER_CASE}")
     yield from _unique(items, "name", what)
 
@@ -212,7 +214,7 @@ def _unique(items: list[tuple[KeyPath, Object]], key: str, what: str) -> Iterato
         seen.add(item.get(key))
 
 
-def _need(parent: Object, at: KeyPath, *keys: str) -> Iterator[Breach]:
+def need(parent: Object, at: KeyPath, *keys: str) -> Iterator[Breach]:
     return (Breach(at, f"{dotted(at)} needs {key}", lacking=True) for key in keys if not parent.get(key))
 
 
@@ -221,12 +223,12 @@ def _form(parent: Object, at: KeyPath, key: str, pattern: str, wanted: str) -> I
         yield Breach((*at, key), f"{dotted((*at, key))} must be {wanted}, not {value!r}")
 
 
-def _one_of(parent: Object, at: KeyPath, key: str, choices: tuple[str, ...]) -> Iterator[Breach]:
+def one_of(parent: Object, at: KeyPath, key: str, choices: tuple[str, ...]) -> Iterator[Breach]:
     if (value := parent.get(key)) and value not in choices:
         message = f"{dotted((*at, key))} must be {' or '.join(choices)}, not {value!r}"
-        yield Breach((*at, key), message, _guess(value, choices))
+        yield Breach((*at, key), message, guess_among(value, choices))
 
 
-def _guess(word: str, candidates: Iterable[str]) -> str | None:
+def guess_among(word: str, candidates: Iterable[str]) -> str | None:
     guess = nearest(word, sorted(candidates))
     return f"did you mean {guess}?" if guess else None

@@ -34,7 +34,11 @@ def chosen_bundle(run: Run, role: str, pool: str | None) -> tuple[Cluster, Bundl
     for bundle in build.bundles:
         if bundle.pool == (DEFAULT_POOL if pool is None else pool):
             return build.cluster, bundle
+    raise no_such_pool(build.cluster, pool)
+
+
+def no_such_pool(cluster: Cluster, pool: str | None) -> InputError:
     message = "the spec has several pools" if pool is None else f"the spec has no pool {pool!r}"
-    guess = nearest(pool or "", build.cluster.pools)
-    hint = f"did you mean {guess}?" if guess else f"choose with --pool: {', '.join(build.cluster.pools)}"
-    raise InputError(WHICH_POOL.error(message, build.cluster.origin("pools"), hint))
+    guess = nearest(pool or "", cluster.pools)
+    hint = f"did you mean {guess}?" if guess else f"choose with --pool: {', '.join(cluster.pools)}"
+    return InputError(WHICH_POOL.error(message, cluster.origin("pools"), hint))

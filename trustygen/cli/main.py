@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from importlib import import_module
+from itertools import pairwise
+from typing import Any
 
 import click
 
+from trustygen.findings import Code, nearest
 from trustygen.version import __version__
 
 # Each lives in trustygen.cli.commands.NAME, as `cli`. The summaries are here so that --help imports none of them.
@@ -37,9 +40,35 @@ SECTIONS = {
     },
 }
 SUMMARIES = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
+_COMMON_OPTIONS = ("-c", "--config", "--set", "--secrets", "--format", "--strict")
+
+USAGE = Code(
+    "usage",
+    cause="The command line is wrong. Only --format json reports this as a finding.",
+    cure="See the command's --help.",
+)
 
 
 class _LazyGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["wants_json"] = "--format=json" in args or ("--format", "json") in pairwise(args)
+        if args and (option := args[0].partition("=")[0]) in _COMMON_OPTIONS and not ctx.resilient_parsing:
+            raise _reported(ctx, click.UsageError(f"{option} goes after the command's name", ctx))
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            raise _reported(ctx, error) from None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in SUMMARIES and not ctx.resilient_parsing and (guess := nearest(args[0], SUMMARIES)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {guess!r}?")
+        return super().resolve_command(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 
@@ -54,6 +83,15 @@ class _LazyGroup(click.Group):
         for title, commands in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl(list(commands.items()))
+
+
+def _reported(ctx: click.Context, error: click.UsageError) -> click.UsageError:
+    """A script that asked for JSON gets its one object, beside click's words on stderr."""
+    if ctx.meta["wants_json"]:
+        from trustygen.cli.report import print_report
+
+        print_report("json", False, [USAGE.error(error.format_message())], {})
+    return error
 
 
 @click.group("trustygen", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -46,6 +46,10 @@ class Terminal(Progress):
 
 
 def print_report(style: str, ok: bool, findings: Sequence[Finding], result: Mapping[str, Any]) -> None:
+    if findings:
+        from trustygen.cli.discreet import without_secrets
+
+        findings = [without_secrets(finding) for finding in findings]
     if style == "json":
         click.echo(json.dumps({"ok": ok, "findings": [finding.as_json() for finding in findings], **result}, indent=2))
         return
@@ -83,6 +87,8 @@ def as_annotation(finding: Finding) -> str:
         return "".join(f"%{ord(c):02X}" if c in characters else c for c in str(text))
 
     place = finding.as_json()
+    if place["file"] == "--set":  # no file of the repository
+        place = dict.fromkeys(place)
     properties = {"file": place["file"], "line": place["line"], "col": place["column"], "title": finding.code}
     head = ",".join(key + "=" + escape(value, "%\r\n:,") for key, value in properties.items() if value is not None)
     message = f"{finding.message}\nhint: {finding.hint}" if finding.hint else finding.message

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -83,6 +84,13 @@ class Run:
         build = build_spec(self.spec_files, self.overrides, role)
         self.note(build.warnings)
         return build
+
+    def command(self, *words: str) -> str:
+        """A command to suggest. It repeats the options that chose the spec, or it would build another release."""
+        options = [word for path in self.spec_files for word in ("-c", str(path))]
+        options += [word for override in self.overrides for word in ("--set", override)]
+        options += ["--secrets", str(self.secrets_option)] if self.secrets_option else []
+        return shlex.join(["trustygen", *words, *options])
 
     def secrets_folder(self, cluster: Cluster) -> Path:
         return self.secrets_option or cluster.folder / "secrets"

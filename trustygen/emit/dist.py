@@ -22,6 +22,23 @@ FOREIGN_OUTPUT = Code(
     cause="A folder that build would replace holds something that build did not write.",
     cure="Move that away, or choose another folder with -o.",
 )
+SECRETS_IN_DIST = Code(
+    "secrets-in-dist",
+    cause="Secrets were to be written into the output of build, which is meant to be safe to share.",
+    cure="Choose another folder with -o, or leave -o out.",
+)
+
+
+def refuse_secrets_in_dist(folder: Path) -> None:
+    """`folder` may be a role's folder, the one that holds those, or a folder beside them."""
+    here = folder.absolute()
+    # `build -o .` makes the project itself hold releases, so its other folders are not judged by their parent.
+    holders = [here] if here.parent == Path.cwd() else [here, here.parent]
+    marks = [here, *(holder / name for holder in holders for name in ("master", "node"))]
+    marks += (path for holder in holders for path in holder.glob("node-*"))
+    if any((mark / _CHECKSUM).is_file() for mark in marks):
+        message = f"{folder} is part of the output of build, which never holds a secret; nothing was written"
+        raise InputError(SECRETS_IN_DIST.error(message, hint="choose another folder, or leave -o out"))
 
 
 def write_dist(folder: Path, bundles: Sequence[Bundle]) -> None:

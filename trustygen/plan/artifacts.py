@@ -10,7 +10,7 @@ from typing import Literal
 
 from trustygen import downloads
 from trustygen.errors import InputError
-from trustygen.findings import Code
+from trustygen.findings import Code, Origin
 from trustygen.plan.model import STAGED, Artifact
 from trustygen.spec.model import ArtifactSource, Cluster
 from trustygen.targets import Role
@@ -24,9 +24,15 @@ NO_DIGEST = Code(
 )
 BAD_ARTIFACT = Code(
     "bad-artifact",
-    cause="A local artifact cannot be read, or does not have the digest that the spec states.",
-    cure="Mend the path or the digest.",
+    cause="A local artifact cannot be read, is what a failed download leaves, or lacks the spec's digest.",
+    cure="Mend the path or the digest, or download the file again.",
 )
+
+_FAILED_DOWNLOADS = {
+    rb"\Z": "is empty",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page or a server's error message",
+    rb"version https://git-lfs": "is a Git LFS pointer",
+}
 
 
 def plan_artifacts(cluster: Cluster, role: Role) -> tuple[Artifact, ...]:
@@ -65,6 +71,7 @@ def _from_source(kind: Kind, source: ArtifactSource) -> Artifact:
         assert source.digest is not None  # the schema asks for one with every address
         return Artifact(kind, source.digest, source.urls)
     try:
+        _refuse_failed_download(source.path, source.origin)
         digest = file_digest(source.path)
         if source.digest and (found := file_digest(source.path, source.digest.partition(":")[0])) != source.digest:
             raise InputError(BAD_ARTIFACT.error(f"{source.path} has the digest {found}", source.origin))
@@ -72,6 +79,14 @@ def _from_source(kind: Kind, source: ArtifactSource) -> Artifact:
         raise InputError(BAD_ARTIFACT.error(f"cannot read {source.path}: {error.strerror}", source.origin)) from error
     name = re.sub(r"[^A-Za-z0-9._-]", "_", source.path.name)
     return Artifact(kind, digest, (f"{STAGED}artifacts/{digest.partition(':')[2]}/{name}",), source.path)
+
+
+def _refuse_failed_download(path: Path, origin: Origin | None) -> None:
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    for pattern, what in _FAILED_DOWNLOADS.items():
+        if re.match(pattern, start):
+            raise InputError(BAD_ARTIFACT.error(f"{path} {what}", origin, "download it again"))
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

@@ -149,4 +149,9 @@ class Attachments:
         path = spellings[0]
         reason = "it is not a regular file" if os.path.lexists(path) and not folder_too else "there is no such file"
         hint = f"the path is relative to {node.source.name}" if node.source.folder != Path() else None
+        if "://" in typed:
+            message = f"{dotted(at)} must be a local path: a build downloads nothing"
+            raise InputError(CANNOT_READ.error(message, node.value_origin, "save the file beside the spec"))
+        if "*" in typed or (os.path.isdir(path) and not folder_too):  # noqa: PTH112
+            hint = "name each file by itself; a folder or a pattern is not expanded"
         raise InputError(CANNOT_READ.error(f"cannot read {path}: {reason}", node.value_origin, hint))

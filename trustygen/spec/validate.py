@@ -138,6 +138,9 @@ def _reject_unknown_keys(values: Values, path: KeyPath, schema: Schema, entries:
         message = f"{dotted(path)} has no key {quoted(name)}"
         _stop_if_hopeless(values)
         guess, hint = _suggest(name, path, schema)
+        outer, dot, inner = name.partition(".")
+        if dot and outer in schema["properties"] and len(name) < 100:
+            guess, hint = None, f"dotted keys are for --set; in a file, indent {inner} under {outer}"
         values.reject((*path, name), UNKNOWN_KEY.error(message, values.origin(*path, name), hint))
         if guess:
             meant.add(guess)

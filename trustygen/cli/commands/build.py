@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 import click
@@ -18,7 +17,9 @@ from trustygen.cli.run import Run, common
 )
 @click.option(
     "-o",
+    "--out",
     "--output",
+    "output",
     metavar="DIR",
     type=click.Path(path_type=Path),
     default="dist",
@@ -56,7 +57,5 @@ def cli(run: Run, role: str, output: Path) -> None:
         run.say(f"  {folder:{width}}  release {bundle.release_id}, {len(bundle.files)} files, {usage}")
     for note in run.result["notes"]:
         run.say(f"note: {note}")
-    options = [word for path in run.spec_files for word in ("-c", str(path))]
-    options += [word for override in run.overrides for word in ("--set", override)]
-    stage = shlex.join(["trustygen", "stage", *options])
+    stage = run.command("stage")
     run.say(f"Next: {stage}" if cluster.gce.bucket else f"Next: {stage} --set gce.bucket=gs://YOUR-BUCKET")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from trustygen.cli.run import Run, common
+from trustygen.errors import InputError
 
 if TYPE_CHECKING:
     from trustygen.spec.schema import Key
@@ -36,6 +37,7 @@ def cli(run: Run, key: str | None, tree: Path | None, schema: bool) -> None:
     """Show a spec key's meaning, type and default, and the keys under it.
 
     KEY is dotted, as in pools.web.size or components.kube-proxy.cpurequest. Without it, the top level is listed.
+    A finding's code, such as unknown-flag, gets its cause and cure.
     """
     if bool(key) + bool(tree) + schema > 1:
         raise click.UsageError("give only one of KEY, --manifests and --schema")
@@ -51,7 +53,12 @@ def _explain_key(run: Run, typed: str) -> None:
     from trustygen.spec.explain import find_key, keys_under
     from trustygen.spec.schema import flow
 
-    key = find_key(typed) if typed else None
+    try:
+        key = find_key(typed) if typed else None
+    except InputError:
+        if _explain_code(run, typed):
+            return
+        raise
     children = keys_under(key.path if key else "")
     run.result.update(key=key and asdict(key), keys=[asdict(child) for child in children])
     if key:
@@ -63,6 +70,17 @@ def _explain_key(run: Run, typed: str) -> None:
     if children:
         run.say("\nKeys:" if key else "Keys of the spec. `trustygen explain KEY` says more about one.\n")
         run.say(_table(children, len(key.path) + 1 if key else 0))
+
+
+def _explain_code(run: Run, typed: str) -> bool:
+    from trustygen.codes import codes_of
+
+    # Collecting the codes loads every module, which a misspelt dotted key need not wait for.
+    code = None if "." in typed else codes_of("trustygen").get(typed.strip().lower())
+    if code:
+        run.result["code"] = asdict(code)
+        run.say(f"{code.name}\n{_wrapped(code.cause, '  cause:  ')}\n{_wrapped(code.cure, '  cure:   ')}")
+    return code is not None
 
 
 def _table(keys: list[Key], shared: int) -> str:

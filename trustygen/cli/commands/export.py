@@ -24,6 +24,7 @@ def cli() -> None:
 def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     """Write a private file per metadata key, secrets included, and say what the instance needs."""
     from trustygen.atomic import write_files
+    from trustygen.emit.dist import refuse_secrets_in_dist
     from trustygen.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
     from trustygen.gce.needs import needs_of
     from trustygen.gce.versions import require_trustygen
@@ -35,6 +36,7 @@ def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     items = machine_metadata(bundle, secrets.metadata_value(bundle.role), endpoint_for_machines())
     require_room(bundle.name, items)
     folder = out or secrets.folder / "export" / bundle.name
+    refuse_secrets_in_dist(folder)
     write_files(folder, {key: value.encode() for key, value in items.items()}, private=True)
 
     files, needs = {key: str(folder / key) for key in items}, needs_of(cluster, bundle.role)
@@ -48,7 +50,7 @@ def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     for need in needs:
         run.say(f"  - {need.what} ({need.create_flag})")
     if bundle.release_url:
-        run.say("\nRun `trustygen stage` before it boots.")
+        run.say(f"\nRun `{run.command('stage')}` before it boots.")
     else:
         run.say("\nWithout gce.bucket it can boot, but cannot update in place or fetch local artifacts.")
 

@@ -33,6 +33,8 @@ def kube_env(run: Run, files: tuple[Path, ...], force: bool) -> None:
     if bad := [override for override in run.overrides if "=" not in override]:
         raise click.UsageError(f"--set takes KEY=VALUE, not {bad[0]}")
     spec = run.spec_files[0] if run.spec_files else DEFAULT_SPEC
+    if spec.exists() and any(file.exists() and file.samefile(spec) for file in files):
+        raise click.UsageError(f"-c names the spec to write, and {spec} is a kube-env to read")
     secrets = run.secrets_option or spec.parent / "secrets"
     imported = convert_kube_envs(files, run.overrides)
     run.note(imported.warnings)

@@ -66,9 +66,8 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
             waiter.gates({instance: bundle.release_id}, earlier)
         run.say(f"{instance} is ready on release {bundle.release_id}.")
     if bundle.role == "master" and "kube-secrets" in done.changed and not run.dry_run:
-        run.say(
-            f"Once it is ready, take the secrets out of its metadata: trustygen secrets scrub --instance {instance}"
-        )
+        scrub = run.command("secrets", "scrub", "--instance", instance)
+        run.say(f"Once it is ready, take the secrets out of its metadata: {scrub}")
 
 
 def _describe(run: Run, done: Injection, release: str, location: str) -> None:

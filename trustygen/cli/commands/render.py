@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from trustygen.atomic import write_files
+from trustygen.cli.choose import no_such_pool
 from trustygen.cli.run import Run, common
 from trustygen.layout import MANIFESTS
 
@@ -58,8 +59,9 @@ def cli(
 def _pods_of_spec(run: Run, role: str, pool: str | None) -> dict[str, str]:
     from trustygen.layout import DEFAULT_POOL
 
-    plans = {plan.pool: plan for plan in run.build(role).plans}
+    build = run.build(role)
+    plans = {plan.pool: plan for plan in build.plans}
     if pool and pool not in plans:
-        raise click.UsageError(f"the spec has no pool {pool}; it has {', '.join(map(str, plans)) or 'none'}")
+        raise no_such_pool(build.cluster, pool)
     plan = plans.get(pool or DEFAULT_POOL) or next(iter(plans.values()), None)
     return {pod.path: pod.document.rendered.text for pod in plan.pods} if plan else {}

@@ -37,7 +37,7 @@ def init(run: Run) -> None:
     if change.created:
         run.say(f"Made the secrets of {cluster.name} in {folder}. Git ignores that folder: back it up.")
         run.say(f"Commit {fingerprint_file}, which records the CA {change.secrets.fingerprint}.")
-        run.say("Next: trustygen up; or trustygen stage, then trustygen inject")
+        run.say(f"Next: {run.command('up')}; or {run.command('stage')}, then trustygen inject")
     elif change.written:
         run.say(f"Wrote {', '.join(change.written)}. The CAs in {folder} are unchanged.")
         if "apiserver.crt" in change.written:

@@ -10,6 +10,7 @@ import click
 
 from trustygen.cli.run import Run, common
 from trustygen.findings import Code
+from trustygen.layout import DEFAULT_POOL
 
 if TYPE_CHECKING:
     from trustygen.emit.bundle import Bundle
@@ -50,7 +51,9 @@ def cli(run: Run, role: str, source: Path | None) -> None:
         action = {"present": "already staged", "would-upload": "would upload"}.get(item.action, item.action)
         run.say(f"{what}: {action}, {item.size:,} bytes\n  {item.url}\n  {item.digest}")
     if not run.dry_run:
-        run.say(f"Next: trustygen inject --role {bundles[0].role} --instance NAME")
+        first = bundles[0]
+        pool = ["--pool", first.pool] if first.pool and first.pool != DEFAULT_POOL else []
+        run.say("Next: " + run.command("inject", "--role", first.role, *pool, "--instance", "NAME"))
 
 
 def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...], dict[str, Path]]:
