@@ -97,7 +97,7 @@ def codes_page() -> Iterator[str]:
     building = codes_of(*(f"trustygen.{name}" for name in ("checks", "emit", "plan", "saltbase", "spec")))
     watching = codes_of("trustygen.watch")
     sections = {
-        "While building": ("A check's finding can be [waived](writing-specs.md) in the spec.", building),
+        "While building": ("A check's finding can be [waived](checks.md#waivers) in the spec.", building),
         "From machines and clusters": ("`status`, `logs`, `verify`, `rehearse` and `up` show these.", watching),
         "From the other commands": ("", codes_of("trustygen")),
     }
