@@ -6,7 +6,8 @@ import pytest
 import trustygen
 
 PURE = ("spec", "saltbase", "plan", "checks", "emit")
-IMPURE = ("gce", "fleet", "watch", "kube", "rehearse", "localcloud", "cli")
+# Each layer may import those before it.
+LAYERS = (PURE, ("gce", "kube"), ("watch",), ("deploy",), ("fleet",), ("localcloud",), ("rehearse",), ("cli",))
 PACKAGE = Path(trustygen.__file__).parent
 
 
@@ -27,10 +28,12 @@ def nodes_of(paths):
     return [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
 
 
-def test_pure_packages_import_nothing_that_talks_to_the_world():
+@pytest.mark.parametrize("layer", LAYERS[:-1], ids=lambda layer: layer[0])
+def test_no_package_imports_a_later_layer(layer):
+    later = [package for packages in LAYERS[LAYERS.index(layer) + 1 :] for package in packages]
     found = []
-    for path, node in nodes_of(path for package in PURE for path in (PACKAGE / package).rglob("*.py")):
+    for path, node in nodes_of(path for package in layer for path in (PACKAGE / package).rglob("*.py")):
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".") for alias in node.names]
-            found += [(path, n) for n in names if n.startswith(tuple(f"trustygen.{other}." for other in IMPURE))]
+            found += [(path, n) for n in names if n.startswith(tuple(f"trustygen.{other}." for other in later))]
     assert found == []

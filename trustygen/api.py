@@ -41,6 +41,6 @@ def write(build: Build, folder: str | os.PathLike[str] = "dist") -> None:
 
 def stage(build: Build) -> list[str]:
     """Upload a build's releases and local artifacts to its spec's bucket, and return their gs:// addresses."""
-    from trustygen.gce import stage as staging
+    from trustygen.deploy import stage as staging
 
     return [staged.url for staged in staging.stage(build.bundles)]

@@ -3,12 +3,12 @@
 import pytest
 
 from tests.boot.cluster import until
+from trustygen.deploy.master import find_master
+from trustygen.deploy.scrub import scrub
 from trustygen.downloads import image_for
 from trustygen.fleet.drain import Drainer
 from trustygen.fleet.waiting import Waiter
 from trustygen.gce.compute import Compute
-from trustygen.gce.master import find_master
-from trustygen.gce.scrub import scrub
 from trustygen.progress import SILENT
 from trustygen.secrets.store import renew_secrets
 

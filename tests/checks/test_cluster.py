@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.spec.reading import clean, said
-from trustygen.checks.cluster import check_cluster, notes
+from trustygen.checks.cluster.check import check_cluster, notes
 
 
 def check(project, text):

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.checks import jobs
-from trustygen.checks.jobs_upstart_syntax import JobSyntaxError, parse_job
+from trustygen.checks.jobs import check as jobs
+from trustygen.checks.jobs.upstart_syntax import JobSyntaxError, parse_job
 from trustygen.plan.planner import Planner
 from trustygen.spec.load import read_spec
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.checks.pod_cases import CASES, Case, cluster_spec, manifest
-from trustygen.checks import pods
-from trustygen.machine_types import machine_size
+from trustygen.checks.machine_types import machine_size
+from trustygen.checks.pods import check as pods
 from trustygen.plan.planner import Planner
 from trustygen.spec.load import read_spec
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from trustygen.checks import flags
+from trustygen.checks.flags import check as flags
 from trustygen.findings import has_errors, in_reading_order
 from trustygen.flagtables.binary import Binary
 from trustygen.plan.planner import plan_group

@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from tests.flagtables.support import cluster_of, findings_of
-from trustygen.checks.flags import check_plan
-from trustygen.checks.flags_config import check_keys
-from trustygen.checks.flags_programs import programs_of
-from trustygen.checks.flags_runtime import check_runtime
+from trustygen.checks.flags.check import check_plan
+from trustygen.checks.flags.config import check_keys
+from trustygen.checks.flags.programs import programs_of
+from trustygen.checks.flags.runtime import check_runtime
 from trustygen.flagtables.configkeys import config_keys
 from trustygen.plan.model import Daemon
 from trustygen.plan.planner import plan_group

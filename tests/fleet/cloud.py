@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from trustygen.emit.kube_env import KubeEnv
-from trustygen.localcloud.compute import ComputeServer
+from trustygen.localcloud.compute.server import ComputeServer
 from trustygen.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, Machine, Machines
 from trustygen.localcloud.storage import StorageServer
 from trustygen.secrets.value import value_digest

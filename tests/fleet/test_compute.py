@@ -37,7 +37,7 @@ def test_a_retried_change_acts_once(cloud, client, fault):
 
 
 def test_a_slow_operation_is_awaited(cloud, client, monkeypatch):
-    monkeypatch.setattr("trustygen.localcloud.compute._LONGEST_WAIT", 0)
+    monkeypatch.setattr("trustygen.localcloud.compute.server._LONGEST_WAIT", 0)
     cloud.compute.store.delay = 0.1
     client.insert(NETWORKS, {"name": "a"})
     assert "a" in cloud.resources("networks")

@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
+from trustygen.deploy.stage import require_staged, stage
 from trustygen.errors import InputError
 from trustygen.gce import storage as storage_module
-from trustygen.gce.stage import require_staged, stage
 from trustygen.localcloud.storage import StorageServer
 from trustygen.pipeline import build_spec
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.secrets.helpers import outcome
 from trustygen.emit.kube_env import KubeEnv
-from trustygen.localcloud.compute import ComputeServer
+from trustygen.localcloud.compute.server import ComputeServer
 from trustygen.localcloud.machines import Machine, Machines
 from trustygen.secrets.value import format_value, value_digest
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.spec.reading import clean, only_finding, read, said
-from trustygen.checks.cluster import check_cluster
+from trustygen.checks.cluster.check import check_cluster
 from trustygen.cli.report import as_text
 from trustygen.spec.schema import keys
 

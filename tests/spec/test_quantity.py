@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.quantity import parse_quantity
+from trustygen.spec.quantity import parse_quantity
 
 
 @pytest.mark.parametrize(

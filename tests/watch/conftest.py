@@ -5,7 +5,7 @@ import pytest
 from tests.watch.reports import report_text
 from tests.watch.tree import Health, Tree
 from trustygen.gce.compute import Compute
-from trustygen.localcloud.compute import ComputeServer
+from trustygen.localcloud.compute.server import ComputeServer
 from trustygen.localcloud.machines import Machine, Machines
 from trustygen.localcloud.metadata import MetadataServer
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trustygen.checks.files_volatile import check_volatile_state
+from trustygen.checks.volatile import check_volatile_state
 from trustygen.findings import Code, Finding, Origin
 from trustygen.layout import MANIFESTS, MASTER_DISK_MOUNT, PKI, SCRIPTS
 from trustygen.plan.model import File, Plan

@@ -11,10 +11,10 @@ from trustygen.fleet.changes import Change
 from trustygen.fleet.compare import differences, external_address
 from trustygen.fleet.lock import Lock
 from trustygen.fleet.model import DISK, GROUP, INSTANCE, ROUTER, Resource
-from trustygen.fleet.parallel import each
 from trustygen.gce.compute import Compute, metadata_items, metadata_of
 from trustygen.gce.compute_errors import ComputeError
 from trustygen.gce.compute_rest import Json
+from trustygen.gce.parallel import each
 from trustygen.layout import SECRETS_KEY
 from trustygen.progress import Progress
 from trustygen.spec.model import Cluster

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from trustygen.deploy.versions import require_trustygen
 from trustygen.emit.release import read_release
 from trustygen.errors import InputError, OperationError
 from trustygen.fleet.apply import Applier
 from trustygen.fleet.changes import Change, deletion
 from trustygen.fleet.lock import Lock
 from trustygen.fleet.model import DISK
-from trustygen.fleet.parallel import each
 from trustygen.fleet.resources import MISSING_SETTING
 from trustygen.fleet.survey import survey
 from trustygen.gce.compute import Compute, compute_for
+from trustygen.gce.parallel import each
 from trustygen.gce.storage import Storage
 from trustygen.gce.storage_errors import BUCKET_NOT_FOUND
-from trustygen.gce.versions import require_trustygen
 from trustygen.progress import SILENT, Progress
 from trustygen.spec.model import Cluster
 

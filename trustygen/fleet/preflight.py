@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from trustygen.findings import Code, Finding
 from trustygen.fleet.model import ROUTER, Owner, owner_of, path_of
 from trustygen.fleet.network import firewall_rules, is_shared_vpc, network_path, subnet_path
-from trustygen.fleet.parallel import each
 from trustygen.fleet.resources import image_path
 from trustygen.gce.compute import Compute, region_of
 from trustygen.gce.compute_rest import relative
+from trustygen.gce.parallel import each
 from trustygen.gce.storage import VIEWER_ROLE, Storage
 from trustygen.spec.model import Cluster
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from trustygen.deploy import versions
+from trustygen.deploy.master import LiveMachine, ca_mark, find_master, master_metadata, require_same_ca
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, has_errors
 from trustygen.fleet import model, preflight
@@ -13,10 +15,8 @@ from trustygen.fleet.model import DISK, GROUP, INSTANCE, ROUTER, TEMPLATE, Resou
 from trustygen.fleet.releases import Deployed, ReleaseChange, against_deployed
 from trustygen.fleet.resources import master_disk_path, require_manageable, wanted_resources
 from trustygen.fleet.survey import Live, group_template, survey, template_of
-from trustygen.gce import versions
 from trustygen.gce.compute import Compute, metadata_of
 from trustygen.gce.machine_metadata import endpoint_for_machines, kube_env_of, machine_metadata, require_room
-from trustygen.gce.master import LiveMachine, ca_mark, find_master, master_metadata, require_same_ca
 from trustygen.gce.storage import Storage
 from trustygen.layout import SECRETS_KEY, master_instance_name
 from trustygen.pipeline import Build

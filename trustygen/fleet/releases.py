@@ -12,10 +12,10 @@ from trustygen.emit.kube_env import KubeEnv
 from trustygen.emit.release import read_release
 from trustygen.fleet.file_diff import FileChange, file_changes
 from trustygen.fleet.model import INSTANCE
-from trustygen.fleet.parallel import each
 from trustygen.fleet.survey import Live
 from trustygen.gce.compute import Compute, metadata_of
 from trustygen.gce.machine_metadata import kube_env_of
+from trustygen.gce.parallel import each
 from trustygen.gce.storage import Storage
 from trustygen.spec.model import Cluster
 

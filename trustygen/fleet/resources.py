@@ -7,13 +7,13 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from trustygen.deploy.needs import SCOPE_PREFIX
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 from trustygen.fleet import model
 from trustygen.fleet.model import DISK, GROUP, HEALTH_CHECK, INSTANCE, TEMPLATE, Resource, mark, new_resource, path_of
 from trustygen.fleet.network import external_address_path, full_path, kubelet_port, network_resources, subnet_path, tag
 from trustygen.gce.compute import location_of, metadata_items, resource_path
-from trustygen.gce.needs import SCOPE_PREFIX
 from trustygen.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY, master_instance_name, pool_base_name
 from trustygen.spec.model import Cluster, Pool
 

@@ -9,9 +9,9 @@ from typing import Any
 from trustygen.errors import InputError
 from trustygen.findings import Code
 from trustygen.fleet.model import DISK, GROUP, INSTANCE, KINDS, Kind, Owner, Resource, owner_of, path_of
-from trustygen.fleet.parallel import each
 from trustygen.gce.compute import Compute
 from trustygen.gce.compute_rest import Json, relative
+from trustygen.gce.parallel import each
 from trustygen.layout import pool_base_name
 from trustygen.spec.model import Cluster
 

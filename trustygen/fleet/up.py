@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from trustygen.deploy.scrub import scrub
+from trustygen.deploy.stage import stage
+from trustygen.deploy.versions import require_trustygen
 from trustygen.fleet.access import connect, write_kubeconfig
 from trustygen.fleet.apply import Applier
 from trustygen.fleet.drain import Drainer
 from trustygen.fleet.lock import Lock
 from trustygen.fleet.model import GROUP, INSTANCE, VERSION_LABEL, proven_labels
-from trustygen.fleet.parallel import each
 from trustygen.fleet.proposal import Proposal, propose
 from trustygen.fleet.resources import master_disk_path, require_manageable
 from trustygen.fleet.rollout import Roller
 from trustygen.fleet.waiting import Waiter
 from trustygen.gce.compute import Compute, compute_for
-from trustygen.gce.scrub import scrub
-from trustygen.gce.stage import stage
+from trustygen.gce.parallel import each
 from trustygen.gce.storage import Storage
-from trustygen.gce.versions import require_trustygen
 from trustygen.kube.client import KubeError
 from trustygen.layout import master_instance_name
 from trustygen.pipeline import Build

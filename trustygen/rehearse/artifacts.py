@@ -18,7 +18,8 @@ from trustygen.pack.server import read_server, server_archive
 from trustygen.pack.tools import add_busybox, add_iptables, find_tool
 from trustygen.pack.tree import Tree
 from trustygen.progress import SILENT, Progress
-from trustygen.rehearse.binaries import Binaries, cache_folder
+from trustygen.rehearse.binaries import Binaries
+from trustygen.rehearse.tools import cache_folder
 from trustygen.spec.model import Artifacts, ArtifactSource, Cluster
 from trustygen.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.version import __version__

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import os
 import shutil
 import subprocess
 from functools import cached_property
@@ -14,6 +13,7 @@ from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.pack.server import BINARY_VERSION, binaries_in, read_version
 from trustygen.progress import SILENT, Progress
+from trustygen.rehearse.tools import cache_folder
 from trustygen.targets import Version
 
 NO_BINARIES = Code(
@@ -26,10 +26,6 @@ _INSTALLERS = ("micromamba", "mamba", "conda")
 _FIRST_MINOR_IN_PARTS = 17  # before it, conda-forge has one package for all of Kubernetes
 _COMPANIONS = ("etcd", "coredns", "cni-plugins")
 _COMPLETE = ".complete"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trustygen"
 
 
 class Binaries:

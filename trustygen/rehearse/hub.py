@@ -18,7 +18,7 @@ from typing import Any
 
 from trustygen.errors import InputError, TrustygenError
 from trustygen.layout import MASTER_DISK_DEVICE_NAME
-from trustygen.localcloud.compute import ComputeServer
+from trustygen.localcloud.compute.server import ComputeServer
 from trustygen.localcloud.dns import DnsServer
 from trustygen.localcloud.machines import Machine, Machines
 from trustygen.localcloud.metadata import MetadataServer

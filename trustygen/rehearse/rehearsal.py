@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from trustygen.deploy.inject import Injection, inject
+from trustygen.deploy.stage import stage
 from trustygen.emit.bundle import Bundle
 from trustygen.errors import DeadlineError, InputError
 from trustygen.gce.compute import Compute
-from trustygen.gce.inject import Injection, inject
-from trustygen.gce.stage import stage
 from trustygen.kube.client import KubeClient
 from trustygen.pipeline import Build
 from trustygen.progress import SILENT, Progress

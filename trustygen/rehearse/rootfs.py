@@ -14,9 +14,8 @@ from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.adjust import datasource_files
-from trustygen.rehearse.binaries import cache_folder
 from trustygen.rehearse.state import locked
-from trustygen.rehearse.tools import find_tool, run_tool, tool
+from trustygen.rehearse.tools import cache_folder, find_tool, run_tool, tool
 from trustygen.targets import OperatingSystem
 
 UPSTART_VARIABLE = "TRUSTYGEN_UPSTART_ROOTFS"

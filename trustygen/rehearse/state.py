@@ -13,8 +13,7 @@ from pathlib import Path
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.rehearse import cgroups
-from trustygen.rehearse.binaries import cache_folder
-from trustygen.rehearse.tools import SANDBOX_FAILED, find_tool, run_tool
+from trustygen.rehearse.tools import SANDBOX_FAILED, cache_folder, find_tool, run_tool
 
 REHEARSAL_RUNNING = Code(
     "rehearsal-running",

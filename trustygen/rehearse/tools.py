@@ -1,4 +1,4 @@
-"""Runs the host's programs."""
+"""The host's programs, and the folder in which rehearsals keep what they make."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ SANDBOX_FAILED = Code(
     cure="The message gives the step that failed. Run `trustygen rehearse down`, mend that, and try again.",
 )
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trustygen"
 
 
 def find_tool(name: str) -> str | None:

@@ -29,7 +29,7 @@ from trustygen.cli.run import Run, common
 @common()
 def cli(run: Run, role: str, output: Path) -> None:
     """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
-    from trustygen.checks.cluster import notes
+    from trustygen.checks.cluster.check import notes
     from trustygen.checks.size import MAX_VALUE_BYTES
     from trustygen.emit.dist import write_dist
 

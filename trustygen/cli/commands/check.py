@@ -9,7 +9,7 @@ from trustygen.cli.run import Run, common
 @common()
 def cli(run: Run) -> None:
     """Run every check of build, for all roles, writing nothing."""
-    from trustygen.checks.cluster import notes
+    from trustygen.checks.cluster.check import notes
 
     build = run.build("all")
     run.result |= {"checked": [plan.name for plan in build.plans], "notes": notes(build.cluster)}

@@ -24,10 +24,10 @@ def cli() -> None:
 def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     """Write a private file per metadata key, secrets included, and say what the instance needs."""
     from trustygen.atomic import write_files
+    from trustygen.deploy.needs import needs_of
+    from trustygen.deploy.versions import require_trustygen
     from trustygen.emit.dist import refuse_secrets_in_dist
     from trustygen.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
-    from trustygen.gce.needs import needs_of
-    from trustygen.gce.versions import require_trustygen
     from trustygen.secrets.store import open_secrets
 
     cluster, bundle = chosen_bundle(run, role, pool)

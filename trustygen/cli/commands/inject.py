@@ -8,7 +8,7 @@ from trustygen.cli.choose import chosen_bundle, pool_option, role_option
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
-    from trustygen.gce.inject import Injection
+    from trustygen.deploy.inject import Injection
 
 
 @click.command("inject")
@@ -27,9 +27,9 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
     The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
     role at its next boot.
     """
+    from trustygen.deploy.inject import inject
     from trustygen.fleet.waiting import Waiter
     from trustygen.gce.compute import compute_for, location_of
-    from trustygen.gce.inject import inject
     from trustygen.secrets.store import open_secrets
 
     cluster, bundle = chosen_bundle(run, role, pool)

@@ -105,7 +105,7 @@ def scrub(run: Run, instance: str | None) -> None:
 
     It refuses unless the master reports that its disk holds exactly those secrets.
     """
-    from trustygen.gce import scrub as scrubbing
+    from trustygen.deploy import scrub as scrubbing
     from trustygen.gce.compute import compute_for
     from trustygen.layout import SECRETS_KEY, master_instance_name
     from trustygen.secrets.store import open_secrets

@@ -41,7 +41,7 @@ def cli(run: Run, role: str, source: Path | None) -> None:
     With --from, the bucket is the build's own, unless it has none or -c or --set names another. Local artifacts
     are found by digest among the spec's files, or must be staged already.
     """
-    from trustygen.gce.stage import stage
+    from trustygen.deploy.stage import stage
 
     bundles, local_files = _earlier_build(run, source, role) if source else (run.build(role).bundles, {})
     staged = stage(bundles, local_files=local_files, dry_run=run.dry_run, progress=run.progress)
@@ -58,8 +58,8 @@ def cli(run: Run, role: str, source: Path | None) -> None:
 
 def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...], dict[str, Path]]:
     """A build records its local artifacts by digest only, so the spec is asked where they are."""
+    from trustygen.deploy.stage import find_local_files
     from trustygen.emit.dist import read_dist
-    from trustygen.gce.stage import find_local_files
     from trustygen.spec.load import read_spec
 
     bundles = tuple(bundle for bundle in read_dist(source) if role in ("all", bundle.role))

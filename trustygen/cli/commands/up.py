@@ -35,13 +35,13 @@ def cli(run: Run, yes: bool, wait: bool, timeout: float, server: str | None) -> 
     It shows what will change, and asks. The master updates in place; nodes are drained and replaced in batches.
     Run it again after any interruption, and it goes on.
     """
+    from trustygen.deploy.stage import stage
+    from trustygen.deploy.versions import require_trustygen
     from trustygen.fleet import display
     from trustygen.fleet.proposal import Proposal, propose
     from trustygen.fleet.resources import require_manageable
     from trustygen.fleet.up import Options, up
     from trustygen.gce.compute import compute_for
-    from trustygen.gce.stage import stage
-    from trustygen.gce.versions import require_trustygen
     from trustygen.secrets.store import open_secrets
 
     build = run.build()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.checks import cluster_labels, cluster_network
+from trustygen.checks.cluster import network
+from trustygen.checks.machine_types import is_arm, meant_machine_type
 from trustygen.findings import Code, Finding
 from trustygen.layout import master_instance_name, pool_base_name
-from trustygen.machine_types import is_arm, meant_machine_type
 from trustygen.plan.model import Plan
-from trustygen.quantity import parse_quantity
 from trustygen.spec.model import Cluster
+from trustygen.spec.quantity import parse_quantity
 from trustygen.targets import NEWEST_MINOR
 
 NAME_TOO_LONG = Code(
@@ -52,13 +52,16 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield from _cgroups(cluster)
     yield from _components(cluster)
     yield from _machine_types(cluster)
-    yield from cluster_network.check_ranges(cluster)
-    yield from cluster_network.check_routes(cluster)
-    yield from cluster_labels.check_labels_and_taints(cluster)
+    yield from network.check_ranges(cluster)
+    yield from network.check_routes(cluster)
+    if cluster.components["kubelet"].flags or any(pool.labels or pool.taints for pool in cluster.pools.values()):
+        from trustygen.checks.cluster.labels import check_labels_and_taints
+
+        yield from check_labels_and_taints(cluster)
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    yield from cluster_network.check_max_pods(cluster, plan)
+    yield from network.check_max_pods(cluster, plan)
 
 
 def notes(cluster: Cluster) -> list[str]:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from trustygen import layout
-from trustygen.checks.flags_programs import Program, flag_origin
-from trustygen.checks.flags_wires import HEEDED_BESIDE_CONFIG, WIRES, Wire
+from trustygen.checks.flags.programs import Program, flag_origin
+from trustygen.checks.flags.wires import HEEDED_BESIDE_CONFIG, WIRES, Wire
 from trustygen.findings import Code, Finding, Origin
 from trustygen.plan.daemons import kubelet_daemon
 from trustygen.plan.defaults import default_flags

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trustygen.checks.admission_kubelet import Candidate, pairs, reason
-from trustygen.checks.pods_rules import INVALID_POD, Object
+from trustygen.checks.admission.kubelet import Candidate, pairs, reason
+from trustygen.checks.pods.rules import INVALID_POD, Object
 from trustygen.findings import Code, Finding
 from trustygen.plan.model import Plan
 

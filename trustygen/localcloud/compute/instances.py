@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from trustygen.localcloud.compute_store import (
+from trustygen.localcloud.compute.store import (
     LINK,
     Effect,
     Json,

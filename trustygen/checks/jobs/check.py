@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trustygen.checks.jobs_findings import JOB_NEVER_READ
+from trustygen.checks.jobs.codes import JOB_NEVER_READ
 from trustygen.findings import Finding, Origin
 from trustygen.plan.model import File, Plan
 from trustygen.spec.model import Cluster
@@ -40,9 +40,9 @@ def _check(
 ) -> tuple[Finding, ...]:
     """Most pools have the same jobs. Files are equal whatever their origins, so those are in the key too."""
     if init == "upstart":
-        from trustygen.checks.jobs_upstart import check_upstart
+        from trustygen.checks.jobs.upstart import check_upstart
 
         return tuple(check_upstart(files, emitted))
-    from trustygen.checks.jobs_systemd import check_systemd
+    from trustygen.checks.jobs.systemd import check_systemd
 
     return tuple(check_systemd(files))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from trustygen.checks.jobs_findings import (
+from trustygen.checks.jobs.codes import (
     BAD_STANZA,
     JOB_CYCLE,
     STARTS_AFTER_FAILURE,
@@ -13,7 +13,7 @@ from trustygen.checks.jobs_findings import (
     cycle_through,
     misspelling_of,
 )
-from trustygen.checks.jobs_upstart_syntax import (
+from trustygen.checks.jobs.upstart_syntax import (
     Both,
     Condition,
     Event,

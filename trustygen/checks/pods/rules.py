@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from trustygen.checks.pods_fields import dotted
+from trustygen.checks.pods.fields import dotted
 from trustygen.findings import Code, nearest
 from trustygen.spec.model import KeyPath
 

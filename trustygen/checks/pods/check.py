@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trustygen.checks import addons, admission
-from trustygen.checks.admission_kubelet import Candidate
-from trustygen.checks.pods_details import detail_breaches
-from trustygen.checks.pods_fields import FieldReader
-from trustygen.checks.pods_rules import DUPLICATE_NAME, INVALID_POD, Object, breaches
+from trustygen.checks.admission import check as admission
+from trustygen.checks.admission.kubelet import Candidate
+from trustygen.checks.pods import addons
+from trustygen.checks.pods.details import detail_breaches
+from trustygen.checks.pods.fields import FieldReader
+from trustygen.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, breaches
 from trustygen.findings import Finding, has_errors
 from trustygen.plan.document import Document
 from trustygen.plan.model import Plan

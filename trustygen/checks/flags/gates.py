@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from trustygen.checks.flags_names import check_name
-from trustygen.checks.flags_programs import Program, Setting
+from trustygen.checks.flags.names import check_name
+from trustygen.checks.flags.programs import Program, Setting
 from trustygen.findings import Code, Finding, Origin
 from trustygen.flagtables.table import LOCKED_VALUES, Table
 from trustygen.flagtables.values import parse_bool

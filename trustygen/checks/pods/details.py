@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from trustygen.checks.pods_fields import dotted
-from trustygen.checks.pods_rules import Breach, Object, containers_of, each, guess_among, need, one_of
+from trustygen.checks.pods.fields import dotted
+from trustygen.checks.pods.rules import Breach, Object, containers_of, each, guess_among, need, one_of
 from trustygen.spec.model import KeyPath
 
 _ENV_FIELDS = (

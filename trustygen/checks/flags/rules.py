@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from trustygen.checks.flags_programs import Program
+from trustygen.checks.flags.programs import Program
 from trustygen.findings import Code, Finding, Origin, nearest
-from trustygen.quantity import parse_quantity
+from trustygen.spec.quantity import parse_quantity
 from trustygen.targets import OLDEST_MINOR
 
 REFUSED_SETTING = Code(

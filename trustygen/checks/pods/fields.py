@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from trustygen.findings import Code, Finding, nearest
 from trustygen.plan.document import Document
-from trustygen.quantity import parse_quantity
 from trustygen.resources import data_folder
 from trustygen.spec.model import KeyPath
+from trustygen.spec.quantity import parse_quantity
 
 UNKNOWN_POD_FIELD = Code(
     "unknown-pod-field",

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.checks.admission_affinity import check_affinity
-from trustygen.checks.admission_kubelet import Candidate, gate, listed, reason
-from trustygen.checks.admission_resources import check_resources
-from trustygen.checks.pods_rules import INVALID_POD, containers_of, each
+from trustygen.checks.admission.kubelet import Candidate, gate, listed, reason
+from trustygen.checks.admission.resources import check_resources
+from trustygen.checks.pods.rules import INVALID_POD, containers_of, each
 from trustygen.findings import Code, Finding
 from trustygen.plan.model import Daemon, Plan
 from trustygen.spec.model import Cluster
@@ -50,7 +49,10 @@ _SAFE_SYSCTLS = {
 def verdicts(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
     minor, kubelet = cluster.kubernetes.minor, plan.daemons["kubelet"]
     for candidate in candidates:
-        yield from check_affinity(plan, minor, candidate)
+        if candidate.spec.keys() & {"nodeSelector", "affinity"}:  # our own pods have neither
+            from trustygen.checks.admission.affinity import check_affinity
+
+            yield from check_affinity(plan, minor, candidate)
         yield from _check_place(candidate, minor)
         yield from _check_restarts(candidate, kubelet, minor)
         yield from _check_sysctls(candidate, kubelet, minor)

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trustygen.localcloud.compute_discovery import Discovery
-from trustygen.localcloud.compute_groups import Groups, operation_failure
-from trustygen.localcloud.compute_instances import MACHINE_TYPE, Instances
-from trustygen.localcloud.compute_lists import only_fields, page
-from trustygen.localcloud.compute_resources import Resources
-from trustygen.localcloud.compute_store import LINK, Effect, Json, Store, not_found, require
+from trustygen.localcloud.compute.discovery import Discovery
+from trustygen.localcloud.compute.groups import Groups, operation_failure
+from trustygen.localcloud.compute.instances import MACHINE_TYPE, Instances
+from trustygen.localcloud.compute.lists import only_fields, page
+from trustygen.localcloud.compute.resources import Resources
+from trustygen.localcloud.compute.store import LINK, Effect, Json, Store, not_found, require
 from trustygen.localcloud.machines import Machines
 from trustygen.localcloud.messages import HttpError, Request, Response, json_response
 from trustygen.localcloud.server import Server

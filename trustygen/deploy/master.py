@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trustygen.deploy.needs import address_of
+from trustygen.deploy.versions import parse_version
 from trustygen.emit.bundle import Bundle
 from trustygen.errors import InputError
 from trustygen.findings import Code
 from trustygen.gce.compute import Compute, metadata_of
 from trustygen.gce.machine_metadata import HISTORY_KEY, History, kube_env_of, machine_metadata
-from trustygen.gce.needs import address_of
-from trustygen.gce.versions import parse_version
 from trustygen.layout import SECRETS_KEY, master_instance_name
 from trustygen.secrets.model import Secrets
 from trustygen.secrets.store import check_live_secrets

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trustygen import layout
-from trustygen.checks.flags_config import BAD_CONFIG_VALUE, UNKNOWN_CONFIG_KEY
-from trustygen.checks.flags_names import UNKNOWN_FLAG
-from trustygen.checks.flags_programs import config_origin, flag_origin
+from trustygen.checks.flags.config import BAD_CONFIG_VALUE, UNKNOWN_CONFIG_KEY
+from trustygen.checks.flags.names import UNKNOWN_FLAG
+from trustygen.checks.flags.programs import config_origin, flag_origin
 from trustygen.findings import Code, Finding, Origin, nearest
 from trustygen.flagtables.configkeys import runtime_options
 from trustygen.plan.model import Daemon, Plan

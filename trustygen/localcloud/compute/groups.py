@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trustygen.localcloud.compute_instances import Instances
-from trustygen.localcloud.compute_store import (
+from trustygen.localcloud.compute.instances import Instances
+from trustygen.localcloud.compute.store import (
     LINK,
     Effect,
     Json,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from trustygen.checks.flags_programs import Program
+from trustygen.checks.flags.programs import Program
 from trustygen.findings import Code, Finding, Origin
 from trustygen.flagtables.table import Kind
 

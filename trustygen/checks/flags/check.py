@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.checks.flags_gates import check_gates, check_plugins
-from trustygen.checks.flags_names import LEARN_HINT, UNKNOWN_FLAG, UNVERIFIED_SETTING, check_name
-from trustygen.checks.flags_programs import Program, Setting, programs_of
+from trustygen.checks.flags.gates import check_gates, check_plugins
+from trustygen.checks.flags.names import LEARN_HINT, UNKNOWN_FLAG, UNVERIFIED_SETTING, check_name
+from trustygen.checks.flags.programs import Program, Setting, programs_of
 from trustygen.findings import Code, Finding
 from trustygen.flagtables.table import Table
 from trustygen.flagtables.values import NEEDS_NO_VALUE, parse_bool, wanted_instead
@@ -36,15 +36,15 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield from _check_without_table(program)
         # The tests hold our own settings to the checks below, so a build loads them only for the user's.
         if program.follows_spec and _has_settings(cluster, program.component):
-            from trustygen.checks.flags_config import check_config
-            from trustygen.checks.flags_rules import check_rules
-            from trustygen.checks.flags_wiring import check_wiring
+            from trustygen.checks.flags.config import check_config
+            from trustygen.checks.flags.rules import check_rules
+            from trustygen.checks.flags.wiring import check_wiring
 
             yield from check_config(program)
             yield from check_rules(program)
             yield from check_wiring(program, plan)
     if _has_settings(cluster, "kubelet") or _has_settings(cluster, cluster.runtime):
-        from trustygen.checks.flags_runtime import check_runtime
+        from trustygen.checks.flags.runtime import check_runtime
 
         yield from check_runtime(cluster, plan)
 

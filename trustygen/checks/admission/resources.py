@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from trustygen.checks.admission_kubelet import Candidate, gate, pairs, setting
-from trustygen.checks.pods_rules import Object, containers_of
+from trustygen.checks.admission.kubelet import Candidate, gate, pairs, setting
+from trustygen.checks.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
+from trustygen.checks.pods.rules import Object, containers_of
 from trustygen.findings import Code, Finding, Origin
-from trustygen.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
 from trustygen.plan.model import Daemon, Plan
-from trustygen.quantity import parse_quantity
 from trustygen.spec.model import Cluster
+from trustygen.spec.quantity import parse_quantity
 
 POD_DOES_NOT_FIT = Code(
     "pod-does-not-fit",

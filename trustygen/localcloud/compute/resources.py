@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from ipaddress import IPv4Network
 
-from trustygen.localcloud.compute_groups import Groups
-from trustygen.localcloud.compute_instances import Instances
-from trustygen.localcloud.compute_store import (
+from trustygen.localcloud.compute.groups import Groups
+from trustygen.localcloud.compute.instances import Instances
+from trustygen.localcloud.compute.store import (
     LINK,
     Effect,
     Json,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from trustygen.checks.pods_rules import Object
+from trustygen.checks.pods.rules import Object
 from trustygen.plan.model import Daemon, Pod
 
 _LAST_MINOR_WITH_PREDICATES = 17

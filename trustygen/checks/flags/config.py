@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from trustygen.checks.flags_programs import Program
+from trustygen.checks.flags.programs import Program
 from trustygen.findings import Code, Finding, nearest
 from trustygen.flagtables.catalog import series_key
 from trustygen.flagtables.configkeys import EACH, ConfigKeys, config_keys

@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.atomic import write_files
+from trustygen.deploy.master import LiveMachine, find_master, master_metadata
+from trustygen.deploy.needs import unmet_needs
+from trustygen.deploy.stage import require_staged
+from trustygen.deploy.versions import check_master_change, check_node_change, require_trustygen
 from trustygen.emit.bundle import Bundle
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
@@ -21,10 +25,6 @@ from trustygen.gce.machine_metadata import (
     machine_metadata,
     require_room,
 )
-from trustygen.gce.master import LiveMachine, find_master, master_metadata
-from trustygen.gce.needs import unmet_needs
-from trustygen.gce.stage import require_staged
-from trustygen.gce.versions import check_master_change, check_node_change, require_trustygen
 from trustygen.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
 from trustygen.progress import SILENT, Progress
 from trustygen.secrets.model import Secrets

@@ -1,0 +1,1 @@
+"""kubelet's admission of a machine's static pods."""

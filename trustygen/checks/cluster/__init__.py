@@ -1,0 +1,1 @@
+"""The spec as a whole: names, ranges, labels and taints."""

@@ -1,0 +1,1 @@
+"""Flags, feature gates and configuration files of the components."""

@@ -1,0 +1,1 @@
+"""upstart jobs and systemd units."""

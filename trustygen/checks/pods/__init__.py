@@ -1,0 +1,1 @@
+"""The form of static pods and add-ons."""
