@@ -13,7 +13,7 @@ transfer() {
   case $_url in
     gs://*)
       _token=$(metadata_get instance/service-accounts/default/token 5) || {
-        [ $? -eq 1 ] && echo 'error: 403, as this machine has no service account' >&2 && return 22
+        [ $? -eq 1 ] && echo 'error: 403, as this machine has no service account' >&2 && return 1
         echo 'the metadata server gave no token' >&2
         return 1
       }
@@ -23,7 +23,7 @@ transfer() {
         curl --config - "$@" "${_endpoint:-https://storage.googleapis.com}/${_url#gs://}"
       ;;
     http://* | https://*) curl --location --proto-redir '=http,https' "$@" "$_url" ;;
-    *) echo 'error: 404, as kube-env names no bucket: set gce.bucket, then stage and inject' >&2 && return 22 ;;
+    *) echo 'error: 404, as kube-env names no bucket: set gce.bucket, then stage and inject' >&2 && return 1 ;;
   esac
 }
 
@@ -34,13 +34,13 @@ digest_of() {
 
 # try_source URL FILE DIGEST SECONDS: prints nothing on success, else `mismatch|denied|absent|passing REASON`.
 try_source() {
-  # tee lets the digest be computed while the bytes arrive.
-  _found=$({ transfer "$1" --max-time "$4" 2>"$2.error" || echo "(status $?)" >>"$2.error"; } |
-    { tee "$2" 2>>"$2.error" || true; } | digest_of "${3%%:*}")
-  _error=$(tr '\n' ' ' <"$2.error")
-  rm -f "$2.error"
+  if _error=$(transfer "$1" --max-time "$4" --output "$2" 2>&1); then
+    _found=$(digest_of "${3%%:*}" <"$2")
+    [ "${_found%% *}" = "${3#*:}" ] || echo "mismatch its digest is ${_found%% *}, not ${3#*:}"
+    return
+  fi
+  _error=$(printf %s "$_error" | tr '\n' ' ')
   case $_error in
-    '') [ "${_found%% *}" = "${3#*:}" ] || echo "mismatch its digest is ${_found%% *}, not ${3#*:}" ;;
     *'error: 401'* | *'error: 403'*) echo "denied $_error" ;;
     *'error: 404'* | *'error: 410'*) echo "absent $_error" ;;
     *) echo "passing $_error" ;;

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from trustygen.rehearse import cgroups, linux
 from trustygen.rehearse.rootfs import Rootfs
-from trustygen.rehearse.settings import DISK_GB, Settings
+from trustygen.rehearse.settings import DISK_MB, Settings
 from trustygen.spec.model import Cluster
 
 
@@ -38,7 +38,7 @@ def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) ->
         f"the metadata server and resolver ({settings.metadata_address}), the bucket and the Compute API are"
         " trustygen's own stand-ins; the secrets are made for this run"
     )
-    yield f"the master disk is a loop device of {DISK_GB} GB, not {cluster.master.disk_gb} GB"
+    yield f"the master disk is a loop device of {DISK_MB} MB, not {cluster.master.disk_gb} GB"
     yield "a power cut kills every process at once, but writes in the host's page cache survive it"
     if others := [name for name in cluster.pools if name != settings.pool]:
         shown = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")

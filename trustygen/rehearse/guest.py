@@ -18,7 +18,7 @@ from trustygen.errors import OperationError, TrustygenError
 from trustygen.localcloud.machines import Machine
 from trustygen.rehearse import cgroups, network
 from trustygen.rehearse.launch import BOOT_ID_FILE, REBOOTED, Boot
-from trustygen.rehearse.settings import DISK_GB, Settings
+from trustygen.rehearse.settings import DISK_MB, Settings
 from trustygen.rehearse.state import CGROUP_LIST, machine_folder
 from trustygen.rehearse.tools import SANDBOX_FAILED, module_command, run_tool
 
@@ -47,7 +47,7 @@ class Guest:
             run_tool("cp", "--sparse=always", image, disk)
         else:
             with disk.open("wb") as blank:
-                blank.truncate(DISK_GB << 30)
+                blank.truncate(DISK_MB << 20)
         self._disk = run_tool("losetup", "--find", "--show", disk).strip()
         # Detaching a device that is open takes effect at its last close, so it ends with this process.
         os.open(self._disk, os.O_RDONLY)

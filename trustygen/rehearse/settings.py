@@ -12,7 +12,7 @@ from trustygen.findings import Code
 
 FORMAT = 1
 MTU = 1460
-DISK_GB = 1  # a machine reads all of a blank disk before it formats it
+DISK_MB = 384  # a machine reads all of a blank disk before it formats it
 PROJECT = "rehearsal"
 ZONE = "us-central1-b"
 BUCKET = "rehearsal"
