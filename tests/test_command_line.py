@@ -87,3 +87,8 @@ def test_a_secret_given_in_the_wrong_place_is_not_shown(project, style):
         assert result.exit_code == 1
         assert secret not in result.output
         assert style != "json" or json.loads(result.stdout)["findings"]
+
+
+@pytest.mark.parametrize("line", ["up", "status", "verify", "rehearse", "inject --role node --instance a"])
+def test_a_timeout_must_be_able_to_run_out(project, line):
+    assert outcome(project.json(*line.split(), "--timeout", "nan")) == (2, "usage")

@@ -74,6 +74,17 @@ def commands_page() -> Iterator[str]:
         " `severity`, [`code`](codes.md), `message`, `hint`, `file`, `line` and `column`. `--format github` prints"
         " findings as workflow annotations."
     )
+    yield table(
+        ("JSON key", "Holds, in every command that has it"),
+        [
+            ("`changed`", "Whether something differs, or was changed; under `--dry-run`, whether it would be"),
+            ("`dry_run`", "Whether `--dry-run` was given"),
+            ("`path`, `files`", "The one file that was written; a list of those that were"),
+            ("`machines`", "A list with the status of each machine"),
+            ("`release_id`, `release_url`", "A release's id, and its address in the bucket"),
+            ("`secrets_folder`", "The secrets folder"),
+        ],
+    )
     statuses = [
         ("0", "Done"),
         ("1", "The input is wrong"),

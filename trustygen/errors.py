@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from trustygen.findings import Finding
+from trustygen.findings import Code, Finding, Origin
+
+NEWER_FORMAT = Code(
+    "newer-format",
+    cause="A spec, or something that a newer trustygen stored, is in a format that this one cannot read.",
+    cure="Upgrade trustygen.",
+)
 
 
 class TrustygenError(Exception):
@@ -39,3 +45,10 @@ class DeadlineError(TrustygenError):
     """Time ran out before the outcome was known."""
 
     exit_status = 5
+
+
+def require_format(what: object, found: int, known: int, origin: Origin | None = None) -> None:
+    """Every reader of a stored format starts with this."""
+    if found > known:
+        message = f"{what} has format {found}, which takes a newer trustygen: this one reads up to format {known}"
+        raise InputError(NEWER_FORMAT.error(message, origin, "upgrade trustygen"))

@@ -86,3 +86,9 @@ def nearest(word: str, candidates: Iterable[str]) -> str | None:
     by_bare = {bare(candidate): candidate for candidate in candidates}
     matches = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=0.7)
     return by_bare[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
+    """The hint for a misspelt word, if any candidate is near it."""
+    guess = nearest(word, candidates)
+    return f"did you mean {guess}?" if guess else None

@@ -11,7 +11,8 @@ from trustygen.checks.waivers import without_waived
 from trustygen.emit.bundle import Bundle
 from trustygen.emit.release import make_bundle
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding, has_errors, in_reading_order
+from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_reading_order
+from trustygen.layout import DEFAULT_POOL
 from trustygen.plan.model import Plan
 from trustygen.plan.planner import Planner
 from trustygen.spec.load import read_spec
@@ -21,6 +22,11 @@ NOTHING_TO_BUILD = Code(
     "nothing-to-build",
     cause="The spec has no machine of that role: its master is external, or it has no pools.",
     cure="Build the other role, or change the spec.",
+)
+WHICH_POOL = Code(
+    "which-pool",
+    cause="--pool names no pool of the spec, or is missing where the spec has several.",
+    cure="Name one of the spec's pools.",
 )
 
 
@@ -62,6 +68,19 @@ def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding
     verdicts += (finding for bundle in bundles for finding in size.check_bundle(bundle))
     warnings = _warnings_or_raise(cluster, verdicts, [*earlier, *planner.problems])
     return Build(cluster, tuple(plans), bundles, tuple(warnings))
+
+
+def choose_pool(cluster: Cluster, wanted: str | None, *, any_will_do: bool = False) -> str | None:
+    """With none wanted: `default`, the only one, or the first if `any_will_do`. None if there are no pools."""
+    if wanted is None and DEFAULT_POOL in cluster.pools:
+        return DEFAULT_POOL
+    if wanted is None and (any_will_do or len(cluster.pools) <= 1):
+        return next(iter(cluster.pools), None)
+    if wanted in cluster.pools:
+        return wanted
+    message = "the spec has several pools" if wanted is None else f"the spec has no pool {wanted!r}"
+    hint = did_you_mean(wanted or "", cluster.pools) or f"choose with --pool: {', '.join(cluster.pools) or 'none'}"
+    raise InputError(WHICH_POOL.error(message, cluster.origin("pools"), hint))
 
 
 def _read(files: Sequence[Path], overrides: Sequence[str]) -> tuple[Cluster, list[Finding]]:

@@ -47,9 +47,8 @@ def test_metadata_is_a_private_file_per_key_with_what_inject_would_set(demo, clo
 
 
 def test_metadata_goes_where_git_ignores_it_and_needs_secrets(demo):
-    assert demo.json("export", "metadata", "--role", "node")["files"]["kube-env"].endswith(
-        "secrets/export/node-web/kube-env"
-    )
+    files = demo.json("export", "metadata", "--role", "node")["files"]
+    assert [path.endswith("secrets/export/node-web/kube-env") for path in files if "kube-env" in path] == [True]
     shutil.rmtree("secrets")
     assert outcome(demo.json("export", "metadata", "--role", "node")) == (1, "no-secrets")
 

@@ -96,9 +96,13 @@ def test_another_roles_machine_needs_replace_and_a_boot(master, inject):
 def test_an_update_is_followed_and_scrubbed_secrets_stay_away(demo, master, inject):
     assert demo.run("secrets", "scrub", "--instance", "boss").exit_code == 0
     report = inject("master", "boss", NEWER, "--wait")
-    assert (report["status"], report["takes_effect"], report["changed"]) == (0, "in-place", ["user-data", "kube-env"])
+    assert (report["status"], report["takes_effect"], report["changed_keys"]) == (
+        0,
+        "in-place",
+        ["user-data", "kube-env"],
+    )
     demo.run("secrets", "renew")
-    assert "kube-secrets" in inject("master", "boss", NEWER, "--wait")["changed"]
+    assert "kube-secrets" in inject("master", "boss", NEWER, "--wait")["changed_keys"]
 
 
 def test_after_a_rollback_the_old_version_is_no_downgrade(cloud, master, inject):
@@ -132,7 +136,7 @@ def test_another_ca_is_refused_even_after_a_scrub(demo, cloud, master, inject):
 
 def test_a_newer_trustygens_machine_is_left_alone(master, inject):
     master.metadata["kube-env"] = master.metadata["kube-env"].replace("FORMAT: '1'", "FORMAT: '2'")
-    assert outcome(inject("master", "boss", "--replace")) == (1, "newer-deployment")
+    assert outcome(inject("master", "boss", "--replace")) == (1, "newer-format")
 
 
 def test_diff_reads_an_injected_machines_release(demo, master):

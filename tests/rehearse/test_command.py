@@ -41,7 +41,7 @@ def test_trusty_asks_for_a_root_filesystem(project):
     [
         (["--rootfs", "absent"], "bad-rootfs", "is not a folder"),
         (["--rootfs", "."], "bad-rootfs", "no /sbin/init, no upstart, no cloud-init"),
-        (["--pool", "defualt"], "not-rehearsable", "did you mean default?"),
+        (["--pool", "defualt"], "which-pool", "did you mean default?"),
         (["--set", "pools={}"], "not-rehearsable", "no pool for the node"),
         (["reboot", "master"], "no-rehearsal", "rehearse --keep"),
         (["inject", "node"], "no-rehearsal", "rehearse --keep"),
@@ -65,7 +65,7 @@ def test_exec_needs_a_rehearsal_and_a_command(project):
 
 
 def test_down_with_nothing_to_end_succeeds(project):
-    assert project.json("rehearse", "down") == {"ok": True, "findings": [], "removed": False, "status": 0}
+    assert project.json("rehearse", "down") == {"ok": True, "findings": [], "changed": False, "status": 0}
 
 
 def test_options_before_a_subcommand_are_not_ignored(project):

@@ -24,7 +24,7 @@ def test_writes_prints_or_reports_the_manifests(project, tree):
     assert project.run(*RENDER, "--pillar", "pillar.yaml", "--out", "out").exit_code == 0
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"proxy.manifest": "v1 on trusty\n"}
     assert "v1 on trusty" in project.run(*RENDER, "--pillar", "pillar.yaml").stdout
-    assert project.json(*RENDER, "--pillar", "pillar.yaml")["files"][0]["content"] == "v1 on trusty\n"
+    assert project.json(*RENDER, "--pillar", "pillar.yaml")["manifests"][0]["content"] == "v1 on trusty\n"
 
 
 @pytest.mark.parametrize(

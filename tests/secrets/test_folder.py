@@ -115,7 +115,7 @@ def test_damaged_leaves_are_all_named_and_renewal_mends_them(project, secrets, f
 def test_a_newer_format_is_refused(project, secrets, name, field):
     path = project.folder / name
     path.write_text(path.read_text().replace(f"{field}1", f"{field}2"))
-    assert outcome(project.json("secrets", "init")) == (1, ["secrets-too-new"])
+    assert outcome(project.json("secrets", "init")) == (1, ["newer-format"])
 
 
 @pytest.mark.parametrize("path", [".", "cluster.yaml"])

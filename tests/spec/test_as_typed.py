@@ -9,8 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.spec.reading import clean, only_finding, read, said
-from trustygen.errors import InputError
-from trustygen.spec.freeform import read_values
 
 SPEC = """\
 name: demo
@@ -109,12 +107,6 @@ def test_variables_and_settings_are_typed_with_care(project):
     common = {"a": True, "b": "true", "c": 3, "d": 0.5, "e": None, "f": [-1, "2"]}
     assert cluster.pillar == {**common, "g": "0.90", "h": "False"}
     assert cluster.components["kubelet"].config == {**common, "g": 0.9, "h": False}
-    assert read_values(project.write("pillar.yaml", values)) == cluster.pillar
-
-
-def test_a_file_of_variables_must_be_a_mapping(project):
-    with pytest.raises(InputError, match="must hold a mapping"):
-        read_values(project.write("pillar.yaml", "[a]"))
 
 
 def test_any_text_arrives_unchanged(project):
@@ -152,7 +144,7 @@ def test_any_text_arrives_unchanged(project):
         (b"components: {etcd: {flags: {a: B,C}}}", "bad-yaml", "1:34", "quotes"),
         (b"components: {etcd: {flags: {a: b, c: }}}", "flag-without-value", "1:35", "true"),
         (b"- a\n", "bad-value", "1:1", "mapping"),
-        (b"format: 2\nfuture: 1\n", "newer-spec", "1:1", "upgrade"),
+        (b"format: 2\nfuture: 1\n", "newer-format", "1:1", "upgrade"),
     ],
 )
 def test_what_cannot_be_read_is_named(project, text, code, place, words):

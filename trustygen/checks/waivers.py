@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from trustygen.findings import Code, Finding, nearest
+from trustygen.findings import Code, Finding, did_you_mean
 from trustygen.spec.model import Cluster, Waiver
 
 IDLE_WAIVER = Code(
@@ -36,7 +36,5 @@ def _explain(idle: list[Waiver], fatal: list[Finding]) -> Iterator[Finding]:
         if any(_covers(waiver, finding) for finding in fatal):
             yield IDLE_WAIVER.warning(f"{waiver.code} cannot be waived here: it leaves nothing to build", waiver.origin)
         elif waiver.code not in known:
-            guess = nearest(waiver.code, known)
-            yield IDLE_WAIVER.warning(
-                f"no check has the code {waiver.code}", waiver.origin, guess and f"did you mean {guess}?"
-            )
+            hint = did_you_mean(waiver.code, known)
+            yield IDLE_WAIVER.warning(f"no check has the code {waiver.code}", waiver.origin, hint)

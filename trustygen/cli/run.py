@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trustygen.cli.options import PATH
 from trustygen.cli.report import Terminal, print_report
 from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.findings import Code, Finding, has_errors, in_reading_order
 
 if TYPE_CHECKING:
+    from trustygen.emit.bundle import Bundle
     from trustygen.pipeline import Build
     from trustygen.spec.model import Cluster
 
@@ -85,6 +87,16 @@ class Run:
         self.note(build.warnings)
         return build
 
+    def bundle(self, role: str, pool: str | None) -> tuple[Cluster, Bundle]:
+        """The build of the one kind of machine that --role and --pool name."""
+        from trustygen.pipeline import choose_pool
+
+        if role == "master" and pool is not None:
+            raise click.UsageError("--pool goes with --role node")
+        build = self.build(role)
+        chosen = None if role == "master" else choose_pool(build.cluster, pool)
+        return build.cluster, next(bundle for bundle in build.bundles if bundle.pool == chosen)
+
     def command(self, *words: str) -> str:
         """A command to suggest. It repeats the options that chose the spec, or it would build another release."""
         options = [word for path in self.spec_files for word in ("-c", str(path))]
@@ -103,7 +115,7 @@ _COMMON_OPTIONS = (
         "spec_files",
         metavar="FILE",
         multiple=True,
-        type=click.Path(path_type=Path, readable=False),
+        type=PATH,
         help="The spec; repeat it to layer files. Default: cluster.yaml, where present.",
     ),
     click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Set a dotted key of the spec."),
@@ -111,7 +123,7 @@ _COMMON_OPTIONS = (
         "--secrets",
         "secrets_option",
         metavar="DIR",
-        type=click.Path(path_type=Path, readable=False),
+        type=PATH,
         help="The secrets folder. Default: secrets, beside the spec.",
     ),
     click.option("--format", type=click.Choice(["text", "json", "github"]), default="text", help="How to report."),
@@ -125,14 +137,16 @@ Action = Callable[..., int | None]
 def common(*, remote: bool = False) -> Callable[[Action], Callable[..., None]]:
     """Give a command the common options, and call it with a Run. Put it below the command's own options.
 
-    `remote` adds --dry-run. An action that returns a number exits with it.
+    `remote` adds --dry-run, and `dry_run` to the JSON. An action that returns a number exits with it.
     """
 
     def decorate(action: Action) -> Callable[..., None]:
         @functools.wraps(action)
         def invoke(**options: Any) -> None:
-            shared = [options.pop(name) for name in ("spec_files", "overrides", "secrets_option", "format", "strict")]
-            run = Run(*shared, options.pop("dry_run", False))  # type: ignore[call-arg]
+            names = ("spec_files", "overrides", "secrets_option", "format", "strict")
+            run = Run(**{name: options.pop(name) for name in names}, dry_run=options.pop("dry_run", False))
+            if remote:
+                run.result["dry_run"] = run.dry_run
             status = _attempt(run, lambda: action(run, **options))
             print_report(run.format, status == 0, in_reading_order(run.findings), run.result)
             if status:

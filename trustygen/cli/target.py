@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from trustygen.cli.run import Run
 from trustygen.errors import InputError
 
@@ -18,17 +16,6 @@ if TYPE_CHECKING:
     from trustygen.kube.client import KubeClient
     from trustygen.rehearse.kept import Kept
     from trustygen.spec.model import Cluster
-
-INSTANCE_OPTION = click.option(
-    "--instance", "instances", metavar="NAME", multiple=True, help="Only this machine; repeat it for more."
-)
-KUBECONFIG_OPTION = click.option(
-    "--kubeconfig",
-    metavar="FILE",
-    type=click.Path(path_type=Path, readable=False),
-    help="How to reach the API. Default: admin.kubeconfig in the secrets folder.",
-)
-SERVER_OPTION = click.option("--server", metavar="URL", help="The API's address, in place of the kubeconfig's.")
 
 
 @dataclass(frozen=True)

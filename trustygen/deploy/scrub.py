@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from trustygen.emit.kube_env import KubeEnv
 from trustygen.errors import InputError, MachineError
 from trustygen.findings import Code
 from trustygen.gce.compute import Compute, metadata_of
-from trustygen.layout import KUBE_ENV_KEY, SECRETS_KEY, master_instance_name
+from trustygen.gce.machine_metadata import kube_env_of
+from trustygen.layout import SECRETS_KEY, master_instance_name
 from trustygen.progress import SILENT, Progress
 from trustygen.secrets.model import Secrets
 from trustygen.secrets.store import check_live_secrets
@@ -43,7 +43,7 @@ def scrub(
     # Asked again whenever another writer comes between, who may have brought newer secrets.
     def without_secrets(found: dict[str, Any]) -> dict[str, str]:
         metadata = metadata_of(found)
-        kube_env = KubeEnv.parse(metadata.get(KUBE_ENV_KEY, ""))
+        kube_env = kube_env_of(metadata)
         if kube_env is None or (kube_env.cluster_name, kube_env.role) != (cluster.name, "master"):
             message = f"{name} is not the master of {cluster.name}; nothing was removed"
             raise InputError(NOT_THE_MASTER.error(message, hint="name the master with --instance"))

@@ -5,17 +5,18 @@ from __future__ import annotations
 import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeVar
+from typing import BinaryIO, Literal
 
 from trustygen.emit.bundle import Bundle
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding
+from trustygen.gce.parallel import in_parallel
 from trustygen.gce.storage import ObjectInfo, Storage, crc32c_of
 from trustygen.gce.storage_errors import lacks_permission
 from trustygen.progress import SILENT, Progress
+from trustygen.wording import counted
 
 NO_BUCKET = Code(
     "no-bucket",
@@ -41,8 +42,6 @@ ARTIFACT_UNAVAILABLE = Code(
 _THREADS = 8
 _LARGE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)
@@ -101,8 +100,8 @@ def stage(
             with progress.task(f"uploading {item.label}", item.size if item.size > _LARGE_BYTES else None) as report:
                 _upload(item, report)
         if releases := [item for item in missing if item.kind == "release"]:
-            with progress.task(f"uploading {len(releases)} release{'s' * (len(releases) > 1)}"):
-                _in_parallel(_upload, releases)
+            with progress.task(f"uploading {counted(len(releases), 'release')}"):
+                in_parallel(_upload, releases, _THREADS)
 
     action: Literal["uploaded", "would-upload"] = "would-upload" if dry_run else "uploaded"
     return [
@@ -137,7 +136,7 @@ def find_local_files(bundles: Iterable[Bundle], candidates: Iterable[Path]) -> d
 def _survey(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mapping[str, Path]) -> list[_Object]:
     """Each object once, with what the bucket holds under its name."""
     objects = _objects_of(bundles, endpoint, local_files)
-    if differing := [finding for finding in _in_parallel(_compare, objects) if finding]:
+    if differing := [finding for finding in in_parallel(_compare, objects, _THREADS) if finding]:
         raise OperationError(*differing)
     for storage in {item.storage for item in objects} - {item.storage for item in objects if item.stored}:
         storage.require_bucket()
@@ -207,14 +206,6 @@ def _open(source: bytes | Path) -> BinaryIO:
         return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
     except OSError as error:
         raise InputError(ARTIFACT_UNAVAILABLE.error(f"cannot read {error.filename}: {error.strerror}")) from error
-
-
-def _in_parallel(action: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        return list(pool.map(action, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _describe(item: _Object) -> str:

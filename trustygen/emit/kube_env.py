@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import asdict, dataclass, fields
 
+from trustygen.errors import require_format
+from trustygen.layout import KUBE_ENV_KEY
+
 KUBE_ENV_FORMAT = 1
 _FORMAT_KEY = "TRUSTYGEN_FORMAT"
 
@@ -33,4 +36,6 @@ class KubeEnv:
         values = {key: value.replace("''", "'") for key, value in re.findall(r"(?m)^(\w+): '(.*)'\r?$", text)}
         if _FORMAT_KEY not in values:
             return None
+        if values[_FORMAT_KEY].isdecimal():
+            require_format(KUBE_ENV_KEY, int(values[_FORMAT_KEY][:9]), KUBE_ENV_FORMAT)
         return cls(**{item.name: values.get(item.name.upper(), "") for item in fields(cls)})

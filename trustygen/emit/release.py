@@ -10,7 +10,7 @@ from trustygen.emit.archive import tar_gz
 from trustygen.emit.bundle import Bundle
 from trustygen.emit.cloud_config import cloud_config
 from trustygen.emit.quote import json_file
-from trustygen.errors import InputError
+from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
 from trustygen.plan.model import Artifact, File, Plan
 from trustygen.plan.restarts import restarted_by
@@ -21,8 +21,8 @@ _ID_LENGTH = 16  # machine/releases.sh checks ids the same way
 
 DAMAGED_BUILD = Code(
     "damaged-build",
-    cause="An earlier build is incomplete, was changed afterwards, or was made by a newer trustygen.",
-    cure="Build again, or use the trustygen that made it.",
+    cause="An earlier build is incomplete, or was changed afterwards.",
+    cure="Build again.",
 )
 
 
@@ -79,9 +79,7 @@ def read_release(release: bytes, bucket: str | None, name: str = "release.tar.gz
         with tarfile.open(fileobj=io.BytesIO(release), mode="r:gz") as archive:
             members = {m.name: (stream.read(), m.mode) for m in archive if (stream := archive.extractfile(m))}
         description = json.loads(members["release.json"][0])
-        if description["format"] > RELEASE_FORMAT:
-            message = f"a newer trustygen made this release: its format is {description['format']}"
-            raise InputError(DAMAGED_BUILD.error(message, Origin(name), "upgrade trustygen"))
+        require_format("this release", description["format"], RELEASE_FORMAT, Origin(name))
         return Bundle(
             cluster=description["cluster"],
             pool=description["pool"],

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trustygen.errors import InputError
+from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
 
 BAD_FLAG_TABLE = Code(
     "bad-flag-table",
-    cause="A file in flag-tables/ is damaged, or was written by a newer trustygen.",
-    cure="Delete it and run `trustygen learn` again, or upgrade trustygen.",
+    cause="A file in flag-tables/ is damaged.",
+    cure="Delete it and run `trustygen learn` again.",
 )
 
 FORMAT = 1
@@ -79,9 +79,7 @@ def dump_tables(tables: Mapping[str, Table]) -> bytes:
 def load_tables(path: Path) -> dict[str, Table]:
     try:
         content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            problem = f"this table has format {content['format']}, and this trustygen reads up to {FORMAT}"
-            raise InputError(BAD_FLAG_TABLE.error(problem, Origin(str(path)), "upgrade trustygen"))
+        require_format("this table", content["format"], FORMAT, Origin(str(path)))
         return {name: _table(name, entry, content) for name, entry in content["components"].items()}
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error

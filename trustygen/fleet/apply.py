@@ -18,6 +18,7 @@ from trustygen.gce.parallel import each
 from trustygen.layout import SECRETS_KEY
 from trustygen.progress import Progress
 from trustygen.spec.model import Cluster
+from trustygen.wording import abridged
 
 _DOING = {"create": "creating", "update": "updating", "replace": "replacing", "delete": "deleting"}
 _GROUP_SETTINGS = ("versions", "updatePolicy", "autoHealingPolicies", "listManagedInstancesResults")
@@ -109,5 +110,4 @@ class Applier:
 
 
 def _label(batch: list[Change]) -> str:
-    named = ", ".join(f"{_DOING[change.action]} {change.resource}" for change in batch[:4])
-    return named + (f" and {len(batch) - 4} more" if batch[4:] else "")
+    return abridged([f"{_DOING[change.action]} {change.resource}" for change in batch], 4)

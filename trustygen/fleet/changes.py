@@ -22,6 +22,7 @@ from trustygen.fleet.model import (
 )
 from trustygen.fleet.survey import Live, group_template, template_of
 from trustygen.spec.model import Cluster
+from trustygen.wording import counted
 
 CANNOT_CHANGE = Code(
     "cannot-change",
@@ -81,7 +82,7 @@ def resource_changes(
 
 def deletion(resource: Resource, live: Live) -> Change:
     count = len(live.machines.get(resource.path, ()))
-    return Change("delete", resource, (f"with {machine_count(count)}",) if count else ())
+    return Change("delete", resource, (f"with {counted(count, 'machine')}",) if count else ())
 
 
 def master_change(wanted: Resource, live: Live, account: str) -> Change | None:
@@ -105,10 +106,6 @@ def pool_rollout(cluster: Cluster, group: Resource, live: Live) -> Rollout | Non
     return Rollout(pool.name, max(0, stale - surplus), surplus, pool.update_batch) if stale or surplus else None
 
 
-def machine_count(count: int) -> str:
-    return f"{count:,} machine{'s' * (count != 1)}"
-
-
 def _address_differs(wanted: Resource, found: Resource, live: Live) -> bool:
     config, present = external_address(wanted.body), external_address(found.body)
     if not (config and present):
@@ -130,7 +127,7 @@ def _resizing(cluster: Cluster, wanted: Resource, found: Resource) -> list[str]:
 
 def _creation_details(resource: Resource, live: Live, account: str) -> tuple[str, ...]:
     if resource.kind == GROUP:
-        return (machine_count(resource.body["targetSize"]),)
+        return (counted(resource.body["targetSize"], "machine"),)
     if "sourceRanges" in resource.body:
         ports = resource.body["allowed"][0].get("ports")
         return (f"{f'port {ports[0]}' if ports else 'all ports'} from {', '.join(resource.body['sourceRanges'])}",)

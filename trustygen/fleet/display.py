@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from trustygen.fleet.changes import Change, Rollout, machine_count
+from trustygen.fleet.changes import Change, Rollout
 from trustygen.fleet.releases import ReleaseChange
+from trustygen.wording import abridged, counted
 
 _SIGNS = {"create": "+", "update": "~", "replace": "!", "delete": "-", "keep": "="}
 _NAMES_SHOWN = 6
@@ -52,13 +53,10 @@ def _change_lines(change: Change) -> Iterator[str]:
 def _rollout_lines(rollout: Rollout) -> Iterator[str]:
     for verb, count in (("remove", rollout.removed), ("replace", rollout.replaced)):
         if count:
-            yield f"pool {rollout.pool}: drain and {verb} {machine_count(count)}, {rollout.batch} at a time"
+            yield f"pool {rollout.pool}: drain and {verb} {counted(count, 'machine')}, {rollout.batch} at a time"
 
 
 def _release_lines(release: ReleaseChange) -> Iterator[str]:
-    names = ", ".join(release.machines[:_NAMES_SHOWN])
-    if rest := len(release.machines[_NAMES_SHOWN:]):
-        names += f" and {rest} more"
     restarts = "" if release.files is None else f", restarting {', '.join(release.restarts) or 'nothing'}"
     effects = {
         "in-place": f"updated in place{restarts}",
@@ -66,7 +64,7 @@ def _release_lines(release: ReleaseChange) -> Iterator[str]:
         "added": "only in the new build",
         "removed": "not in the new build",
     }
-    yield f"{names}: {effects[release.effect]}"
+    yield f"{abridged(release.machines, _NAMES_SHOWN)}: {effects[release.effect]}"
     if release.files is None:
         yield "  the running release is no longer in the bucket, so its files cannot be compared"
     for file in release.files or ():

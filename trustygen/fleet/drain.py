@@ -14,6 +14,7 @@ from trustygen.kube.client import KubeClient, KubeError
 from trustygen.layout import POOL_LABEL
 from trustygen.progress import Progress
 from trustygen.targets import Version
+from trustygen.watch.inventory import is_ready
 
 DRAIN_TIMEOUT = Code(
     "drain-timeout",
@@ -25,7 +26,7 @@ POLL_SECONDS = 2.0
 _NODES = "/api/v1/nodes"
 _FIRST_MINOR_WITH_POLICY_V1 = 22
 
-Object = Mapping[str, Any]
+Object = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Drainer:
 
     def ready_nodes(self, pool: str) -> set[str]:
         nodes = self.kube.items(_NODES, labelSelector=f"{POOL_LABEL}={pool}")
-        return {node["metadata"]["name"] for node in nodes if _is_ready(node)}
+        return {node["metadata"]["name"] for node in nodes if is_ready(node)}
 
     def retire(self, names: Collection[str]) -> None:
         """Drain the nodes and delete their objects, so that a new machine of the same name starts afresh."""
@@ -73,7 +74,7 @@ class Drainer:
                 for pod in filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")):
                     reason = None if pod["metadata"].get("deletionTimestamp") else self._evict(pod)
                     # Without a kubelet, nothing will ever confirm that a pod has ended.
-                    if reason or _is_ready(node):
+                    if reason or is_ready(node):
                         staying.append(f"{_name(pod)} on {name}: {reason or 'it has not ended yet'}")
             if not staying:
                 return
@@ -109,11 +110,6 @@ def _must_move(pod: Object) -> bool:
     # An evicted pod ends before its volumes are unmounted. kubelet takes its grace period away when they are.
     is_torn_down = has_ended and not metadata.get("deletionGracePeriodSeconds")
     return not (is_static or is_daemon or is_torn_down)
-
-
-def _is_ready(node: Object) -> bool:
-    conditions = node.get("status", {}).get("conditions", ())
-    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
 
 
 def _name(pod: Object) -> str:

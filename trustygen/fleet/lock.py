@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trustygen.errors import OperationError, TrustygenError
+from trustygen.errors import OperationError, TrustygenError, require_format
 from trustygen.findings import Code
-from trustygen.gce.machine_metadata import require_format
 from trustygen.gce.storage import Storage
 
 LOCKED = Code(

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from trustygen.errors import require_format
 from trustygen.gce.compute import Scope, location_of, resource_path
-from trustygen.gce.machine_metadata import require_format
 from trustygen.spec.model import Cluster
 
 CLUSTER_LABEL, ROLE_LABEL, POOL_LABEL = "trustygen-cluster", "trustygen-role", "trustygen-pool"

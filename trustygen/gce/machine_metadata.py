@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from urllib.parse import urlsplit
 
 from trustygen.emit.bundle import Bundle
-from trustygen.emit.kube_env import KUBE_ENV_FORMAT, KubeEnv
-from trustygen.errors import InputError
+from trustygen.emit.kube_env import KubeEnv
+from trustygen.errors import InputError, require_format
 from trustygen.findings import Code
 from trustygen.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
 
@@ -19,11 +18,6 @@ METADATA_FULL = Code(
     "metadata-full",
     cause="With its secrets and the keys that it already has, an instance's metadata would pass Google's limit.",
     cure="Remove keys that the instance no longer needs, or make the spec's files smaller.",
-)
-NEWER_DEPLOYMENT = Code(
-    "newer-deployment",
-    cause="A newer trustygen set up this machine or resource, in a format that this one cannot read.",
-    cure="Upgrade trustygen.",
 )
 
 GUEST_ATTRIBUTES_KEY = "enable-guest-attributes"
@@ -66,10 +60,7 @@ def endpoint_for_machines(endpoint: str | None = None) -> str | None:
 
 def kube_env_of(metadata: Mapping[str, str]) -> KubeEnv | None:
     """None unless trustygen wrote it."""
-    text = metadata.get(KUBE_ENV_KEY, "")
-    if written := re.search(r"(?m)^TRUSTYGEN_FORMAT: '(\d+)'", text):
-        require_format(KUBE_ENV_KEY, int(written[1]), KUBE_ENV_FORMAT)
-    return KubeEnv.parse(text)
+    return KubeEnv.parse(metadata.get(KUBE_ENV_KEY, ""))
 
 
 def foreign_keys(metadata: Mapping[str, str]) -> list[str]:
@@ -89,9 +80,3 @@ def require_room(owner: str, metadata: Mapping[str, str]) -> None:
         largest = ", ".join(f"{key} ({sizes[key]:,})" for key in sorted(sizes, key=lambda key: -sizes[key])[:3])
         message = f"the metadata of {owner} would take {total:,} bytes, and Compute Engine allows {_TOTAL_BYTES:,}"
         raise InputError(METADATA_FULL.error(message, hint=f"the largest keys are {largest}"))
-
-
-def require_format(what: str, found: int, known: int) -> None:
-    if found > known:
-        message = f"a newer trustygen wrote {what}: its format is {found}, and this version knows {known}"
-        raise InputError(NEWER_DEPLOYMENT.error(message, hint="upgrade trustygen"))

@@ -1,4 +1,4 @@
-"""Runs calls side by side, and reports every one that failed."""
+"""Runs calls to Google side by side."""
 
 from __future__ import annotations
 
@@ -13,8 +13,17 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
+def in_parallel(action: Callable[[_In], _Out], items: Iterable[_In], threads: int = CONNECTIONS) -> list[_Out]:
+    """Results in the order of `items`. The first failure in that order, or Ctrl-C, drops what has not started."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def each(action: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
-    """After a failure or Ctrl-C nothing new starts, and what has started runs to its end."""
+    """As `in_parallel`, but nothing new starts after any failure, and every failure is reported."""
     failures: list[TrustygenError] = []
 
     def attempt(item: _In) -> list[_Out]:
@@ -24,11 +33,7 @@ def each(action: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
             failures.append(error)
             return []
 
-    threads = ThreadPoolExecutor(CONNECTIONS)
-    try:
-        results = [result for outcome in threads.map(attempt, items) for result in outcome]
-    finally:
-        threads.shutdown(cancel_futures=True)
+    results = [result for outcome in in_parallel(attempt, items) for result in outcome]
     if failures:
         failures[0].findings = tuple(dict.fromkeys(finding for error in failures for finding in error.findings))
         raise failures[0]

@@ -9,6 +9,7 @@ from trustygen.rehearse import cgroups, linux
 from trustygen.rehearse.rootfs import Rootfs
 from trustygen.rehearse.settings import DISK_MB, Settings
 from trustygen.spec.model import Cluster
+from trustygen.wording import abridged
 
 
 def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) -> Iterator[str]:
@@ -41,5 +42,5 @@ def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) ->
     yield f"the master disk is a loop device of {DISK_MB} MB, not {cluster.master.disk_gb} GB"
     yield "a power cut kills every process at once, but writes in the host's page cache survive it"
     if others := [name for name in cluster.pools if name != settings.pool]:
-        shown = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")
+        shown = abridged(others, 5)
         yield f"only a machine of the pool {settings.pool} boots; --pool chooses among the others: {shown}"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from trustygen.errors import InputError
-from trustygen.findings import Code, nearest
+from trustygen.findings import Code
 from trustygen.layout import DEFAULT_POOL
-from trustygen.pipeline import Build, build_cluster
+from trustygen.pipeline import Build, build_cluster, choose_pool
 from trustygen.plan.legacy.rehearsal import for_sandbox
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.artifacts import for_rehearsal
@@ -25,7 +25,7 @@ from trustygen.spec.model import Cluster
 NOT_REHEARSABLE = Code(
     "not-rehearsable",
     cause="A rehearsal boots a master and a machine of one pool, and the spec lacks one of them.",
-    cure="Name one of the spec's pools with --pool. A spec with master.external cannot be rehearsed.",
+    cure="Give the spec a pool. A spec with master.external cannot be rehearsed.",
 )
 
 
@@ -45,16 +45,6 @@ def require_whole_cluster(cluster: Cluster) -> None:
         raise InputError(NOT_REHEARSABLE.error("the spec has no pool for the node", cluster.origin("pools"), hint))
 
 
-def choose_pool(cluster: Cluster, wanted: str | None) -> str | None:
-    if wanted is None:
-        return DEFAULT_POOL if DEFAULT_POOL in cluster.pools else next(iter(cluster.pools), None)
-    if wanted not in cluster.pools:
-        guess = nearest(wanted, cluster.pools)
-        hint = f"did you mean {guess}?" if guess else f"its pools are: {', '.join(cluster.pools) or 'none'}"
-        raise InputError(NOT_REHEARSABLE.error(f"the spec has no pool named {wanted}", hint=hint))
-    return wanted
-
-
 def prepare(
     cluster: Cluster,
     folder: Path,
@@ -65,7 +55,7 @@ def prepare(
     progress: Progress = SILENT,
 ) -> Prepared:
     """Makes and caches what is missing. `folder` is the one that the rehearsal will belong to."""
-    pool = choose_pool(cluster, pool)
+    pool = choose_pool(cluster, pool, any_will_do=True)
     network = cluster.network
     metadata_address, storage_address = server_addresses((network.nodes, network.pods, network.services))
     root = choose_rootfs(cluster.os, rootfs)

@@ -13,16 +13,17 @@ from trustygen.emit.bundle import Bundle
 from trustygen.errors import DeadlineError, InputError
 from trustygen.gce.compute import Compute
 from trustygen.kube.client import KubeClient
-from trustygen.pipeline import Build
+from trustygen.pipeline import Build, choose_pool
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.kept import Kept
-from trustygen.rehearse.prepare import NOT_REHEARSABLE, Prepared, choose_pool, rehearsed_build
+from trustygen.rehearse.prepare import NOT_REHEARSABLE, Prepared, rehearsed_build
 from trustygen.rehearse.sandbox import open_sandbox
 from trustygen.secrets.model import Secrets
 from trustygen.secrets.store import init_secrets, open_secrets
 from trustygen.spec.model import Cluster
 from trustygen.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.watch.codes import WAIT_TIMED_OUT
+from trustygen.watch.inventory import is_ready
 from trustygen.watch.machine import MachineStatus
 from trustygen.watch.verification import Verification
 from trustygen.watch.verify import verify
@@ -47,7 +48,7 @@ class Rehearsal:
             message = f"os: {cluster.os.name} needs {cluster.os.init}, and the kept machines run {settings.init}"
             raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("os"), "start a new rehearsal"))
         binaries = binaries or (Path(settings.binaries) if settings.binaries else None)
-        pool = choose_pool(cluster, settings.pool)
+        pool = choose_pool(cluster, settings.pool, any_will_do=True)
         return cls(sandbox, rehearsed_build(cluster, Path(settings.rootfs), binaries, pool, progress)[0])
 
     def secrets(self) -> Secrets:
@@ -99,8 +100,7 @@ class Rehearsal:
         deadline = time.monotonic() + timeout
         with self.kube() as kube:
             while time.monotonic() < deadline:
-                conditions = (kube.find(f"/api/v1/nodes/{name}") or {}).get("status", {}).get("conditions", ())
-                if any((item["type"], item["status"]) == ("Ready", "True") for item in conditions):
+                if is_ready(kube.find(f"/api/v1/nodes/{name}") or {}):
                     return
                 time.sleep(_POLL_SECONDS)
         raise DeadlineError(WAIT_TIMED_OUT.error(f"the API does not call {name} Ready after {timeout:.0f} s"))

@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from trustygen.atomic import write_file
-from trustygen.errors import InputError
-from trustygen.findings import Code
+from trustygen.errors import require_format
 
 FORMAT = 1
 MTU = 1460
@@ -20,12 +19,6 @@ STORAGE_PORT = 8080
 COMPUTE_PORT = 8081
 METADATA_NAME = "metadata.google.internal"
 _FILE = "settings.json"
-
-NEWER_REHEARSAL = Code(
-    "newer-rehearsal",
-    cause="The folder's rehearsal was started by a newer trustygen.",
-    cure="Use that version, at least to run `trustygen rehearse down`.",
-)
 
 
 @dataclass(frozen=True)
@@ -51,6 +44,5 @@ class Settings:
     @classmethod
     def read(cls, state: Path) -> Settings:
         values = json.loads((state / _FILE).read_text())
-        if values.pop("format") > FORMAT:
-            raise InputError(NEWER_REHEARSAL.error(f"a newer trustygen started the rehearsal in {state}"))
+        require_format(f"the rehearsal in {state}", values.pop("format"), FORMAT)
         return cls(**values)

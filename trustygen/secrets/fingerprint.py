@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 
 from trustygen.atomic import write_file
-from trustygen.errors import InputError
+from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
 from trustygen.secrets.folder import read_file
-from trustygen.secrets.value import too_new
 from trustygen.spec.model import Cluster
 
 BAD_FINGERPRINT_FILE = Code(
@@ -36,9 +35,8 @@ def recorded_fingerprint(cluster: Cluster) -> str | None:
         return None
     lines = [line.strip() for line in content.decode("utf-8-sig", errors="replace").splitlines()]
     text = "\n".join(line for line in lines if line and not line.startswith("#"))
-    version = re.match(r"format: ([0-9]{1,9})\n", text)
-    if version and int(version[1]) > _FORMAT:
-        raise too_new(path, int(version[1]), _FORMAT)
+    if version := re.match(r"format: ([0-9]{1,9})\n", text):
+        require_format(path, int(version[1]), _FORMAT)
     if recorded := re.fullmatch(rf"format: {_FORMAT}\nca: (sha256:[0-9a-f]{{64}})", text):
         return recorded[1]
     raise InputError(

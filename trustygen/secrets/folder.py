@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from trustygen.atomic import write_file, writing
-from trustygen.errors import InputError, OperationError
+from trustygen.errors import InputError, OperationError, require_format
 from trustygen.findings import Code, Finding
-from trustygen.secrets.value import FILE_NAME, too_new
+from trustygen.secrets.value import FILE_NAME
 from trustygen.targets import Role
 
 SECRETS_DAMAGED = Code(
@@ -95,8 +95,7 @@ def read_index(folder: Path) -> Index | None:
         return None
     try:
         stored = json.loads(path.read_bytes())
-        if (version := stored.pop("format")) > FOLDER_FORMAT:
-            raise too_new(folder, version, FOLDER_FORMAT)
+        require_format(folder, stored.pop("format"), FOLDER_FORMAT)
         index = Index(**stored)
         sound = stored.keys() == asdict(Index()).keys() and isinstance(index.previous_tokens, int)
         if sound and all(FILE_NAME.fullmatch(name) for names in index.imported.values() for name in names):

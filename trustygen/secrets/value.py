@@ -8,21 +8,10 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from trustygen.errors import InputError
-from trustygen.findings import Code
+from trustygen.errors import require_format
 
-SECRETS_TOO_NEW = Code(
-    "secrets-too-new",
-    cause="A secrets folder, a fingerprint file or a machine's kube-secrets is in the format of a newer trustygen.",
-    cure="Upgrade trustygen.",
-)
 VALUE_FORMAT = 1
 FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-
-
-def too_new(what: object, found: int, known: int) -> InputError:
-    message = f"{what} has format {found}, and this trustygen reads only format {known}"
-    return InputError(SECRETS_TOO_NEW.error(message, hint="upgrade trustygen"))
 
 
 def format_value(files: Mapping[str, bytes]) -> str:
@@ -36,8 +25,7 @@ def parse_value(text: str) -> dict[str, bytes] | None:
     header = re.fullmatch(r"trustygen-secrets ([0-9]{1,9})", first)
     if not header:
         return None
-    if int(header[1]) > VALUE_FORMAT:
-        raise too_new("kube-secrets", int(header[1]), VALUE_FORMAT)
+    require_format("kube-secrets", int(header[1]), VALUE_FORMAT)
     entries = [line.partition(" ") for line in lines if line]
     if not all(FILE_NAME.fullmatch(name) for name, _, _ in entries):
         return None

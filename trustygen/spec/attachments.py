@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trustygen.errors import InputError
-from trustygen.findings import Code, nearest
+from trustygen.findings import Code, did_you_mean
 from trustygen.spec.model import Artifacts, ArtifactSource, KeyPath, Template, UserFile
 from trustygen.spec.source import may_hold_key
 from trustygen.spec.text import CANNOT_READ, read_bytes, read_text
@@ -125,8 +125,7 @@ class Attachments:
         known, findings = self._spec["pools"], []
         for index, pool in enumerate(pools):
             if self._pools_known and pool not in known:
-                guess = nearest(pool, known)
-                hint = f"did you mean {guess}?" if guess else f"the pools are: {', '.join(list(known)[:10]) or 'none'}"
+                hint = did_you_mean(pool, known) or f"the pools are: {', '.join(list(known)[:10]) or 'none'}"
                 findings.append(
                     UNKNOWN_POOL.error(f"there is no pool {pool!r}", self._origin(*at, "pools", index), hint)
                 )

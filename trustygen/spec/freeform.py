@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 
-from trustygen.errors import InputError
-from trustygen.findings import Finding
-from trustygen.spec.parse import parse
-from trustygen.spec.source import Node, Source
-from trustygen.spec.syntax import BAD_YAML
-from trustygen.spec.text import read_text
+from trustygen.spec.source import Node
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 
@@ -36,14 +30,3 @@ def free_value(node: Node, *, settings: bool = False) -> Any:
         number = float(value) if "." in value else int(value)
         return number if settings or str(number) == value else value
     return value
-
-
-def read_values(path: Path) -> dict[str, Any]:
-    """A file of pillar or grains, read as the spec's own are."""
-    findings: list[Finding] = []
-    node = parse(Source(str(path), read_text(path), path.parent), findings)
-    if node is not None and not isinstance(node.value, dict):
-        findings.append(BAD_YAML.error("this file must hold a mapping of names to values", node.origin))
-    if findings:
-        raise InputError(*findings)
-    return {} if node is None else dict(free_value(node))

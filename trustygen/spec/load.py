@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from trustygen.errors import InputError
-from trustygen.findings import Code, Finding, in_reading_order
+from trustygen.errors import InputError, require_format
+from trustygen.findings import Finding, in_reading_order
 from trustygen.spec.convert import to_cluster
 from trustygen.spec.layers import apply_override, merge
 from trustygen.spec.model import Cluster, KeyPath
@@ -18,12 +18,6 @@ from trustygen.spec.source import Node, Source, Span
 from trustygen.spec.text import read_text
 from trustygen.spec.validate import BAD_VALUE, validate
 from trustygen.spec.values import Values
-
-NEWER_SPEC = Code(
-    "newer-spec",
-    cause="The spec's `format` is newer than this trustygen can read.",
-    cure="Upgrade trustygen.",
-)
 
 DEFAULT_SPEC = Path("cluster.yaml")
 SPEC_FORMAT = 1
@@ -91,9 +85,8 @@ def _read_file(path: Path, findings: list[Finding]) -> Node | None:
         message = f"a spec must be a mapping of keys to values, not {document.shown}"
         raise InputError(BAD_VALUE.error(message, document.origin, "write KEY: VALUE, with a colon and a space"))
     declared = document.value.get("format")
-    if declared and re.fullmatch(r"[0-9]{1,9}", version := str(declared.value)) and int(version) > SPEC_FORMAT:
-        message = f"this spec has format {version}, and this trustygen reads only format {SPEC_FORMAT}"
-        raise InputError(NEWER_SPEC.error(message, declared.origin, "upgrade trustygen"))
+    if declared and re.fullmatch(r"[0-9]{1,9}", version := str(declared.value)):
+        require_format("this spec", int(version), SPEC_FORMAT, declared.origin)
     return document
 
 

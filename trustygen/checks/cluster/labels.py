@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from trustygen.findings import Code, Finding, Origin, nearest
+from trustygen.findings import Code, Finding, Origin, did_you_mean
 from trustygen.layout import POOL_LABEL
 from trustygen.spec.formats import TAINT_EFFECTS
 from trustygen.spec.model import Cluster
@@ -104,8 +104,7 @@ def _taints(taints: Iterable[tuple[str, Origin | None]]) -> Iterator[Finding]:
         hint: str | None
         if effect not in TAINT_EFFECTS:
             problem = f"has the unknown effect {quoted(effect)}" if effect else "has no effect"
-            guess = nearest(effect[:100], TAINT_EFFECTS)
-            hint = f"did you mean {guess}?" if guess else f"end it with :{', :'.join(TAINT_EFFECTS)}"
+            hint = did_you_mean(effect[:100], TAINT_EFFECTS) or f"end it with :{', :'.join(TAINT_EFFECTS)}"
         elif hint := _key_problem(key):
             problem = "has a malformed key"
         elif value and not _NAME.fullmatch(value):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trustygen.checks.flags.programs import Program
-from trustygen.findings import Code, Finding, nearest
+from trustygen.findings import Code, Finding, did_you_mean
 from trustygen.flagtables.catalog import series_key
 from trustygen.flagtables.configkeys import EACH, ConfigKeys, config_keys
 from trustygen.flagtables.values import wanted_instead
@@ -83,8 +83,7 @@ def _what_of(known: ConfigKeys, pattern: tuple[str, ...], minor: int) -> str | N
     siblings = [
         path[-1] for path, key in known.keys.items() if path[:-1] == pattern[:-1] and key.since <= minor <= key.until
     ]
-    similar = nearest(pattern[-1], siblings)
-    return f"did you mean {similar}?" if similar else None
+    return did_you_mean(pattern[-1], siblings)
 
 
 def _dotted(path: tuple[str | int, ...]) -> str:

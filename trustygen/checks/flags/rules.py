@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trustygen.checks.flags.programs import Program
-from trustygen.findings import Code, Finding, Origin, nearest
+from trustygen.findings import Code, Finding, Origin, did_you_mean
 from trustygen.spec.quantity import parse_quantity
 from trustygen.targets import OLDEST_MINOR
 
@@ -102,8 +102,7 @@ def _number(given: _Given | None, default: int) -> int:
 
 def _one_of(given: _Given | None, choices: tuple[str, ...], word: str | None = None) -> Iterator[Finding]:
     if given and (text := word or str(given.value)) not in choices:
-        guess = nearest(text, choices)
-        yield given.refused(f"takes {' or '.join(choices)}, not {text!r}", guess and f"did you mean {guess}?")
+        yield given.refused(f"takes {' or '.join(choices)}, not {text!r}", did_you_mean(text, choices))
 
 
 def _is_amount(text: str) -> bool:
@@ -155,8 +154,7 @@ def _evictions(program: Program) -> Iterator[Finding]:
     for given in filter(None, (hard, soft)):
         for signal, amount in given.pairs("<").items():
             if signal not in _SIGNALS:
-                guess = nearest(signal, _SIGNALS)
-                hint = f"did you mean {guess}?" if guess else f"the signals are {', '.join(_SIGNALS)}"
+                hint = did_you_mean(signal, _SIGNALS) or f"the signals are {', '.join(_SIGNALS)}"
                 yield given.refused(f"has no signal {signal}", hint)
             elif not _is_amount(amount.removesuffix("%")):
                 yield given.refused(f"takes a quantity or a percentage for {signal}, not {amount!r}")

@@ -11,7 +11,7 @@ from trustygen import layout
 from trustygen.checks.flags.config import BAD_CONFIG_VALUE, UNKNOWN_CONFIG_KEY
 from trustygen.checks.flags.names import UNKNOWN_FLAG
 from trustygen.checks.flags.programs import config_origin, flag_origin
-from trustygen.findings import Code, Finding, Origin, nearest
+from trustygen.findings import Code, Finding, Origin, did_you_mean, nearest
 from trustygen.flagtables.configkeys import runtime_options
 from trustygen.plan.model import Daemon, Plan
 from trustygen.spec.model import Cluster
@@ -85,7 +85,7 @@ def _check_names(cluster: Cluster) -> Iterator[Finding]:
             yield UNKNOWN_FLAG.error(f"{runtime} has no flag --{flag}", flag_origin(cluster, runtime, flag), hint)
     for key in (key for key, value in user.config.items() if value is not None and runtime == "docker"):
         if key not in (keys := runtime_options(runtime)["keys"]):
-            hint = f"did you mean {similar}?" if (similar := nearest(str(key), keys)) else None
+            hint = did_you_mean(str(key), keys)
             message = f"Docker's daemon.json has no key {key}"
             yield UNKNOWN_CONFIG_KEY.error(message, config_origin(cluster, runtime, key), hint)
 

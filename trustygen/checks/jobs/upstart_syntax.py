@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trustygen.findings import nearest
+from trustygen.findings import did_you_mean
 
 _TEXT, _WORDS, _NOTHING = (
     ("(?![\"']{2}$)[^\0]+", "one value, not empty; quote it if it has spaces"),
@@ -89,8 +89,7 @@ def parse_job(text: str) -> UpstartJob:
     job = UpstartJob()
     for line, (name, *words) in _stanzas(text):
         if name not in _STANZAS:
-            guess = nearest(name, _STANZAS)
-            hint = f"did you mean {guess}?" if guess else "shell commands belong between `script` and `end script`"
+            hint = did_you_mean(name, _STANZAS) or "shell commands belong between `script` and `end script`"
             raise JobSyntaxError(line, f"upstart 1.12 has no stanza {name}", hint)
         pattern, wanted = _STANZAS[name]
         if not re.fullmatch(pattern, "\0".join(words), re.DOTALL):

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 
 from trustygen.checks.pods.fields import dotted
-from trustygen.checks.pods.rules import Breach, Object, containers_of, each, guess_among, need, one_of
+from trustygen.checks.pods.rules import Breach, Object, containers_of, each, need, one_of
+from trustygen.findings import did_you_mean
 from trustygen.spec.model import KeyPath
 
 _ENV_FIELDS = (
@@ -72,4 +73,6 @@ def _variables(container: Object, at: KeyPath) -> Iterator[Breach]:
         field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
         if field and field not in _ENV_FIELDS and not re.fullmatch(r"metadata\.(labels|annotations)\['.+'\]", field):
             message = f"a variable cannot take its value from {field}"
-            yield Breach((*path, "valueFrom", "fieldRef", "fieldPath"), message, guess_among(field, _ENV_FIELDS))
+            yield Breach(
+                (*path, "valueFrom", "fieldRef", "fieldPath"), message, did_you_mean(field, sorted(_ENV_FIELDS))
+            )

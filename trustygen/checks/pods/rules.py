@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trustygen.checks.pods.fields import dotted
-from trustygen.findings import Code, nearest
+from trustygen.findings import Code, did_you_mean
 from trustygen.spec.model import KeyPath
 
 INVALID_POD = Code(
@@ -125,7 +125,7 @@ def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Br
     for path, mount in mounts:
         yield from need(mount, path, "name", "mountPath")
         if (name := mount.get("name")) and name not in volumes:
-            yield Breach((*path, "name"), f"the pod has no volume named {name}", guess_among(name, volumes))
+            yield Breach((*path, "name"), f"the pod has no volume named {name}", did_you_mean(name, sorted(volumes)))
     for name in _PROBES:
         if name in container and sum(handler in container[name] for handler in _HANDLERS) != 1:
             yield Breach((*at, name), f"{name} needs exactly one of {', '.join(_HANDLERS)}", lacking=True)
@@ -135,7 +135,7 @@ def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Br
             path = (*at, "resources", side, name)
             if not re.fullmatch("cpu|memory|ephemeral-storage|hugepages-.+|.+/.+", name):
                 yield Breach(
-                    path, f"{name} is not a resource", guess_among(name, ("cpu", "memory", "ephemeral-storage"))
+                    path, f"{name} is not a resource", did_you_mean(name, ("cpu", "memory", "ephemeral-storage"))
                 )
             elif amount < 0:
                 yield Breach(path, f"{dotted(path)} is below zero")
@@ -226,9 +226,4 @@ def _form(parent: Object, at: KeyPath, key: str, pattern: str, wanted: str) -> I
 def one_of(parent: Object, at: KeyPath, key: str, choices: tuple[str, ...]) -> Iterator[Breach]:
     if (value := parent.get(key)) and value not in choices:
         message = f"{dotted((*at, key))} must be {' or '.join(choices)}, not {value!r}"
-        yield Breach((*at, key), message, guess_among(value, choices))
-
-
-def guess_among(word: str, candidates: Iterable[str]) -> str | None:
-    guess = nearest(word, sorted(candidates))
-    return f"did you mean {guess}?" if guess else None
+        yield Breach((*at, key), message, did_you_mean(value, sorted(choices)))

@@ -4,30 +4,15 @@ from pathlib import Path
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 
 @click.command("build")
-@click.option(
-    "--role",
-    type=click.Choice(["master", "node", "all"]),
-    default="all",
-    show_default=True,
-    help="What to build; node means every pool.",
-)
-@click.option(
-    "-o",
-    "--out",
-    "--output",
-    "output",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    default="dist",
-    show_default=True,
-    help="Where to write.",
-)
+@options.ROLES
+@options.out("DIR", "Where to write.", "dist")
 @common()
-def cli(run: Run, role: str, output: Path) -> None:
+def cli(run: Run, role: str, out: Path) -> None:
     """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
     from trustygen.checks.cluster.check import notes
     from trustygen.checks.size import MAX_VALUE_BYTES
@@ -35,13 +20,13 @@ def cli(run: Run, role: str, output: Path) -> None:
 
     build = run.build(role)
     cluster = build.cluster
-    write_dist(output, build.bundles)
+    write_dist(out, build.bundles)
 
     run.result |= {"kubernetes": str(cluster.kubernetes), "os": cluster.os.name, "notes": notes(cluster), "bundles": []}
     run.say(f"Built {cluster.name}: Kubernetes {cluster.kubernetes} on {cluster.os.name}, with {cluster.runtime}")
-    width = max(len(str(output / bundle.name)) for bundle in build.bundles)
+    width = max(len(str(out / bundle.name)) for bundle in build.bundles)
     for bundle in build.bundles:
-        folder, size = str(output / bundle.name), len(bundle.cloud_config)
+        folder, size = str(out / bundle.name), len(bundle.cloud_config)
         run.result["bundles"].append(
             {
                 "name": bundle.name,

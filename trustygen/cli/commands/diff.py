@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
 
 
 @click.command("diff")
-@click.argument("old", required=False, type=click.Path(path_type=Path, readable=False))
-@click.argument("new", required=False, type=click.Path(path_type=Path, readable=False))
+@click.argument("old", required=False, type=options.PATH)
+@click.argument("new", required=False, type=options.PATH)
 @common()
 def cli(run: Run, old: Path | None, new: Path | None) -> None:
     """Show what would change: resources, each machine's files, and what restarts or is replaced.

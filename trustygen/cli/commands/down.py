@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
 
@@ -9,7 +10,7 @@ from trustygen.cli.run import Run, common
 @click.command("down")
 @click.option("--delete-disk", is_flag=True, help="Also delete the master's disk, and with it the cluster's data.")
 @click.option("--delete-releases", is_flag=True, help="Also delete this cluster's staged releases.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@options.YES
 @common(remote=True)
 def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
     """List what up made, ask, and delete it.
@@ -22,8 +23,8 @@ def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
     cluster = run.cluster()
 
     def approve(removal: Removal) -> None:
-        run.result.update(display.as_json(removal.changes), dry_run=run.dry_run)
-        run.result.update(changed=not removal.is_empty, releases=list(removal.releases))
+        run.result.update(display.as_json(removal.changes))
+        run.result.update(changed=not removal.is_empty, deleted_releases=list(removal.releases))
         lines = [*display.as_lines(removal.changes), *(f"- delete {cluster.gce.bucket}/{n}" for n in removal.releases)]
         show(run, lines, before_asking=not (yes or run.dry_run))
         if removal.is_empty:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.errors import InputError
 
@@ -28,7 +29,7 @@ def _complete(context: click.Context, parameter: click.Parameter, typed: str) ->
     "--manifests",
     "tree",
     metavar="TREE",
-    type=click.Path(path_type=Path, readable=False),
+    type=options.PATH,
     help="List the variables that a saltbase tree reads, and where each gets its value.",
 )
 @click.option("--schema", is_flag=True, help="Print the spec's JSON Schema, for an editor.")

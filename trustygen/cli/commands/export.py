@@ -5,10 +5,8 @@ from pathlib import Path
 
 import click
 
-from trustygen.cli.choose import chosen_bundle, pool_option, role_option
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
-
-_FOLDER = click.Path(path_type=Path, readable=False)
 
 
 @click.group("export")
@@ -17,9 +15,9 @@ def cli() -> None:
 
 
 @cli.command("metadata")
-@role_option
-@pool_option
-@click.option("-o", "--out", metavar="DIR", type=_FOLDER, help="Default: export/ROLE in the secrets folder.")
+@options.ROLE
+@options.POOL
+@options.out("DIR", "Default: export/ROLE in the secrets folder.")
 @common()
 def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     """Write a private file per metadata key, secrets included, and say what the instance needs."""
@@ -30,7 +28,7 @@ def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     from trustygen.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
     from trustygen.secrets.store import open_secrets
 
-    cluster, bundle = chosen_bundle(run, role, pool)
+    cluster, bundle = run.bundle(role, pool)
     require_trustygen(cluster)
     secrets = open_secrets(cluster, run.secrets_folder(cluster))
     items = machine_metadata(bundle, secrets.metadata_value(bundle.role), endpoint_for_machines())
@@ -40,7 +38,7 @@ def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
     write_files(folder, {key: value.encode() for key, value in items.items()}, private=True)
 
     files, needs = {key: str(folder / key) for key in items}, needs_of(cluster, bundle.role)
-    run.result.update(files=files, needs=[need.what for need in needs], release_url=bundle.release_url)
+    run.result.update(files=list(files.values()), needs=[need.what for need in needs], release_url=bundle.release_url)
     # gcloud splits at commas, unless the value starts by naming another separator.
     prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
     pairs = prefix + separator.join(f"{key}={path}" for key, path in files.items())
@@ -56,7 +54,7 @@ def metadata(run: Run, role: str, pool: str | None, out: Path | None) -> None:
 
 
 @cli.command("gcloud")
-@click.option("-o", "--out", metavar="DIR", type=_FOLDER, help="Write DIR/create-NAME.sh, and do not print it.")
+@options.out("DIR", "Write DIR/create-NAME.sh, and do not print it.")
 @common()
 def gcloud(run: Run, out: Path | None) -> None:
     """Print the gcloud commands that create what up would. They hold no secret."""
@@ -64,12 +62,12 @@ def gcloud(run: Run, out: Path | None) -> None:
     from trustygen.fleet.gcloud import gcloud_script
 
     build = run.build()
-    options = [
+    spec_options = [
         *(f"--config={path}" for path in run.spec_files),
         *(f"--set={override}" for override in run.overrides),
         *([f"--secrets={run.secrets_option}"] if run.secrets_option else []),
     ]
-    run.result["script"] = script = gcloud_script(build, options)
+    run.result["script"] = script = gcloud_script(build, spec_options)
     if out is None:
         run.say(script.removesuffix("\n"))
         return
@@ -80,7 +78,7 @@ def gcloud(run: Run, out: Path | None) -> None:
 
 
 @cli.command("terraform")
-@click.option("-o", "--out", metavar="DIR", type=_FOLDER, default="terraform", show_default=True, help="The module.")
+@options.out("DIR", "The module.", "terraform")
 @common()
 def terraform(run: Run, out: Path) -> None:
     """Write a Terraform module of what up would create. It holds no secret."""
@@ -89,10 +87,9 @@ def terraform(run: Run, out: Path) -> None:
 
     build = run.build()
     run.result["files"] = [str(out / name) for name in write_terraform(out, build)]
-    master = master_instance_name(build.cluster.name)
-    run.say(f"Wrote a module to {out}. Next:\n  trustygen stage")
+    run.say(f"Wrote a module to {out}. Next:\n  {run.command('stage')}")
     if pool := next(iter(build.cluster.pools), None):
-        run.say(f"  trustygen export metadata --role node --pool {pool} -o DIR  # DIR/kube-secrets is var.node_secrets")
-    run.say(
-        f"  terraform apply\n  trustygen inject --role master --instance {master} --wait\n  trustygen secrets scrub"
-    )
+        export = run.command("export", "metadata", "--role", "node", "--pool", pool, "-o", "DIR")
+        run.say(f"  {export}  # DIR/kube-secrets is var.node_secrets")
+    inject = run.command("inject", "--role", "master", "--instance", master_instance_name(build.cluster.name), "--wait")
+    run.say(f"  terraform apply\n  {inject}\n  {run.command('secrets', 'scrub')}")

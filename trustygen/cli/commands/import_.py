@@ -1,11 +1,10 @@
-"""trustygen import"""
-
 from __future__ import annotations
 
 from pathlib import Path
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 
@@ -15,7 +14,7 @@ def cli() -> None:
 
 
 @cli.command("kube-env")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
 @click.option("--force", is_flag=True, help="Replace the spec, and credentials imported earlier.")
 @common()
 def kube_env(run: Run, files: tuple[Path, ...], force: bool) -> None:
@@ -41,7 +40,7 @@ def kube_env(run: Run, files: tuple[Path, ...], force: bool) -> None:
     write_import(imported, spec, secrets, force=force)
 
     names = {role: sorted(named) for role, named in imported.credentials.items()}
-    run.result.update(path=str(spec), secrets=str(secrets), credentials=names)
+    run.result.update(path=str(spec), secrets_folder=str(secrets), credentials=names)
     run.result["not_carried"] = [{"key": key, "reason": reason} for key, reason in imported.not_carried.items()]
     by_reason: dict[str, list[str]] = {}
     for key, reason in imported.not_carried.items():

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from trustygen.cli.choose import chosen_bundle, pool_option, role_option
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
@@ -12,14 +12,12 @@ if TYPE_CHECKING:
 
 
 @click.command("inject")
-@role_option
+@options.ROLE
 @click.option("--instance", metavar="NAME", required=True, help="The instance, in gce.project and gce.zone.")
-@pool_option
+@options.POOL
 @click.option("--replace", is_flag=True, help="Replace another's user-data or kube-env, after saving a private copy.")
 @click.option("--wait", is_flag=True, help="Wait until the machine has passed its gate on this release.")
-@click.option(
-    "--timeout", type=click.FloatRange(0), default=1200, metavar="SECONDS", show_default=True, help="For --wait."
-)
+@options.timeout(1200, "For --wait.")
 @common(remote=True)
 def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wait: bool, timeout: float) -> None:
     """Merge a role's metadata into an existing instance, and keep its other keys.
@@ -32,7 +30,7 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
     from trustygen.gce.compute import compute_for, location_of
     from trustygen.secrets.store import open_secrets
 
-    cluster, bundle = chosen_bundle(run, role, pool)
+    cluster, bundle = run.bundle(role, pool)
     project, zone = location_of(cluster)
     secrets = open_secrets(cluster, run.secrets_folder(cluster))
     compute = compute_for(cluster)
@@ -51,11 +49,11 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
         instance=instance,
         release_id=bundle.release_id,
         release_url=bundle.release_url,
-        changed=list(done.changed),
+        changed=bool(done.changed),
+        changed_keys=list(done.changed),
         takes_effect=done.effect,
-        replaced=list(done.replaced),
+        replaced_keys=list(done.replaced),
         saved=str(done.saved) if done.saved else None,
-        dry_run=run.dry_run,
     )
     _describe(run, done, f"the {bundle.name} release {bundle.release_id}", f"--project {project} --zone {zone}")
     if wait and not run.dry_run:

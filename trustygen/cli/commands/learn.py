@@ -1,5 +1,3 @@
-"""trustygen learn"""
-
 from __future__ import annotations
 
 import re
@@ -7,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 
@@ -26,14 +25,8 @@ def _names(context: click.Context, option: click.Parameter, values: tuple[str, .
 
 
 @click.command("learn")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "-o",
-    "--out",
-    metavar="DIR",
-    type=click.Path(path_type=Path, readable=False),
-    help="Where to write. Default: flag-tables, beside the spec, where builds look.",
-)
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@options.out("DIR", "Where to write. Default: flag-tables, beside the spec, where builds look.")
 @click.option("--kubernetes", metavar="MINOR", callback=_minor, help="The minor of a build that does not state it.")
 @click.option(
     "--probe",
@@ -70,4 +63,4 @@ def cli(run: Run, folder: Path, out: Path | None, kubernetes: str | None, names:
         counts = {"flags": table.flags, "gates": table.gates, "admission plugins": table.plugins}
         run.say(f"{table.component} {table.series}: " + ", ".join(f"{len(v)} {k}" for k, v in counts.items() if v))
     for path in run.result["files"]:
-        run.say(f"wrote {path}")
+        run.say(f"Wrote {path}")

@@ -1,5 +1,3 @@
-"""trustygen logs"""
-
 from __future__ import annotations
 
 import subprocess
@@ -10,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cli.target import INSTANCE_OPTION, KUBECONFIG_OPTION, SERVER_OPTION, target_of
+from trustygen.cli.target import target_of
 from trustygen.errors import OperationError
 from trustygen.layout import SCRIPTS
 
@@ -24,20 +23,12 @@ _COLLECT_SECONDS = 120
 
 
 @click.command("logs")
-@INSTANCE_OPTION
-@click.option(
-    "-o",
-    "--out",
-    "--output",
-    "output",
-    metavar="FILE",
-    type=click.Path(path_type=Path, readable=False),
-    help="The .tar.gz to write, or a folder for it. Default: trustygen-logs-TIME.tar.gz.",
-)
-@KUBECONFIG_OPTION
-@SERVER_OPTION
+@options.INSTANCES
+@options.out("FILE", "The .tar.gz to write, or a folder for it. Default: trustygen-logs-TIME.tar.gz.")
+@options.KUBECONFIG
+@options.SERVER
 @common()
-def cli(run: Run, instances: tuple[str, ...], output: Path | None, kubeconfig: Path | None, server: str | None) -> None:
+def cli(run: Run, instances: tuple[str, ...], out: Path | None, kubeconfig: Path | None, server: str | None) -> None:
     """Collect machines' evidence into one redacted archive.
 
     It takes each machine's report and serial console, and its logs if the API server is up. Of a large cluster it
@@ -46,8 +37,8 @@ def cli(run: Run, instances: tuple[str, ...], output: Path | None, kubeconfig: P
     """
     from trustygen.watch.evidence import Evidence, from_api, from_compute, from_machine
 
-    if output is None or output.is_dir():
-        output = (output or Path()) / time.strftime("trustygen-logs-%Y%m%d-%H%M%S.tar.gz")
+    if out is None or out.is_dir():
+        out = (out or Path()) / time.strftime("trustygen-logs-%Y%m%d-%H%M%S.tar.gz")
     evidence = Evidence()
     with target_of(run) as target:
         compute = target.compute()
@@ -66,9 +57,9 @@ def cli(run: Run, instances: tuple[str, ...], output: Path | None, kubeconfig: P
                 with run.progress.task(f"asking the API about {name}"):
                     from_api(evidence, kube, name)
 
-    evidence.write(output)
-    run.result.update(archive=str(output), machines=names, files=sorted(evidence.files))
-    run.say(str(output))
+    evidence.write(out)
+    run.result.update(path=str(out), instances=names, members=sorted(evidence.files))
+    run.say(str(out))
     run.note(evidence.warnings)
 
 

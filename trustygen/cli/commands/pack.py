@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
@@ -12,15 +13,8 @@ if TYPE_CHECKING:
 
 
 @click.command("pack")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "-o",
-    "--out",
-    metavar="FILE",
-    type=click.Path(path_type=Path, readable=False),
-    default=".",
-    help="The tarball, or a folder for it. Default: kubernetes-server-linux-amd64.tar.gz.",
-)
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@options.out("FILE", "The tarball, or a folder in which to write kubernetes-server-linux-amd64.tar.gz.", ".")
 @click.option(
     "--rootfs",
     metavar="DIR",

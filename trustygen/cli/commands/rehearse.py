@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
 
@@ -17,19 +18,11 @@ if TYPE_CHECKING:
     from trustygen.rehearse.observer import Observer
     from trustygen.rehearse.rehearsal import Rehearsal
 
-_FOLDER = click.Path(path_type=Path, readable=False)
 _LEAST_VERIFY_SECONDS = 60
 _binaries = click.option(
-    "--binaries", metavar="DIR", type=_FOLDER, help="Kubernetes binaries to use. Default: conda-forge's."
+    "--binaries", metavar="DIR", type=options.PATH, help="Kubernetes binaries to use. Default: conda-forge's."
 )
-_timeout = click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.IntRange(1),
-    default=420,
-    show_default=True,
-    help="How long the machines may take.",
-)
+_timeout = options.timeout(420, "How long the machines may take.", least=1)
 _no_wait = click.option("--no-wait", is_flag=True, help="Do not wait until the machine is ready.")
 
 
@@ -37,11 +30,11 @@ def _unless_subcommand(action: Callable[..., None]) -> Callable[..., None]:
     """Click runs a group's callback before a subcommand too."""
 
     @functools.wraps(action)
-    def invoke(**options: Any) -> None:
+    def invoke(**given: Any) -> None:
         context = click.get_current_context()
         if context.invoked_subcommand is None:
-            action(**options)
-        elif any(context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE for name in options):
+            action(**given)
+        elif any(context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE for name in given):
             raise click.UsageError(f"give options after {context.invoked_subcommand}")
 
     return invoke
@@ -49,9 +42,9 @@ def _unless_subcommand(action: Callable[..., None]) -> Callable[..., None]:
 
 @click.group("rehearse", invoke_without_command=True, subcommand_metavar="[COMMAND ...]")
 @click.option("--keep", is_flag=True, help="Leave the machines running, whether they pass or fail.")
-@click.option("--rootfs", metavar="DIR", type=_FOLDER, help="The machines' root filesystem. Default: make one.")
+@click.option("--rootfs", metavar="DIR", type=options.PATH, help="The machines' root filesystem. Default: make one.")
 @_binaries
-@click.option("--pool", metavar="NAME", help="The node's pool. Default: default, or else the first.")
+@options.ANY_POOL
 @_timeout
 @_unless_subcommand
 @common()
@@ -211,8 +204,8 @@ def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: 
     require_whole_cluster(cluster)
     rehearsal, observer = Rehearsal.of(sandbox, cluster, binaries, run.progress), Observer(run.progress)
     rehearsal.stage(machines)
-    run.result["releases"] = {machine: rehearsal.bundle_for(machine).release_id for machine in machines}
-    for machine, release in run.result["releases"].items():
+    run.result["release_ids"] = {machine: rehearsal.bundle_for(machine).release_id for machine in machines}
+    for machine, release in run.result["release_ids"].items():
         rehearsal.inject(machine)
         if not no_wait:
             _wait(run, sandbox, [machine], observer, timeout)
@@ -225,5 +218,5 @@ def down(run: Run) -> None:
     """End this folder's rehearsal, and remove what killed ones have left."""
     from trustygen.rehearse.kept import end
 
-    run.result["removed"] = end(Path.cwd())
-    run.say("The rehearsal is gone" if run.result["removed"] else "This folder has no rehearsal")
+    run.result["changed"] = end(Path.cwd())
+    run.say("The rehearsal is gone" if run.result["changed"] else "This folder has no rehearsal")

@@ -1,5 +1,3 @@
-"""trustygen render"""
-
 from __future__ import annotations
 
 import posixpath
@@ -8,20 +6,20 @@ from pathlib import Path
 import click
 
 from trustygen.atomic import write_files
-from trustygen.cli.choose import no_such_pool
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.layout import MANIFESTS
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 @click.command("render")
-@click.option("--role", type=click.Choice(["master", "node"]), required=True, help="Whose pods to render.")
-@click.option("--pool", metavar="NAME", help="The pool whose pods to render. Default: default, else the first.")
-@click.option("-o", "--out", metavar="DIR", type=_PATH, help="Write one file per pod here. Default: print them.")
-@click.option("--saltbase", metavar="TREE", type=_PATH, help="Render this tree as Salt would, without the spec.")
-@click.option("--pillar", metavar="FILE", type=_PATH, help="With --saltbase: YAML laid over the tree's own pillar.")
-@click.option("--grains", metavar="FILE", type=_PATH, help="With --saltbase: the machine's grains, as YAML.")
+@options.ROLE
+@options.ANY_POOL
+@options.out("DIR", "Write one file per pod here. Default: print them.")
+@click.option("--saltbase", metavar="TREE", type=options.PATH, help="Render this tree as Salt would, without the spec.")
+@click.option(
+    "--pillar", metavar="FILE", type=options.PATH, help="With --saltbase: YAML laid over the tree's own pillar."
+)
+@click.option("--grains", metavar="FILE", type=options.PATH, help="With --saltbase: the machine's grains, as YAML.")
 @common()
 def cli(
     run: Run,
@@ -49,19 +47,18 @@ def cli(
     else:
         texts = _pods_of_spec(run, role, pool)
     files = {posixpath.relpath(path, MANIFESTS): text for path, text in texts.items()}
-    run.result["files"] = [{"name": name} if out else {"name": name, "content": text} for name, text in files.items()]
     if out:
         write_files(out, {name: text.encode() for name, text in files.items()})
+        run.result["files"] = [str(out / name) for name in files]
+    else:
+        run.result["manifests"] = [{"name": name, "content": text} for name, text in files.items()]
     for name, text in files.items():
         run.say(str(out / name) if out else f"---\n# {MANIFESTS}/{name}\n{text.rstrip()}")
 
 
 def _pods_of_spec(run: Run, role: str, pool: str | None) -> dict[str, str]:
-    from trustygen.layout import DEFAULT_POOL
+    from trustygen.pipeline import choose_pool
 
     build = run.build(role)
-    plans = {plan.pool: plan for plan in build.plans}
-    if pool and pool not in plans:
-        raise no_such_pool(build.cluster, pool)
-    plan = plans.get(pool or DEFAULT_POOL) or next(iter(plans.values()), None)
-    return {pod.path: pod.document.rendered.text for pod in plan.pods} if plan else {}
+    chosen = None if role == "master" else choose_pool(build.cluster, pool or None, any_will_do=True)
+    return {pod.path: pod.document.rendered.text for plan in build.plans if plan.pool == chosen for pod in plan.pods}

@@ -1,5 +1,3 @@
-"""trustygen secrets"""
-
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -116,7 +114,7 @@ def scrub(run: Run, instance: str | None) -> None:
     removed = scrubbing.scrub(
         compute_for(cluster), cluster, secrets, instance=instance, dry_run=run.dry_run, progress=run.progress
     )
-    run.result.update(instance=instance, changed=removed, dry_run=run.dry_run)
+    run.result.update(instance=instance, changed=removed)
     if removed:
         verb = "Would remove" if run.dry_run else "Removed"
         run.say(f"{verb} {SECRETS_KEY} from the metadata of {instance}; its disk holds the secrets.")
@@ -126,4 +124,4 @@ def scrub(run: Run, instance: str | None) -> None:
 
 def _summary(secrets: Secrets) -> dict[str, str | None]:
     kubeconfig = str(secrets.kubeconfig_path) if secrets.files else None
-    return {"folder": str(secrets.folder), "fingerprint": secrets.fingerprint, "kubeconfig": kubeconfig}
+    return {"secrets_folder": str(secrets.folder), "fingerprint": secrets.fingerprint, "kubeconfig": kubeconfig}

@@ -1,5 +1,3 @@
-"""trustygen stage"""
-
 from __future__ import annotations
 
 from dataclasses import asdict, replace
@@ -8,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.findings import Code
 from trustygen.layout import DEFAULT_POOL
@@ -23,12 +22,12 @@ OTHER_BUCKET = Code(
 
 
 @click.command("stage")
-@click.option("--role", type=click.Choice(["master", "node", "all"]), default="all", help="Whose releases to stage.")
+@options.ROLES
 @click.option(
     "--from",
     "source",
     metavar="DIR",
-    type=click.Path(path_type=Path, readable=False),
+    type=options.PATH,
     help="Upload the exact bytes of an earlier build (dist, or one of its folders) in place of building.",
 )
 @common(remote=True)
@@ -45,7 +44,9 @@ def cli(run: Run, role: str, source: Path | None) -> None:
 
     bundles, local_files = _earlier_build(run, source, role) if source else (run.build(role).bundles, {})
     staged = stage(bundles, local_files=local_files, dry_run=run.dry_run, progress=run.progress)
-    run.result.update(objects=[asdict(item) for item in staged], dry_run=run.dry_run)
+    run.result.update(
+        changed=any(item.action != "present" for item in staged), objects=[asdict(item) for item in staged]
+    )
     for item in staged:
         what = f"{item.groups[0]} release" if item.kind == "release" else f"{item.kind} artifact"
         action = {"present": "already staged", "would-upload": "would upload"}.get(item.action, item.action)

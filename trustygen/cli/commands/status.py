@@ -1,11 +1,10 @@
-"""trustygen status"""
-
 from __future__ import annotations
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cli.target import INSTANCE_OPTION, target_of
+from trustygen.cli.target import target_of
 from trustygen.errors import MachineError
 
 # An instance's release is in its metadata, which comes only together with its user-data. Beyond this many machines,
@@ -15,14 +14,12 @@ _SECONDS_BETWEEN_LOOKS = {"cloud": 5.0, "rehearsal": 0.5}
 
 
 @click.command("status")
-@INSTANCE_OPTION
+@options.INSTANCES
 @click.option("--wait", is_flag=True, help="Follow the machines until all are ready or one has failed.")
-@click.option(
-    "--timeout", metavar="SECONDS", type=click.IntRange(min=0), default=900, show_default=True, help="For --wait."
-)
+@options.timeout(900, "For --wait.")
 @click.option("--timeline", "with_timeline", is_flag=True, help="Also show when each step began and how long it took.")
 @common()
-def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: int, with_timeline: bool) -> int:
+def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: float, with_timeline: bool) -> int:
     """Show how far each machine has come, and why it stopped.
 
     Needs neither SSH nor the API server. Exits with 4 if a machine has failed or fallen silent, and with 5 if

@@ -4,30 +4,17 @@ import shlex
 
 import click
 
+from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
-
-
-def _https_url(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value is not None and not value.startswith("https://"):
-        raise click.BadParameter("write a URL such as https://127.0.0.1:6443")
-    return value
+from trustygen.wording import counted
 
 
 @click.command("up")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@options.YES
 @click.option("--wait/--no-wait", default=True, help="Wait at the end until every machine is ready (the default).")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0),
-    default=1200,
-    metavar="SECONDS",
-    show_default=True,
-    help="For each wait and each drain.",
-)
-@click.option(
-    "--server", metavar="URL", callback=_https_url, help="Where to reach the API to drain nodes, such as a tunnel."
-)
+@options.timeout(1200, "For each wait and each drain.")
+@options.SERVER
 @common(remote=True)
 def cli(run: Run, yes: bool, wait: bool, timeout: float, server: str | None) -> None:
     """Check, build and stage the spec, and make Compute Engine match it.
@@ -52,7 +39,7 @@ def cli(run: Run, yes: bool, wait: bool, timeout: float, server: str | None) -> 
 
     def approve(proposal: Proposal) -> None:
         parts = proposal.changes, proposal.rollouts, proposal.releases
-        run.result.update(display.as_json(*parts), dry_run=run.dry_run)
+        run.result.update(display.as_json(*parts))
         run.note(proposal.warnings)
         if proposal.is_empty:
             run.say("No changes: Compute Engine matches the spec.")
@@ -70,9 +57,7 @@ def cli(run: Run, yes: bool, wait: bool, timeout: float, server: str | None) -> 
     if outcome.ready is None:
         run.say("\nApplied. Run `trustygen up` again to wait for the machines, and to scrub the master's secrets.")
     else:
-        run.say(
-            f"\n{cluster.name} is up: the master and {outcome.ready - 1:,} node{'s' * (outcome.ready != 2)} are ready."
-        )
+        run.say(f"\n{cluster.name} is up: the master and {counted(outcome.ready - 1, 'node')} are ready.")
     private = "" if cluster.gce.api_networks else ", open only inside its network (see gce.api_networks)"
     run.say(f"The API is at {outcome.api_server}{private}.")
     run.say(f"  export KUBECONFIG={shlex.quote(str(secrets.kubeconfig_path.absolute()))}")

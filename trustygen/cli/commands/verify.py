@@ -1,5 +1,3 @@
-"""trustygen verify"""
-
 from __future__ import annotations
 
 import json
@@ -8,8 +6,9 @@ from pathlib import Path
 import click
 
 from trustygen.atomic import write_file
+from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cli.target import KUBECONFIG_OPTION, SERVER_OPTION, Target, target_of
+from trustygen.cli.target import Target, target_of
 from trustygen.errors import MachineError, OperationError
 
 _FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
@@ -40,16 +39,9 @@ def _namespace(context: click.Context, option: click.Parameter, name: str) -> st
     show_default=True,
     help="A name outside the cluster that pods must be able to resolve.",
 )
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.IntRange(min=1),
-    default=180,
-    show_default=True,
-    help="For the whole test.",
-)
-@KUBECONFIG_OPTION
-@SERVER_OPTION
+@options.timeout(180, "For the whole test.", least=1)
+@options.KUBECONFIG
+@options.SERVER
 @common()
 def cli(
     run: Run,
@@ -58,7 +50,7 @@ def cli(
     pods: int | None,
     namespace: str,
     outside_name: str,
-    timeout: int,
+    timeout: float,
     kubeconfig: Path | None,
     server: str | None,
 ) -> int:
