@@ -27,7 +27,7 @@ def pinned_version(minor: int) -> Version | None:
 def kubernetes_download(version: Version) -> Download | None:
     """The official server tarball, if its digest is known."""
     entry = _table()["kubernetes"].get(version.series, {}).get(str(version.patch))
-    return _download("kubernetes", f"{version.series}.{version.patch}", entry) if entry else None
+    return _download("kubernetes", version.number, entry) if entry else None
 
 
 def runtime_downloads(runtime: Runtime, version: Version, init: Init = "upstart") -> dict[str, Download]:

@@ -19,8 +19,13 @@ class Version(NamedTuple):
     def series(self) -> str:
         return f"1.{self.minor}"
 
+    @property
+    def number(self) -> str:
+        """As a spec names it."""
+        return f"1.{self.minor}.{self.patch}"
+
     def __str__(self) -> str:
-        return f"v1.{self.minor}.{self.patch}"
+        return f"v{self.number}"
 
 
 class OperatingSystem(NamedTuple):
@@ -37,6 +42,10 @@ OLDEST_MINOR = 17
 NEWEST_MINOR = 37
 LAST_MINOR_WITH_DOCKER = 23
 LAST_MINOR_WITH_SALTBASE = 9
+
+DEFAULT_MAX_PODS = 110  # kubelet's own, in every version
+# For running a Kubernetes binary on this computer: some versions look for a cloud's metadata server as they start.
+NO_CLOUD_PROBES = {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": "127.0.0.1:9"}
 
 _UBUNTU = "projects/ubuntu-os-cloud/global/images/family"
 OPERATING_SYSTEMS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.secrets.helpers import changed, contents, outcome
+from tests.secrets.support import changed, contents, outcome
 from trustygen.errors import InputError, OperationError
 from trustygen.pipeline import load_cluster
 from trustygen.secrets.store import import_secrets, init_secrets, open_secrets, renew_secrets

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.secrets.helpers import changed, contents, outcome
+from tests.secrets.support import changed, contents, outcome
 from trustygen.errors import InputError
 from trustygen.pipeline import load_cluster
 from trustygen.secrets import pki

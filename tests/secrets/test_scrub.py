@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.secrets.helpers import outcome
+from tests.secrets.support import outcome
 from trustygen.emit.kube_env import KubeEnv
 from trustygen.localcloud.compute.server import ComputeServer
 from trustygen.localcloud.machines import Machine, Machines

@@ -58,7 +58,7 @@ def check_master_change(cluster: Cluster, running: Version | None) -> Iterator[F
     wanted, origin = cluster.kubernetes, cluster.origin("kubernetes")
     if running and wanted < running:
         message = f"the master runs {running}, and cannot go back to {wanted}"
-        yield DOWNGRADE.error(message, origin, f'set kubernetes: "{str(running)[1:]}"')
+        yield DOWNGRADE.error(message, origin, f'set kubernetes: "{running.number}"')
     elif running and wanted.minor > running.minor + 1:
         message = f"the master runs {running}, and cannot skip to {wanted}"
         yield SKIPPED_MINOR.error(message, origin, f'go to "1.{running.minor + 1}" first')

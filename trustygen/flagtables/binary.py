@@ -12,6 +12,7 @@ from pathlib import Path
 
 from trustygen.errors import InputError
 from trustygen.findings import Code
+from trustygen.targets import NO_CLOUD_PROBES
 
 CANNOT_LEARN = Code(
     "cannot-learn",
@@ -23,7 +24,7 @@ CANNOT_LEARN = Code(
 STOP = "--no-such-flag"
 _TIMEOUT_SECONDS = 120
 # Nothing else is passed on: etcd reads flags from its environment, and cloud libraries look for metadata servers.
-_ENVIRONMENT = {"GCE_METADATA_HOST": "127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true", "GOGC": "off"}
+_ENVIRONMENT = {**NO_CLOUD_PROBES, "GOGC": "off"}
 
 
 @cache

@@ -138,7 +138,7 @@ def _check_versions(
     if running != cluster.kubernetes and change and change.action == "replace":
         message = f"the master would be replaced ({'; '.join(change.details)}) and leave {running} in one step"
         yield TWO_CHANGES.error(
-            message, cluster.origin("kubernetes"), f'first apply it with kubernetes: "{str(running)[1:]}"'
+            message, cluster.origin("kubernetes"), f'first apply it with kubernetes: "{running.number}"'
         )
     for path, machines in live.machines.items():
         for template in sorted({template_of(machine) for machine in machines} & live.ours.keys()):

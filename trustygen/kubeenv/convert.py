@@ -12,7 +12,7 @@ from trustygen.kubeenv import keys
 from trustygen.kubeenv.arguments import parse_flags, parse_pairs
 from trustygen.kubeenv.credentials import credentials_in
 from trustygen.kubeenv.draft import Draft
-from trustygen.kubeenv.read import BAD_KUBE_ENV, KubeEnv, Value
+from trustygen.kubeenv.read import BAD_KUBE_ENV, KubeUpEnv, Value
 from trustygen.targets import LAST_MINOR_WITH_DOCKER, Version
 
 VERSION_GUESSED = Code(
@@ -27,7 +27,7 @@ _FIRST_MINOR_WITH_BOOTSTRAP = 7
 
 
 class Conversion:
-    def __init__(self, kube_envs: Sequence[KubeEnv], stated_version: str | None) -> None:
+    def __init__(self, kube_envs: Sequence[KubeUpEnv], stated_version: str | None) -> None:
         self.draft = Draft()
         self.not_carried: dict[str, str] = {}
         self.warnings: list[Finding] = []

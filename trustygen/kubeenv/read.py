@@ -32,7 +32,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class KubeEnv:
+class KubeUpEnv:
     name: str
     values: dict[str, Value]
     instance: dict[str, str]  # from a description: project, zone, machine_type, network, subnet, service_account
@@ -43,13 +43,13 @@ class KubeEnv:
         return stated.text.lower() == "true" if stated else "MASTER_KEY" in self.values
 
 
-def read_kube_env(path: Path) -> KubeEnv:
+def read_kube_env(path: Path) -> KubeUpEnv:
     name, text = str(path), read_text(path)
     root = _compose(name, text)
     properties = _at(root, "properties") or root  # an instance template nests it
     items = _at(properties, "metadata", "items") or _at(root, "items")
     if not isinstance(items, yaml.SequenceNode):
-        return KubeEnv(name, _values(name, root, None), {})
+        return KubeUpEnv(name, _values(name, root, None), {})
     metadata = {_text(_at(item, "key")): _at(item, "value") for item in items.value}
     values: dict[str, Value] = {}
     if not _text(metadata.get("kube-env")):
@@ -57,7 +57,7 @@ def read_kube_env(path: Path) -> KubeEnv:
     for key in ("kube-env", "kube-master-certs"):
         if (node := metadata.get(key)) and _text(node):
             values |= _values(name, _compose(name, node.value, node), node)
-    return KubeEnv(name, values, _instance(root, properties))
+    return KubeUpEnv(name, values, _instance(root, properties))
 
 
 def _compose(name: str, text: str, within: yaml.Node | None = None) -> yaml.Node | None:

@@ -18,7 +18,7 @@ from trustygen.pack.elf import read_needs
 from trustygen.pack.image import Image, image_archive
 from trustygen.pack.tools import MISSING_PROGRAM, IptablesMode, add_busybox, add_iptables
 from trustygen.pack.tree import Tree
-from trustygen.targets import LAST_MINOR_WITH_SALTBASE, Version
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE, NO_CLOUD_PROBES, Version
 
 BINARY_VERSION = Code(
     "binary-version",
@@ -40,8 +40,6 @@ _OPTIONAL = (
     "kubectl-convert",
     "mounter",
 )
-# Some versions look for a cloud's metadata server as soon as they start.
-_NO_CLOUD = {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": "127.0.0.1:9"}
 _VERSION_TIMEOUT = 60
 
 
@@ -102,7 +100,7 @@ def _ask_version(program: Path) -> tuple[str, Version]:
     try:
         answer = subprocess.run(
             [program.absolute(), "--version"],
-            env={**os.environ, **_NO_CLOUD},
+            env={**os.environ, **NO_CLOUD_PROBES},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_VERSION_TIMEOUT,

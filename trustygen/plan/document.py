@@ -111,4 +111,4 @@ def _refuse_runaway(text: str) -> None:
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > MAX_DEPTH or count > MAX_VALUES:
             limits = f"it is past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values"
-            raise yaml.MarkedYAMLError(problem=limits, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=limits, problem_mark=event.start_mark)  # type: ignore[arg-type]

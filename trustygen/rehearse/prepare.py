@@ -9,13 +9,13 @@ from trustygen.errors import InputError
 from trustygen.findings import Code
 from trustygen.layout import DEFAULT_POOL
 from trustygen.pipeline import Build, build_cluster, choose_pool
-from trustygen.plan.legacy.rehearsal import for_sandbox
 from trustygen.progress import SILENT, Progress
 from trustygen.rehearse.artifacts import for_rehearsal
 from trustygen.rehearse.binaries import find_binaries
 from trustygen.rehearse.differences import sandbox_differences
 from trustygen.rehearse.host import require_host
 from trustygen.rehearse.kept import in_local_cloud
+from trustygen.rehearse.legacy import for_sandbox
 from trustygen.rehearse.network import server_addresses
 from trustygen.rehearse.rootfs import choose_rootfs, make_rootfs
 from trustygen.rehearse.settings import Settings

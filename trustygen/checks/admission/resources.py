@@ -13,6 +13,7 @@ from trustygen.findings import Code, Finding, Origin
 from trustygen.plan.model import Daemon, Plan
 from trustygen.spec.model import Cluster
 from trustygen.spec.quantity import parse_quantity
+from trustygen.targets import DEFAULT_MAX_PODS
 
 POD_DOES_NOT_FIT = Code(
     "pod-does-not-fit",
@@ -22,7 +23,6 @@ POD_DOES_NOT_FIT = Code(
 )
 
 _DEFAULT_EVICTION = {"memory.available": "100Mi"}
-_DEFAULT_MAX_PODS = 110
 _FIRST_MINOR_WITH_POD_RESOURCES = 34
 # kubelet counts MemTotal, which is less than the nominal size by an amount that depends on the kernel.
 _SURELY_VISIBLE = Fraction(92, 100)
@@ -78,7 +78,7 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
 
 def _check_count(cluster: Cluster, kubelet: Daemon, size: Size | None, count: int) -> Iterator[Finding]:
     for flag, key, factor in (("max-pods", "maxPods", 1), ("pods-per-core", "podsPerCore", size.cpus if size else 0)):
-        given = _amount(setting(kubelet, flag, key)) or (_DEFAULT_MAX_PODS if key == "maxPods" else 0)
+        given = _amount(setting(kubelet, flag, key)) or (DEFAULT_MAX_PODS if key == "maxPods" else 0)
         if 0 < given * factor < count:
             message = f"OutOfpods: a machine has {count} static pods, but kubelet's {flag} allows {given * factor}"
             yield POD_DOES_NOT_FIT.error(message, _kubelet_origin(cluster, flag, key))

@@ -9,6 +9,7 @@ from itertools import combinations
 from trustygen.findings import Code, Finding, Origin
 from trustygen.plan.model import Plan
 from trustygen.spec.model import Cluster
+from trustygen.targets import DEFAULT_MAX_PODS
 
 RANGES_OVERLAP = Code(
     "ranges-overlap",
@@ -43,7 +44,6 @@ _RESERVED_IN_POD_RANGE = 3  # network, bridge, broadcast
 _SMALLEST_PREFIX = 29  # of a subnet, and of the service range
 _LARGEST_SERVICE_PREFIX = 12
 _FIRST_MINOR_WITH_ANY_SERVICE_RANGE = 34
-_DEFAULT_MAX_PODS = 110
 
 
 def check_ranges(cluster: Cluster) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def check_routes(cluster: Cluster) -> Iterator[Finding]:
 
 def check_max_pods(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     kubelet = plan.daemons["kubelet"]
-    limit = str((kubelet.flags.get("max-pods") or [kubelet.config.get("maxPods") or _DEFAULT_MAX_PODS])[-1])
+    limit = str((kubelet.flags.get("max-pods") or [kubelet.config.get("maxPods") or DEFAULT_MAX_PODS])[-1])
     prefix = cluster.network.pod_prefix
     room = 2 ** (32 - prefix) - _RESERVED_IN_POD_RANGE
     if limit.isascii() and limit.isdigit() and len(limit) < 10 and int(limit) > room:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trustygen.checks.jobs.codes import JOB_NEVER_READ
+from trustygen.checks.jobs.common import JOB_NEVER_READ
 from trustygen.findings import Finding, Origin
 from trustygen.plan.model import File, Plan
 from trustygen.spec.model import Cluster

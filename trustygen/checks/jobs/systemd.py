@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import pairwise
 
-from trustygen.checks.jobs.codes import (
+from trustygen.checks.jobs.common import (
     BAD_STANZA,
     JOB_CYCLE,
     STARTS_AFTER_FAILURE,

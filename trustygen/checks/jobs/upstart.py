@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from trustygen.checks.jobs.codes import (
+from trustygen.checks.jobs.common import (
     BAD_STANZA,
     JOB_CYCLE,
     STARTS_AFTER_FAILURE,

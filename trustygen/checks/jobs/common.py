@@ -1,4 +1,4 @@
-"""What can be wrong with a job under either init system."""
+"""What the checks of upstart and of systemd share: their codes, and the search for cycles and misspellings."""
 
 from __future__ import annotations
 
