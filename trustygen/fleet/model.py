@@ -11,7 +11,6 @@ from trustygen.errors import require_format
 from trustygen.gce.compute import Scope, location_of, resource_path
 from trustygen.spec.model import Cluster
 
-CLUSTER_LABEL, ROLE_LABEL, POOL_LABEL = "trustygen-cluster", "trustygen-role", "trustygen-pool"
 IMAGE_LABEL = "trustygen-image"  # on the master: an instance does not remember the family that it was made from
 # On the master's disk, which outlives it. The last two are set once a master has passed its gate.
 CA_LABEL, VERSION_LABEL, SERVICES_LABEL = "trustygen-ca", "trustygen-kubernetes", "trustygen-services"

@@ -14,6 +14,7 @@ from trustygen.fleet import model
 from trustygen.fleet.model import DISK, GROUP, HEALTH_CHECK, INSTANCE, TEMPLATE, Resource, mark, new_resource, path_of
 from trustygen.fleet.network import external_address_path, full_path, kubelet_port, network_resources, subnet_path, tag
 from trustygen.gce.compute import location_of, metadata_items, resource_path
+from trustygen.gce.machine_metadata import CLUSTER_LABEL, POOL_LABEL, ROLE_LABEL
 from trustygen.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY, master_instance_name, pool_base_name
 from trustygen.spec.model import Cluster, Pool
 
@@ -96,7 +97,7 @@ def _master(cluster: Cluster, metadata: Mapping[str, str]) -> Iterator[Resource]
         disk.rpartition("/")[2],
         sizeGb=str(master.disk_gb),
         type=resource_path(*location_of(cluster), "zone", "diskTypes", "pd-ssd"),
-        labels={model.CLUSTER_LABEL: cluster.name},
+        labels={CLUSTER_LABEL: cluster.name},
     )
     body = _machine(cluster, "master", master.boot_disk_gb, metadata)
     body["machineType"] = resource_path(*location_of(cluster), "zone", "machineTypes", master.machine_type)
@@ -111,7 +112,7 @@ def _master(cluster: Cluster, metadata: Mapping[str, str]) -> Iterator[Resource]
 def _pool(cluster: Cluster, pool: Pool, metadata: Mapping[str, str]) -> Iterator[Resource]:
     properties = _machine(cluster, "node", pool.boot_disk_gb, metadata)
     properties["machineType"] = pool.machine_type
-    properties["labels"][model.POOL_LABEL] = pool.name
+    properties["labels"][POOL_LABEL] = pool.name
     base = pool_base_name(cluster.name, pool.name)
     # Templates are immutable, so their content names them.
     digest = _sha256(public_digest(properties) + metadata.get(SECRETS_KEY, ""))
@@ -164,7 +165,7 @@ def _machine(cluster: Cluster, role: str, boot_disk_gb: int, metadata: Mapping[s
     }
     return {
         "description": mark(cluster),
-        "labels": {model.CLUSTER_LABEL: cluster.name, model.ROLE_LABEL: role},
+        "labels": {CLUSTER_LABEL: cluster.name, ROLE_LABEL: role},
         "tags": {"items": [tag(cluster, role)]},
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot_disk}],
         "networkInterfaces": [interface],

@@ -66,8 +66,7 @@ class Waiter:
                 if status.outcome == "failed" and not may_be_mended:
                     break
                 if waited >= self.timeout:
-                    doing = ": ".join(filter(None, (status.state, status.step, status.message)))
-                    message = f"{name} has not stored its secrets after {self.timeout:g} s ({doing})"
+                    message = f"{name} has not stored its secrets after {self.timeout:g} s ({status.doing})"
                     raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`"))
                 time.sleep(POLL_SECONDS)
         self.gates({name: release}, earlier_boots)

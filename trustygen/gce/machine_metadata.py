@@ -1,4 +1,4 @@
-"""The metadata that makes an instance one of ours, and what can be read back from it."""
+"""The metadata and labels that make an instance one of ours, and what can be read back from them."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ METADATA_FULL = Code(
     cure="Remove keys that the instance no longer needs, or make the spec's files smaller.",
 )
 
+CLUSTER_LABEL, ROLE_LABEL, POOL_LABEL = "trustygen-cluster", "trustygen-role", "trustygen-pool"
 GUEST_ATTRIBUTES_KEY = "enable-guest-attributes"
 HISTORY_KEY = "trustygen-history"
 _HISTORY_FORMAT = 1

@@ -12,6 +12,7 @@ from trustygen.deploy.stage import stage
 from trustygen.emit.bundle import Bundle
 from trustygen.errors import DeadlineError, InputError
 from trustygen.gce.compute import Compute
+from trustygen.gce.machine_metadata import CLUSTER_LABEL, ROLE_LABEL
 from trustygen.kube.client import KubeClient
 from trustygen.pipeline import Build, choose_pool
 from trustygen.progress import SILENT, Progress
@@ -61,7 +62,7 @@ class Rehearsal:
     def add(self, machine: str, *, disk: bool | Path | None = None) -> None:
         """A machine that is off and blank, labelled as `up` would. By default only the master has a disk."""
         is_master = machine == MASTER
-        labels = {"trustygen-cluster": self.cluster.name, "trustygen-role": "master" if is_master else "node"}
+        labels = {CLUSTER_LABEL: self.cluster.name, ROLE_LABEL: "master" if is_master else "node"}
         if not is_master and self.sandbox.settings.pool:
             labels["trustygen-pool"] = self.sandbox.settings.pool
         self.sandbox.add(machine, master=is_master, labels=labels, disk=is_master if disk is None else disk)

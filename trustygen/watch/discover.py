@@ -6,6 +6,7 @@ from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute
 from trustygen.gce.compute_errors import explain
+from trustygen.gce.machine_metadata import CLUSTER_LABEL
 from trustygen.layout import master_instance_name, pool_base_name
 from trustygen.spec.model import Cluster
 
@@ -21,7 +22,7 @@ _LEAVING = ("DELETING", "ABANDONING")
 def cluster_machines(compute: Compute, cluster: Cluster) -> list[str]:
     """The master first; then its pools' machines, also those not yet created, and any other with its label."""
     master = master_instance_name(cluster.name)
-    names = {instance["name"] for instance in compute.instances(f"labels.trustygen-cluster = {cluster.name}", "name")}
+    names = {instance["name"] for instance in compute.instances(f"labels.{CLUSTER_LABEL} = {cluster.name}", "name")}
     for pool in cluster.pools:
         for machine in compute.managed_instances(pool_base_name(cluster.name, pool)):
             (names.discard if machine.get("currentAction") in _LEAVING else names.add)(machine["name"])

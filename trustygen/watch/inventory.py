@@ -43,8 +43,8 @@ def summarize_node(node: Json) -> NodeSummary:
     )
 
 
-def is_ready(pod: Json) -> bool:
-    conditions = pod.get("status", {}).get("conditions") or []
+def is_ready(pod_or_node: Json) -> bool:
+    conditions = pod_or_node.get("status", {}).get("conditions") or []
     return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
 
 

@@ -8,11 +8,10 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from trustygen.emit.kube_env import KubeEnv
 from trustygen.errors import MachineError
 from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute, metadata_of
-from trustygen.layout import KUBE_ENV_KEY
+from trustygen.gce.machine_metadata import kube_env_of
 from trustygen.watch import codes
 from trustygen.watch.reader import console_tail, has_booted_since, read_report, report_on_console
 from trustygen.watch.redact import redact
@@ -36,6 +35,10 @@ class MachineStatus:
     age: float | None = None  # of the report, in seconds
     report: Report | None = None  # never an earlier boot's
 
+    @property
+    def doing(self) -> str:
+        return ": ".join(part for part in (self.state, self.step, self.message) if part)
+
     def findings(self) -> list[Finding]:
         notices = self.report.warnings if self.report else ()
         found = [codes.known(code).warning(f"{self.name}: {message}") for code, message in notices]
@@ -54,8 +57,7 @@ class MachineStatus:
 
 def wanted_release(compute: Compute, name: str) -> str | None:
     """The release that the instance's metadata names."""
-    instance = compute.find_instance(name)
-    kube_env = KubeEnv.parse(metadata_of(instance).get(KUBE_ENV_KEY, "")) if instance else None
+    kube_env = kube_env_of(metadata_of(compute.find_instance(name) or {}))
     return (kube_env.release_id or None) if kube_env else None
 
 

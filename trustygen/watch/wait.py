@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.findings import Finding
 from trustygen.gce.compute import Compute
+from trustygen.gce.parallel import in_parallel
 from trustygen.watch.codes import WAIT_TIMED_OUT
 from trustygen.watch.machine import MachineStatus, look_at, wanted_release
 
@@ -19,16 +19,16 @@ Releases = Mapping[str, str | None]
 
 
 def wanted_releases(compute: Compute, names: Collection[str]) -> Releases:
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-        return dict(zip(names, threads.map(lambda name: wanted_release(compute, name), names), strict=True))
+    return dict(in_parallel(lambda name: (name, wanted_release(compute, name)), names, _PARALLEL_REQUESTS))
 
 
 def look_at_all(
     compute: Compute, names: Collection[str], releases: Releases, earlier_boots: Collection[str] = ()
 ) -> dict[str, MachineStatus]:
-    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as threads:
-        statuses = threads.map(lambda name: look_at(compute, name, releases.get(name), earlier_boots), names)
-        return {status.name: status for status in statuses}
+    def look(name: str) -> tuple[str, MachineStatus]:
+        return name, look_at(compute, name, releases.get(name), earlier_boots)
+
+    return dict(in_parallel(look, names, _PARALLEL_REQUESTS))
 
 
 def wait_for_machines(
@@ -91,8 +91,8 @@ def _few_of_each(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _timed_out(status: MachineStatus, timeout: float) -> Finding:
-    doing = ": ".join(part for part in (status.state, status.step, status.message) if part)
-    return WAIT_TIMED_OUT.error(f"{status.name} is not ready after {timeout:g} s: {doing}", hint=WAIT_TIMED_OUT.cure)
+    message = f"{status.name} is not ready after {timeout:g} s: {status.doing}"
+    return WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure)
 
 
 def _essence(status: MachineStatus) -> tuple[object, ...]:
