@@ -42,6 +42,15 @@ load_image() (
   log "loaded $tag"
 )
 
+load_extra_images() (
+  started=
+  for folder in $(folders_of image); do
+    load_image "$folder/image.tar" &
+    started="$started $!"
+  done
+  await_started
+)
+
 load_images() (
   wait_until "$DEADLINE_RUNTIME" runtime_answers 10 ||
     fail runtime-down "$RUNTIME does not answer after $DEADLINE_RUNTIME s: $(tail -n 1 "$ROOT/var/log/$RUNTIME.log")"
@@ -50,9 +59,7 @@ load_images() (
     load_image "$(folders_of kubernetes)/$name.tar" "$tag" &
     started="$started $!"
   done <"$SETTINGS/images"
-  for folder in $(folders_of image); do
-    load_image "$folder/image.tar" &
-    started="$started $!"
-  done
+  load_extra_images &
+  started="$started $!"
   await_started
 )

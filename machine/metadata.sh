@@ -36,6 +36,11 @@ metadata_unreachable() {
 # refresh_kube_env SECONDS: false if there was no answer.
 refresh_kube_env() {
   _kube_env=$(metadata_get instance/attributes/kube-env "$1") || [ $? -eq 1 ] || return 1
+  case $(printf '%s\n' "$_kube_env" | sed -n "s/^TRUSTYGEN_FORMAT: '\(.*\)'.*/\1/p") in '' | 1) ;; *)
+    log "kube-env has a newer format: only its user-data can bring that release, at the next boot"
+    _kube_env=
+    ;;
+  esac
   [ -f "$STATE/kube-env" ] && [ "$_kube_env" = "$(cat "$STATE/kube-env")" ] && return
   printf '%s\n' "$_kube_env" | replace "$STATE/kube-env" 600
   flush "$STATE/kube-env"

@@ -28,6 +28,8 @@ def cluster(request, tmp_path_factory):
     with BootedCluster.open(tmp_path_factory.mktemp("faults"), f"os: {request.param}", None, None) as cluster:
         cluster.boot("node")
         cluster.wait("node")
+        # A pool's health check asks this port, and must not take an absent master for a dead machine.
+        cluster.sh("node", "curl -ks -o /dev/null https://127.0.0.1:10250/")
         cluster.boot("master")
         cluster.wait()
         yield cluster

@@ -77,7 +77,9 @@ def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     until(lambda: cluster.run("master", "test -e /run/trustygen/updating").returncode == 1, 300)
     cluster.wait()
     assert cluster.sh("node", "cat /etc/kubernetes/pki/join-token") != token
-    assert len(cluster.sh("master", "kubectl -n kube-system get secrets -l trustygen.io/join-token -o name").split()) == 2
+    assert (
+        len(cluster.sh("master", "kubectl -n kube-system get secrets -l trustygen.io/join-token -o name").split()) == 2
+    )
 
     kubelets = cluster.sh("master", "kubectl get nodes -o jsonpath='{.items[*].status.nodeInfo.kubeletVersion}'")
     assert [found.startswith(f"v{version}.") for found in kubelets.split()] == [True, True]

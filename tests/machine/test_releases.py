@@ -41,6 +41,13 @@ def test_a_release_that_cannot_be_had_leaves_the_last_one_booting(box, first):
     assert box.runs(first)
 
 
+def test_a_kube_env_of_a_newer_format_is_not_acted_on(box, first):
+    box.offer(*SECOND)
+    box.machine.metadata["kube-env"] = box.machine.metadata["kube-env"].replace("FORMAT: '1'", "FORMAT: '2'")
+    assert box.step("kube-release") == "done -"
+    assert box.runs(first)
+
+
 def test_a_release_that_never_passed_its_gate_is_not_booted(box, first):
     second = box.offer(*SECOND)
     box.step("kube-release")

@@ -131,6 +131,14 @@ HEALTH_URLS = {
     "kube-scheduler": "https://127.0.0.1:10259/healthz",
     "kube-proxy": "http://127.0.0.1:10256/healthz",
 }
+_FIRST_MINOR_WITH_PROXY_LIVEZ = 28
+
+
+def health_urls(cluster: Cluster) -> Mapping[str, str]:
+    """A kube-proxy that has /livez also fails /healthz while its node is being removed, which is no fault."""
+    if cluster.kubernetes.minor < _FIRST_MINOR_WITH_PROXY_LIVEZ:
+        return HEALTH_URLS
+    return {**HEALTH_URLS, "kube-proxy": "http://127.0.0.1:10256/livez"}
 
 
 def default_flags(cluster: Cluster, *rows: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 from trustygen import downloads, layout
 from trustygen.emit.quote import container_argument, json_file
 from trustygen.plan.daemons import kubelet_daemon
-from trustygen.plan.defaults import HEALTH_URLS, as_arguments, default_flags, with_user_config, with_user_flags
+from trustygen.plan.defaults import as_arguments, default_flags, health_urls, with_user_config, with_user_flags
 from trustygen.plan.model import File
 from trustygen.plan.recipe import Recipe
 from trustygen.saltbase.states import managed_files
@@ -36,7 +36,7 @@ def modern_recipe(cluster: Cluster, pool: str | None, tree: Tree, kubernetes_dig
 
     managed = managed_files(tree, pillar, grains, (f"{layout.MANIFESTS}/", f"{layout.ADDONS}/"), requests_for)
     images = {name: downloads.image_for(name, cluster.kubernetes) for name in components if name != "etcd"}
-    return Recipe(kubelet_daemon(cluster, pool), tuple(managed), files, images, HEALTH_URLS, pillar, grains)
+    return Recipe(kubelet_daemon(cluster, pool), tuple(managed), files, images, health_urls(cluster), pillar, grains)
 
 
 def _pillar(cluster: Cluster, components: tuple[str, ...], kubernetes_digest: str) -> dict[str, Any]:
