@@ -131,7 +131,7 @@ HEALTH_URLS = {
     "kube-scheduler": "https://127.0.0.1:10259/healthz",
     "kube-proxy": "http://127.0.0.1:10256/healthz",
 }
-_FIRST_MINOR_WITH_PROXY_LIVEZ = 28
+_FIRST_MINOR_WITH_PROXY_LIVEZ = 29  # the oldest binary in which it was seen
 
 
 def health_urls(cluster: Cluster) -> Mapping[str, str]:
