@@ -42,6 +42,15 @@ load_image() (
   log "loaded $tag"
 )
 
+# containerd's CRI plugin learns of an import a moment later. Until then kubelet would pull the image, or back off.
+cri_has_images() {
+  [ "$RUNTIME" = containerd ] || return 0
+  _known=$(runtime_cli 30 images list | awk '/io.cri-containerd.image=managed/ { print $1 }')
+  while read -r _ _tag; do
+    echo "$_known" | grep -qxF "$_tag" || return 1
+  done <"$SETTINGS/images"
+}
+
 load_extra_images() (
   started=
   for folder in $(folders_of image); do
@@ -61,5 +70,6 @@ load_images() (
   done <"$SETTINGS/images"
   load_extra_images &
   started="$started $!"
-  await_started
+  await_started || exit
+  wait_until 10 cri_has_images || log "the CRI plugin does not list every image yet"
 )
