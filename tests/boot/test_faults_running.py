@@ -100,6 +100,7 @@ def slow_start(cluster):
     return before
 
 
+@pytest.mark.lengthy
 @pytest.mark.usefixtures("slow_start")
 class TestWhileARuntimeTakes90SecondsToStart:
     """The master's tests fill the time that the node's takes."""

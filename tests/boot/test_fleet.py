@@ -12,7 +12,7 @@ from trustygen.gce.compute import Compute
 from trustygen.progress import SILENT
 from trustygen.secrets.store import renew_secrets
 
-pytestmark = pytest.mark.boot
+pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
 POD = "/api/v1/namespaces/default/pods/tenant"
 
