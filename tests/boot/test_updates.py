@@ -53,8 +53,9 @@ def test_a_bad_update_rolls_back(cluster):
     cluster.inject("master", spec=cluster.base + BROKEN)
     with pytest.raises(MachineError) as caught:
         cluster.wait("master")
-    assert caught.value.findings[0].code == "update-rolled-back"
-    assert "absent.yaml" in caught.value.findings[0].message
+    (error,) = (finding for finding in caught.value.findings if finding.severity == "error")
+    assert error.code == "update-rolled-back"
+    assert "absent.yaml" in error.message
     assert release_of(cluster, "master") == good
     assert cluster.sh("master", f"cat /etc/greeting && {RECALL}") == "hellokept"
 
