@@ -87,6 +87,19 @@ def test_a_restart_is_a_new_boot_with_the_old_disks(blank, options):
     assert ("reboot.target" in since) == (not options)
 
 
+def test_a_frozen_container_does_not_hold_up_a_power_cut(blank):
+    if cgroups.is_v2(cgroups.hierarchies()):
+        pytest.skip("under cgroup v2, SIGKILL ends a frozen process")
+    freeze = """
+        cd /sys/fs/cgroup/freezer && mkdir container || exit
+        sleep 999 >/dev/null 2>&1 &
+        echo $! >container/tasks && echo FROZEN >container/freezer.state
+    """
+    blank.sh("node", freeze)
+    blank.sandbox.power_off("node")
+    assert blank.sandbox.look("node").pid is None
+
+
 @pytest.fixture
 def running(tmp_path):
     """A `rehearse` command whose machines have just started, and a function that lists what it has on the host."""

@@ -75,6 +75,7 @@ def remove(folders: list[Path]) -> bool:
     """Kill what is in them and remove them. The kernel holds a cgroup for a moment after its last process."""
     deadline = time.monotonic() + _REMOVAL_SECONDS
     while (left := [folder for folder in folders if folder.exists()]) and time.monotonic() < deadline:
+        thaw(left)
         for folder in left:
             for cgroup, _, _ in os.walk(folder, topdown=False):
                 with contextlib.suppress(OSError):
@@ -84,10 +85,18 @@ def remove(folders: list[Path]) -> bool:
     return not left
 
 
+def thaw(folders: list[Path]) -> None:
+    """Under v1 a frozen process does not die, and runc freezes each container for a moment."""
+    for folder in folders:
+        for cgroup, _, files in os.walk(folder):
+            if "freezer.state" not in files:
+                break  # another controller's hierarchy
+            with contextlib.suppress(OSError):
+                Path(cgroup, "freezer.state").write_text("THAWED")
+
+
 def _empty(cgroup: Path) -> None:
     for pid in map(int, (cgroup / "cgroup.procs").read_text().split()):
         if pid > 0:  # 0 stands for a process that this PID namespace cannot see
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-    if (cgroup / "freezer.state").exists():
-        (cgroup / "freezer.state").write_text("THAWED")  # under v1 a frozen process does not die

@@ -88,11 +88,20 @@ class Guest:
             self._on_power(True)
             self.boot_ids.append((self._folder / BOOT_ID_FILE).read_text().strip())
             outcomes.put(None)
-            status = launcher.wait()
+            status = self._await_end(launcher)
             self.pid = None
             cgroups.remove(self._cgroups)
         self._on_power(False)
         outcomes.put(None)
+
+    def _await_end(self, launcher: subprocess.Popen[str]) -> int:
+        """An init that is ending has no command line any more, and waits for every other process of the guest."""
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return launcher.wait(0.5)
+            with contextlib.suppress(OSError):
+                if not Path(f"/proc/{self.pid}/cmdline").read_bytes():
+                    cgroups.thaw(self._cgroups)
 
     def _launch(self) -> subprocess.Popen[str]:
         machine = self.machine
