@@ -91,6 +91,23 @@ def test_host_ports(project, other, collides):
     assert messages == ["NodePorts: default/a and default/b both want host port 9100/TCP"] * collides
 
 
+@pytest.mark.parametrize(
+    ("port", "pool", "listener"), [(10250, "default", "kubelet"), (2379, None, "etcd"), (2379, "default", None)]
+)
+def test_a_port_that_a_component_listens_on(project, port, pool, listener):
+    project.write("a.yaml", pod(spec="{hostNetwork: true}", container=f"{{ports: [{{containerPort: {port}}}]}}"))
+    found = findings(project, "pods: [{file: a.yaml, roles: [master, node]}]", pool=pool)
+    expected = [f"default/a wants host port {port}/TCP, where {listener} listens"] if listener else []
+    assert [finding.message for finding in found] == expected
+
+
+def test_a_key_that_is_given_twice(project):
+    text = pod() + "    env:\n    - name: A\n      value: a\n      name: B\n"
+    [finding] = findings(project, a=text)
+    assert (finding.code, finding.origin.line) == ("repeated-pod-field", text.count("\n"))
+    assert findings(project, a=pod() + "    env: [&a {name: A, value: a}, {<<: *a, name: B}]\n") == []
+
+
 def test_two_pods_of_one_name(project):
     assert brief(findings(project, a=pod(), b=pod())) == [("error", "duplicate-name")]
     assert findings(project, a=pod(), b=pod(metadata="{namespace: other}")) == []

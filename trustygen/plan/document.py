@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,7 @@ class Document:
     rendered: Rendered
     data: Any = field(repr=False)
     node: yaml.Node = field(repr=False)
+    repeated_keys: tuple[yaml.Node, ...] = field(default=(), repr=False)
 
     def origin(self, *path: str | int) -> Origin:
         """The place of the key or list item at `path`, or of its nearest parent that exists."""
@@ -66,7 +68,10 @@ class Document:
                 marked = node = node.value[step]
             else:
                 break
-        start, end = marked.start_mark, marked.end_mark
+        return self.origin_of(marked)
+
+    def origin_of(self, node: yaml.Node) -> Origin:
+        start, end = node.start_mark, node.end_mark
         length = end.column - start.column if end.line == start.line else 1
         return self.rendered.origin(start.line + 1, start.column + 1, length)
 
@@ -83,13 +88,28 @@ def read_documents(rendered: Rendered) -> tuple[Document, ...]:
         documents = []
         while loader.check_node():
             node = loader.get_node()
-            documents.append(Document(rendered, loader.construct_document(node), node))
+            repeated = tuple(dict.fromkeys(_repeated_keys(node)))  # before construction mixes in the keys of `<<`
+            documents.append(Document(rendered, loader.construct_document(node), node, repeated))
     except (yaml.YAMLError, ValueError, KeyError) as error:
         mark = getattr(error, "problem_mark", None)
         origin = rendered.origin(mark.line + 1, mark.column + 1) if mark else rendered.origin(1)
         problem = getattr(error, "problem", None) or getattr(error, "reason", None) or json.dumps(str(error))
         raise InputError(MALFORMED_MANIFEST.error(f"this does not render to valid YAML: {problem}", origin)) from error
     return tuple(document for document in documents if document.data is not None)
+
+
+def _repeated_keys(node: yaml.Node) -> Iterator[yaml.Node]:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _repeated_keys(item)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    yield key
+                seen.add(key.value)
+            yield from _repeated_keys(value)
 
 
 def _is_json_like(rendered: Rendered) -> bool:

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.checks.admission.kubelet import Candidate, gate, listed, reason
+from trustygen.checks.admission.kubelet import Candidate, gate, listed
+from trustygen.checks.admission.ports import check_ports
 from trustygen.checks.admission.resources import check_resources
 from trustygen.checks.pods.rules import INVALID_POD, containers_of, each
 from trustygen.findings import Code, Finding
 from trustygen.plan.model import Daemon, Plan
 from trustygen.spec.model import Cluster
 
-NODE_PORTS = Code(
-    "node-ports",
-    cause="Two static pods of a machine want the same host port, so kubelet refuses one with the reason NodePorts.",
-    cure="Change one of the ports, or put the pods on different pools.",
-)
 NODE_NAME = Code(
     "node-name",
     cause="A static pod sets nodeName. kubelet replaces it with its own name, so the pod runs on every machine.",
@@ -27,7 +23,6 @@ POD_NOT_ADMITTED = Code(
     cure="Change the pod, or the setting of kubelet that the hint names.",
 )
 
-_ANY_ADDRESS = "0.0.0.0"
 _FIRST_MINOR_WITH_POD_OS = 23
 _FIRST_MINOR_WITH_SIDECARS_ON = 29
 _FIRST_MINOR_WITH_RESTART_RULES_ON = 35
@@ -56,7 +51,7 @@ def verdicts(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Itera
         yield from _check_place(candidate, minor)
         yield from _check_restarts(candidate, kubelet, minor)
         yield from _check_sysctls(candidate, kubelet, minor)
-    yield from _check_ports(candidates, reason("NodePorts", minor))
+    yield from check_ports(candidates, minor)
     yield from check_resources(cluster, plan, candidates)
 
 
@@ -103,29 +98,3 @@ def _check_sysctls(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterato
             report = POD_NOT_ADMITTED.error if minor <= _LAST_MINOR_WITH_KNOWN_SYSCTLS else POD_NOT_ADMITTED.warning
             message = f"SysctlForbidden: {candidate.name} sets {name}, which is not among kubelet's safe sysctls"
             yield report(message, origin, "list it in kubelet's allowed-unsafe-sysctls")
-
-
-def _check_ports(candidates: list[Candidate], refusal: str) -> Iterator[Finding]:
-    taken: dict[tuple[int, str], list[tuple[str, Candidate]]] = {}
-    for candidate in candidates:
-        for at, container in each(candidate.spec, ("spec",), "containers"):
-            for path, port in each(container, at, "ports"):
-                key = "containerPort" if candidate.spec.get("hostNetwork") and not port.get("hostPort") else "hostPort"
-                if not (number := port.get(key)):
-                    continue
-                protocol, address = port.get("protocol") or "TCP", port.get("hostIP", "")
-                holders = taken.setdefault((number, protocol), [])
-                for other_address, other in holders:
-                    origin = candidate.pod.document.origin(*path, key)
-                    if other is candidate and address == other_address:
-                        yield INVALID_POD.error(f"{candidate.name} lists host port {number}/{protocol} twice", origin)
-                    elif other is not candidate and _overlap(address, other_address):
-                        message = (
-                            f"{refusal}: {other.name} and {candidate.name} both want host port {number}/{protocol}"
-                        )
-                        yield NODE_PORTS.error(message, origin, "kubelet would refuse one of them")
-                holders.append((address, candidate))
-
-
-def _overlap(first: str, second: str) -> bool:
-    return first == second or not {first, second}.isdisjoint(("", _ANY_ADDRESS))

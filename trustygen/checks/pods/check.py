@@ -9,7 +9,7 @@ from trustygen.checks.admission import check as admission
 from trustygen.checks.admission.kubelet import Candidate
 from trustygen.checks.pods import addons
 from trustygen.checks.pods.details import detail_breaches
-from trustygen.checks.pods.fields import FieldReader
+from trustygen.checks.pods.fields import REPEATED_POD_FIELD, FieldReader
 from trustygen.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, breaches
 from trustygen.findings import Finding, has_errors
 from trustygen.plan.document import Document
@@ -52,4 +52,9 @@ def _read(document: Document, minor: int, lenient: bool) -> tuple[Object | None,
         for breach in broken
         if not (breach.lacking and breach.path in reader.damaged and has_errors(reader.findings))
     ]
+    if not lenient:
+        findings += [
+            REPEATED_POD_FIELD.warning(f"{key.value} is given twice; only the last counts", document.origin_of(key))
+            for key in document.repeated_keys
+        ]
     return None if broken else data, tuple(findings)

@@ -19,6 +19,11 @@ UNKNOWN_POD_FIELD = Code(
     cause="A static pod has a field that no Kubernetes version knows. kubelet ignores it without a word.",
     cure="Mend its spelling or its indentation, or delete it.",
 )
+REPEATED_POD_FIELD = Code(
+    "repeated-pod-field",
+    cause="A mapping in a static pod has the same key twice. kubelet drops the first without a word.",
+    cure="Merge the two, or add the dash that starts a new list item.",
+)
 POD_FIELD_VERSION = Code(
     "pod-field-version",
     cause="A static pod has a field that this Kubernetes version does not know, so kubelet ignores it.",

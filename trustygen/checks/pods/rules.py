@@ -141,6 +141,12 @@ def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Br
                 yield Breach(path, f"{dotted(path)} is below zero")
             elif amount > resources.get("limits", {}).get(name, amount):
                 yield Breach(path, f"the {name} request of container {container.get('name')} is above its limit")
+            elif _cannot_be_overcommitted(name) and amount != resources.get("limits", {}).get(name):
+                yield Breach(path, f"a request for {name} needs an equal limit", "move it under limits")
+
+
+def _cannot_be_overcommitted(resource: str) -> bool:
+    return resource.startswith("hugepages-") or ("/" in resource and "kubernetes.io/" not in resource)
 
 
 def _restarts(container: Object, at: KeyPath, minor: int) -> Iterator[Breach]:
