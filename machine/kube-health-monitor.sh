@@ -62,6 +62,8 @@ trap say_goodbye TERM INT
 while :; do
   look
   pause=1
+  # Each look takes processor time from the install.
+  [ -z "$installing" ] || pause=3
   publish && case $HEADLINE in ready* | failed*) pause=$MONITOR_INTERVAL ;; esac
   sleep "$pause" &
   nap=$!

@@ -49,7 +49,8 @@ def test_the_tarball_has_the_official_layout_and_working_images(project, binarie
     assert report["sha256"] == hashlib.sha256(tarball.read_bytes()).hexdigest()
     names = subprocess.check_output(["tar", "-tzf", tarball], text=True).split()
     files = [name.removeprefix(f"{BIN}/") for name in names if not name.endswith("/")]
-    assert files[:4] == ["kubelet", "kubectl", "kube-proxy.docker_tag", "kube-proxy.tar"]
+    assert files[:3] == ["kubelet", "kube-proxy.docker_tag", "kube-proxy.tar"]
+    assert files.index("kubectl") < files.index("kube-apiserver")
     assert {"kubeadm", "kube-apiserver", "kube-scheduler.tar"} <= set(files)
     assert "etcd" not in files
     assert unpack_image(tarball, "kube-proxy", tmp_path / "image") == ["registry.k8s.io/kube-proxy-amd64:v1.23.6"]

@@ -128,13 +128,13 @@ def server_archive(server: Server) -> Blob:
             earlier = first_name.setdefault(blob, path)  # with hyperkube, all are one file
             members.append(Member(path, blob) if earlier == path else Member(path, hard_link=earlier))
 
-    add_programs(list(_RUN_ON_MACHINES))
+    add_programs(["kubelet"])
     names = sorted(server.images, key=lambda name: name != "kube-proxy")
     with ThreadPoolExecutor() as pool:
         for name, archive in zip(names, pool.map(image_archive, map(server.images.__getitem__, names)), strict=True):
             tag = server.images[name].tags[0].rpartition(":")[2]
             members.append(Member(f"{_BIN}/{name}.docker_tag", Blob.of(f"{tag}\n".encode()), 0o644))
             members.append(Member(f"{_BIN}/{name}.tar", archive, 0o644))
-    add_programs([name for name in server.programs if name not in _RUN_ON_MACHINES])
+    add_programs([name for name in server.programs if name != "kubelet"])
     members.append(Member("kubernetes/version", Blob.of(f"{server.release}\n".encode()), 0o644))
     return tar(members)
