@@ -11,6 +11,7 @@ import pytest
 
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.pipeline import load_cluster
+from trustygen.rehearse import kept
 from trustygen.rehearse.host import host_lacks
 from trustygen.rehearse.observer import Observer
 from trustygen.rehearse.prepare import prepare
@@ -69,6 +70,11 @@ class BootedCluster:
         with start(prepare(cluster, folder, binaries=binaries_for(cluster), pool=pool)) as rehearsal:
             rehearsal.stage(("node",) if cluster.master.external else BOTH)
             yield cls(folder, rehearsal)
+
+    @classmethod
+    def kept_in(cls, folder):
+        """The one that `rehearse --keep` left."""
+        return cls(folder, Rehearsal.of(kept.require(folder), load_cluster((folder / "cluster.yaml",), ())[0]))
 
     def boot(self, machine, *, blank=False, metadata=None, disk=None):
         """Add a machine and start it. Any name but master is a node's.

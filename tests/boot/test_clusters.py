@@ -1,4 +1,4 @@
-"""What builds, boots; and it comes back by itself, with its data."""
+"""What builds, boots; and it comes back by itself, with its data. test_rehearse_command.py has bookworm with 1.34."""
 
 import pytest
 
@@ -17,7 +17,10 @@ def survives_a_reboot_and_a_power_cut(cluster):
     cluster.reboot(*BOTH)
     cluster.wait()
     assert cluster.sh("master", RECALL) == "kept"
+    survives_a_power_cut(cluster)
 
+
+def survives_a_power_cut(cluster):
     with cluster.cloud_down():
         cluster.reboot(*BOTH, power_cut=True)
         for machine in BOTH:
@@ -30,7 +33,6 @@ def survives_a_reboot_and_a_power_cut(cluster):
 @pytest.mark.parametrize(
     "spec",
     [
-        pytest.param("os: bookworm\nkubernetes: 1.34", id="bookworm-1.34"),
         pytest.param("os: bookworm\nruntime: docker\nkubernetes: 1.23", id="bookworm-docker-1.23"),
         pytest.param("os: trusty", id="trusty-1.23"),
         pytest.param("os: trusty\nkubernetes: 1.17", id="trusty-1.17"),

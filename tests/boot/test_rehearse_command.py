@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.boot.cluster import skip_unless_host_can, trustygen_command
+from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, trustygen_command
+from tests.boot.test_clusters import RECALL, REMEMBER, survives_a_power_cut
 from trustygen.rehearse import kept
 from trustygen.rehearse.state import state_folder
 
@@ -22,7 +24,8 @@ def command(project):
 
 
 def test_a_kept_cluster_is_updated_restarted_and_ended(project, command):
-    project.spec("os: bookworm\n")
+    base = "os: bookworm\nkubernetes: 1.34\n"
+    project.spec(base)
     done = command("--keep", "--format", "json", *BINARIES)
     assert done.stdout, done.stderr
     report = json.loads(done.stdout)
@@ -33,12 +36,16 @@ def test_a_kept_cluster_is_updated_restarted_and_ended(project, command):
     assert [path.name for path in project.folder.iterdir()] == ["cluster.yaml"]
     assert "rehearsal-running" in command(*BINARIES).stderr
 
-    project.spec("os: bookworm\nfiles: [{path: /etc/greeting, content: hello}]\n")
+    project.spec(base + "files: [{path: /etc/greeting, content: hello}]\n")
     done = command("inject", "node")
     assert done.returncode == 0, done.stdout + done.stderr
     assert command("exec", "node", "--", "cat", "/etc/greeting").stdout == "hello"
-    assert command("reboot", "node").stdout == "node is ready again\n"
-    assert command("exec", "master", "--", "kubectl", "get", "node", "node").returncode == 0
+    assert command("exec", "master", "--", *REMEMBER.split()).returncode == 0
+    with ThreadPoolExecutor() as pool:
+        said = pool.map(lambda machine: command("reboot", machine).stdout, BOTH)
+    assert list(said) == [f"{machine} is ready again\n" for machine in BOTH]
+    assert command("exec", "master", "--", *RECALL.split()).stdout == "kept"
+    survives_a_power_cut(BootedCluster.kept_in(project.folder))
 
     assert command("down").returncode == 0
     assert not state_folder(project.folder).exists()
