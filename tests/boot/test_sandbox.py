@@ -92,7 +92,8 @@ def test_a_frozen_container_does_not_hold_up_a_power_cut(blank):
         pytest.skip("under cgroup v2, SIGKILL ends a frozen process")
     freeze = """
         cd /sys/fs/cgroup/freezer && mkdir container || exit
-        sleep 999 >/dev/null 2>&1 &
+        exec >/dev/null 2>&1
+        sleep 999 &
         echo $! >container/tasks && echo FROZEN >container/freezer.state
     """
     blank.sh("node", freeze)

@@ -7,7 +7,7 @@ from tests.boot.test_clusters import RECALL, REMEMBER
 from trustygen.errors import MachineError
 from trustygen.secrets.store import renew_secrets
 
-pytestmark = pytest.mark.boot
+pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
 UPGRADES = {"bookworm": ("1.33", "1.34"), "trusty": ("1.22", "1.23")}
 CHANGED = "components: {kube-scheduler: {log_level: 3}}\nfiles: [{path: /etc/greeting, content: hello}]"
