@@ -19,11 +19,6 @@ probe_disk() {
   echo "$_found" | grep -E '^(TYPE|LABEL|PTTYPE)=' | sort | paste -s -d ' '
 }
 
-# No signature proves nothing: an encrypted volume has none. Only zeros from end to end do.
-is_blank() {
-  _size=$(blockdev --getsize64 "$DEVICE") && [ "$_size" -gt 0 ] && cmp -s -n "$_size" "$DEVICE" /dev/zero
-}
-
 format_disk() {
   log "formatting the blank master disk"
   : >"$FORMATTING" && flush "$FORMATTING"
@@ -38,7 +33,7 @@ mount_master_disk() {
     case $_content in
       "LABEL=$LABEL TYPE=ext4") _said=$(e2fsck -p "$DEVICE" 2>&1) || [ $? -lt 4 ] || fail master-disk-failed "e2fsck: $_said" ;;
       '')
-        [ -f "$FORMATTING" ] || is_blank || fail master-disk-foreign "the master disk holds data of no known kind, and is left as it is"
+        [ -f "$FORMATTING" ] || agent require-blank "$DEVICE" || exit
         format_disk
         ;;
       *) fail master-disk-foreign "the master disk holds $_content, not ext4 labelled $LABEL, and is left as it is" ;;

@@ -26,7 +26,7 @@ import_image() {
     docker) runtime_cli "$LOAD_SECONDS" load --input "$1" && { [ "$2" = "$3" ] || runtime_cli 30 tag "$2" "$3"; } ;;
     containerd)
       # ctr 1.6 takes no compressed archive, and reads a file faster than a pipe.
-      if [ "$(od -An -N2 -tx1 "$1")" = ' 1f 8b' ]; then
+      if is_gzip "$1"; then
         gzip -dc "$1" | runtime_cli "$LOAD_SECONDS" images import -
       else
         import_directly "$1" || runtime_cli "$LOAD_SECONDS" images import "$1"

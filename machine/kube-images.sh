@@ -1,6 +1,6 @@
 #!/bin/sh
 # Puts in place what kubelet needs: its own program, the CNI plugins and the images of its pods.
-# shellcheck source=/dev/null disable=SC2154
+# shellcheck source=/dev/null disable=SC2034,SC2154
 set -eu
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
 . "$SCRIPTS/artifacts.sh"
@@ -9,5 +9,7 @@ set -eu
 load_overrides
 link_programs kubernetes "$BIN"
 link_programs cni "$ROOT$CNI_BIN"
-problem=$(kubelet --version 2>&1) || fail artifact-unusable "kubelet does not run here: $problem"
-load_images
+load_images &
+started=$!
+problem=$(kubelet --version 2>&1) || { wait && fail artifact-unusable "kubelet does not run here: $problem"; }
+await_started

@@ -24,7 +24,7 @@ prepare_host() {
 
 prepare_storage() {
   if [ "$ROLE" = master ]; then
-    require_tools blkid blockdev e2fsck mkfs.ext4
+    require_tools blkid e2fsck mkfs.ext4
     mount_master_disk
     agent prepare-etcd
   fi

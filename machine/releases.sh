@@ -18,6 +18,8 @@ id_of_list() { sha256sum <"$1" | cut -c 1-16; }
 
 paths_of_list() { [ ! -f "$1" ] || sed 1d "$1" | cut -d ' ' -f 4-; }
 
+relative_paths() { paths_of_list "$1" | sed 's|^/|./|' | tr '\n' '\0'; }
+
 # paths_of_release FOLDER: its files, and those that it makes from secrets.
 paths_of_release() {
   paths_of_list "$1/files.list"
@@ -46,15 +48,13 @@ keep_release() {
 # From the live paths, where cloud-init has just written it.
 copy_delivered() {
   cp "$STATE/delivered" "$draft/files.list" && mkdir "$draft/files" &&
-    delivered_paths | (cd "$ROOT/" && xargs -0 cp --parents --target-directory "$draft/files")
+    relative_paths "$STATE/delivered" | (cd "$ROOT/" && xargs -0 cp --parents --target-directory "$draft/files")
 }
-
-delivered_paths() { paths_of_list "$STATE/delivered" | sed 's|^/|./|' | tr '\n' '\0'; }
 
 # cloud-init writes its files again at each boot until the release is kept, so they must be on the disk by then.
 flush_delivered() {
   [ -f "$STATE/delivered" ] || return 0
-  delivered_paths | (cd "$ROOT/" && xargs -0 sync 2>/dev/null) || sync
+  relative_paths "$STATE/delivered" | (cd "$ROOT/" && xargs -0 sync 2>/dev/null) || sync
 }
 
 # Prints `CODE MESSAGE` for the first file of the user-data that is not on the disk.
@@ -113,6 +113,12 @@ withdraw() {
   fi
 }
 
+# is_in_place FOLDER: whether all of that release's files are at their live paths, as when cloud-init has written them.
+is_in_place() (
+  cd "$ROOT/" && sed -n 's|^\([0-9a-f]*\) [^ ]* [^ ]* /|\1  ./|p' "$1/files.list" | sha256sum --status --check &&
+    [ "$(relative_paths "$1/files.list" | xargs -0 stat -L -c %04a)" = "$(sed 1d "$1/files.list" | cut -d ' ' -f 2)" ]
+) 2>/dev/null
+
 # install_release ID: on failure it prints `CODE MESSAGE`.
 # Writing `current` is the switch. Whatever a power cut leaves undone after it, the next boot finishes.
 install_release() (
@@ -126,7 +132,7 @@ install_release() (
   } | sort -u | replace "$STATE/installed" || exit 1
   switch_to "$1" || exit 1
 
-  while read -r _ mode _ path; do
+  is_in_place "$release" || while read -r _ mode _ path; do
     [ -n "$path" ] || continue
     cmp -s "$release/files$path" "$ROOT$path" && [ "$((0$(stat -L -c %a "$ROOT$path")))" -eq "$((mode))" ] && continue
     said=$(replace "$ROOT$path" "$mode" <"$release/files$path" 2>&1) || {

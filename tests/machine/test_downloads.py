@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import io
 import json
@@ -104,6 +105,18 @@ def test_a_lasting_fault_is_named_and_leaves_nothing(box, site, fault, code):
 def test_an_archive_without_kubelet_is_named(box, site):
     install(box, site, f"{site.url}/cni", content=CNI)
     assert box.step("kube-download").startswith("failed artifact-unusable kubernetes: ")
+
+
+@pytest.mark.parametrize(
+    ("content", "is_usable"),
+    [(gzip.decompress(KUBERNETES), True), (KUBERNETES[:60], False)],
+    ids=["plain", "cut short"],
+)
+def test_an_archive_may_be_uncompressed_but_not_damaged(box, site, content, is_usable):
+    site.files["other"] = content
+    install(box, site, f"{site.url}/other", content=content)
+    assert box.step("kube-download").startswith("done" if is_usable else "failed artifact-unusable kubernetes: tar: ")
+    assert ("kubelet" in unpacked(box, "kubernetes")) == is_usable
 
 
 def test_the_users_runtime_is_fetched_and_linked(box, site):

@@ -24,6 +24,12 @@ def test_a_first_boot_keeps_what_cloud_init_wrote_and_later_boots_repair_it(box,
     assert box.runs(first)
 
 
+def test_a_boot_repairs_a_file_of_which_only_the_mode_is_wrong(box, first):
+    box.path("/etc/only first").chmod(0o666)
+    assert box.step("kube-release") == "done -"
+    assert box.runs(first)
+
+
 @pytest.mark.parametrize("carrier", ["bucket", "cloud-init"])
 def test_a_boot_installs_the_release_that_the_metadata_names(box, first, carrier):
     second = box.offer(*SECOND, staged=carrier == "bucket")

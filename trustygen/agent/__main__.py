@@ -93,6 +93,12 @@ def redact_folder(machine: Machine, folder: str) -> None:
             write_file(path, redactor(read_text(path)))
 
 
+def require_blank(machine: Machine, device: str) -> None:
+    from . import disk  # nodes do not get it
+
+    disk.require_blank(device)
+
+
 def prepare_etcd(machine: Machine) -> None:
     encryption.check_still_on(machine)
     if machine["BACKUP_EVERY"] and not os.path.exists(machine.path(etcd.DATABASE)):
@@ -122,6 +128,7 @@ _COMMANDS = {
     "redact": redact_folder,
     "remove-images": remove_images,
     "report": report,
+    "require-blank": require_blank,
     "restart-pods": restart_pods,
     "update": update,
 }  # type: dict[str, Callable[..., int | None]]

@@ -23,10 +23,17 @@ _INDENT = " " * 6
 _ASCII_TEXT = re.compile(rb"[\t\n\r -~]*")
 _NOT_IN_A_BLOCK = ("\t", "\r", " \n", "\n\n\n\n")
 
+# cloud-init's later stages parse its merged configuration again and again, and want only deferred files of it.
+# It makes that file anew at each boot.
+_MERGED = "/var/lib/cloud/instance/cloud-config.txt"
+_DROP_WRITTEN_FILES = (
+    f'grep -qs "^ *defer:" {_MERGED} || sed -i "/^write_files:/,/^[^ -]/{{/^write_files:/d;/^[^ -]/!d}}" {_MERGED}'
+)
+
 # write_files runs after bootcmd, so the units do not exist yet: a transient unit starts them when they do.
 _START_UNITS = (
     "systemd-run --no-block --quiet --unit=trustygen-start --property=After=cloud-config.target"
-    " /bin/sh -c 'systemctl daemon-reload && systemctl start --no-block trustygen.target'"
+    f" /bin/sh -c '{_DROP_WRITTEN_FILES}; systemctl daemon-reload && systemctl start --no-block trustygen.target'"
 )
 
 

@@ -12,7 +12,7 @@ from trustygen.emit.archive import tar
 from trustygen.plan.model import File
 
 _AGENT = Path(__file__).parent.parent / "agent"
-_OF_MASTERS = ("addons", "inventory", "join_tokens", "kubectl")  # the task kube-addons
+_OF_MASTERS = ("addons", "disk", "inventory", "join_tokens", "kubectl")
 
 
 @cache
