@@ -199,8 +199,8 @@ def grow(fleet, label, *options, longest_pause=15):
 def test_one_grows_to_three_and_shrinks_again(system, tmp_path):
     with started(tmp_path, system, master={"count": 1}) as fleet, logs_on_failure(fleet):
         (node,) = fleet.nodes()
-        grow(fleet, "grow", "--in-place", longest_pause=60)
-        with writing(fleet, "shrink", longest_pause=60) as writer:
+        grow(fleet, "grow", "--in-place")
+        with writing(fleet, "shrink", longest_pause=30) as writer:  # two masters die beside it
             writer.server = f"https://{fleet.rehearsal.cluster.master.address}:6443"
             fleet.up("--no-deep", master={"count": 1})
         assert fleet.kubectl("get configmaps -l writer=grow -o name")

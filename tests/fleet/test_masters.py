@@ -109,6 +109,24 @@ def test_growing_and_shrinking_keep_the_ca_the_disk_and_the_public_address(demo,
     assert demo.json("diff", ZONES, PUBLIC)["changed"] is False
 
 
+def test_the_only_master_is_left_alone_until_the_new_ones_have_installed(demo, running, monkeypatch):
+    monkeypatch.setattr(waiting, "SECRETS_GRACE_SECONDS", 0)
+    report_etcd(running)
+    running.fails = lambda machine: machine.name == "demo-master-3"
+    before = dict(running.master.metadata)
+    assert apply(demo, *THREE)["status"] == 4
+    assert running.master.metadata == before
+
+    running.fails = lambda machine: False
+    for state, status in (("booting kube-images -", 5), ("booting pod/etcd - it has no data", 0)):
+        running.report(running.machines.get("demo-master-3"), state)
+        running.compute.instances.on_metadata = lambda machine: (
+            machine.name == "demo-master" and [running.update(running.machines.get(name)) for name in MASTERS]
+        )
+        assert demo.json("up", "--yes", "--timeout=2", *THREE)["status"] == status
+        assert (running.master.metadata == before) == bool(status)
+
+
 def test_a_failed_shrink_deletes_no_master(demo, three):
     three.fails = lambda machine: machine.name == "demo-master"
     assert outcome(demo.json("up", "--yes", "--no-wait", ZONES)) == (4, "update-rolled-back")

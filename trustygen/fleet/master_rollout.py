@@ -42,7 +42,14 @@ class MasterRoller:
         # Those that are down come back first. Without a cluster of several members there is no quorum to keep.
         is_shared = any(map(_serves, statuses.values())) or not any(map(_is_out_of_etcd, statuses.values()))
         in_turn = [c for c in of_masters if is_shared and not _is_out_of_etcd(statuses[c.resource.name])]
-        self.applier.apply(change for change in of_masters if change not in in_turn)
+        at_once = [change for change in of_masters if change not in in_turn]
+        # A master that serves alone is touched only once those that are to join it have got as far as they can.
+        alone = [change for change in at_once if statuses[change.resource.name].outcome == "ready"]
+        self.applier.apply(change for change in at_once if change not in alone)
+        if alone:
+            joining = (name for name, status in statuses.items() if status.outcome != "ready")
+            self.waiter.installed({name: wanted_release(self.waiter.compute, name) for name in joining})
+        self.applier.apply(alone)
         self.applier.apply(change for change in changes if change.resource.kind.rank > INSTANCE.rank)
         in_turn.sort(key=lambda change: (self._is_sound(change.resource.name), change.resource.name))
         while in_turn:

@@ -112,6 +112,23 @@ class Waiter:
                 raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
             time.sleep(max(POLL_SECONDS, self.compute.guest_read_seconds))
 
+    def installed(self, releases: Mapping[str, str | None]) -> None:
+        """Wait until these masters lack nothing but a place in etcd."""
+        started, tell = time.monotonic(), ChangePrinter(self.progress.note)
+        while True:
+            statuses, waited = look_at_all(self.compute, releases, releases).values(), time.monotonic() - started
+            for status in statuses:
+                tell(status)
+            behind = [status for status in statuses if status.outcome != "ready" and not _awaits_etcd(status)]
+            if not behind:
+                return
+            if failed := [status for status in behind if self.is_final(status, waited)]:
+                raise MachineError(*findings_of(failed))
+            if waited >= self.timeout:
+                message = f"{behind[0].name} has not installed after {self.timeout:g} s ({behind[0].doing})"
+                raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
+            time.sleep(max(POLL_SECONDS, self.compute.guest_read_seconds))
+
     def is_final(self, master: MachineStatus, waited: float) -> bool:
         """Whether it has failed, and neither new secrets nor the other masters can still be about to mend that."""
         grace = QUORUM_GRACE_SECONDS if _lacks_peers(master) else SECRETS_GRACE_SECONDS if master.report else 0
@@ -159,3 +176,7 @@ class Waiter:
 
 def _lacks_peers(master: MachineStatus) -> bool:
     return master.code in (ETCD_NO_QUORUM.name, ETCD_CANNOT_JOIN.name)
+
+
+def _awaits_etcd(master: MachineStatus) -> bool:
+    return _lacks_peers(master) or (master.outcome == "pending" and master.step == "pod/etcd")
