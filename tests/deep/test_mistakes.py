@@ -273,3 +273,17 @@ def test_a_setting_that_breaks_another_component_is_found(project):
               runtime-config: certificates.k8s.io/v1=false  # error: cannot ask to join
     """)
     assert_as_marked(project, deep(project))
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("minor", ["1.17", "1.34"])
+def test_a_setting_that_refuses_our_own_addons_is_found(project, minor):
+    project.spec(f"""
+        os: noble
+        kubernetes: "{minor}"
+        components:
+          kube-apiserver:
+            flags:
+              runtime-config: apps/v1=false  # error: no Deployment in apps/v1
+    """)
+    assert_as_marked(project, deep(project))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +26,7 @@ from trustygen.pipeline import Build
 from trustygen.plan.model import Plan
 from trustygen.plan.planner import Planner
 from trustygen.progress import SILENT, Progress
+from trustygen.secrets.model import Secrets
 from trustygen.secrets.throwaway import throwaway_secrets
 from trustygen.secrets.value import parse_value
 from trustygen.spec.load import read_spec
@@ -83,6 +85,7 @@ def _check(
         built = [(master, make_bundle(cluster, master)), *built]
     try:
         with ExitStack() as stack:
+            secrets = stack.enter_context(ThreadPoolExecutor(1)).submit(_secrets_for, cluster)
             sandbox = Sandbox("versions", (), {})
             stack.callback(sandbox.release)
             programs = Finder(cluster, built[0][0], folder, progress, may_fetch).find(sandbox)
@@ -92,7 +95,7 @@ def _check(
         errors = {_line(finding) for finding in known if finding.severity == "error" and finding.origin}
         if not remembered:
             with progress.task("asking the real components"):
-                _ask(cluster, built, programs.found, errors, notes)
+                _ask(cluster, built, secrets.result(), programs.found, errors, notes)
             if not errors:
                 passes.remember(record, notes)
     except ClosedError as error:
@@ -114,12 +117,21 @@ def _line(finding: Finding) -> tuple[str, int | None] | None:
     return (finding.origin.file, finding.origin.line) if finding.origin else None
 
 
-def _ask(
-    cluster: Cluster, built: Built, programs: Mapping[str, Program], errors: Collection[object], notes: Notes
-) -> None:
+def _secrets_for(cluster: Cluster) -> Secrets:
     with TemporaryDirectory() as folder:
         secrets = throwaway_secrets(cluster, Path(folder, "secrets"))
     assert secrets  # the master is not external
+    return secrets
+
+
+def _ask(
+    cluster: Cluster,
+    built: Built,
+    secrets: Secrets,
+    programs: Mapping[str, Program],
+    errors: Collection[object],
+    notes: Notes,
+) -> None:
     with ExitStack() as stack:
         machines: list[Machine] = []
         for (plan, bundle), identity in zip(distinct := _distinct(built), _identities(cluster, distinct), strict=True):

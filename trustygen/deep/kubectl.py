@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from trustygen.deep.failure import tidy
 from trustygen.deep.machine import Machine
+from trustygen.deep.web import Client, Reply
 from trustygen.plan.document import Document
+from trustygen.targets import Version
 
 _MANIFEST = "/tmp/add-on"
 _COMMAND = ("--kubeconfig", "/etc/kubernetes/admin.kubeconfig", "--request-timeout", "120s", "apply", "--output=name")
-_SERVER_SIDE = ("--server-side", "--force-conflicts", "--field-manager", "trustygen")
+_MANAGER = "trustygen"
+_SERVER_SIDE = ("--server-side", "--force-conflicts", "--field-manager", _MANAGER)
 _FIRST_MINOR_WITH_SOUND_SERVER_SIDE = 20
 _APPLIED = re.compile(r"([a-z0-9]+)[a-z0-9.-]*/(\S+)")
 _NOISE = re.compile(r"Warning:|[IWE]\d{4} ")
@@ -32,7 +35,11 @@ class Outcome(NamedTuple):
 
     @property
     def timed_out(self) -> bool:
-        return _TIMED_OUT.search(self.errors) is not None and "webhook" not in self.errors
+        return is_timeout(self.errors)
+
+
+def is_timeout(errors: str) -> bool:
+    return _TIMED_OUT.search(errors) is not None and "webhook" not in errors
 
 
 def manifest_of(documents: Iterable[Document]) -> bytes:
@@ -50,3 +57,16 @@ def apply(master: Machine, manifest: bytes, *, validate: bool) -> Outcome:
     applied = [(match[1], match[2]) for line in lines if (match := _APPLIED.fullmatch(line))]
     errors = " ".join(line for line in lines if not _APPLIED.fullmatch(line))
     return Outcome(ok, applied, tidy(_FILE_NAME.sub("", errors)))
+
+
+def apply_built_in(api: Client, document: Document, kubernetes: Version) -> Reply:
+    """kubectl's own request for one of our objects, without the seconds that it spends on the OpenAPI document."""
+    version, kind, metadata = (document.data[key] for key in ("apiVersion", "kind", "metadata"))
+    group = f"/apis/{version}" if "/" in version else f"/api/{version}"
+    namespace = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
+    collection = f"{group}{namespace}/{kind.lower()}s"
+    if kubernetes.minor < _FIRST_MINOR_WITH_SOUND_SERVER_SIDE:
+        reply = api.ask(collection, "POST", document.data)
+    else:
+        reply = api.ask(f"{collection}/{metadata['name']}?fieldManager={_MANAGER}&force=true", "PATCH", document.data)
+    return Reply(reply.status, f"the server has no {kind} in {version}") if reply.status == 404 else reply

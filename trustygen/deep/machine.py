@@ -42,6 +42,7 @@ class Machine:
         self._built = plan, bundle.files
         self._image = launches.system_files(identity, secrets["ca.crt"])
         self._running: dict[str, Process] = {}
+        self._ahead: dict[str, tuple[Plan, Sequence[Setting]]] = {}  # started before their trials, and with what
         endpoint = urlsplit(cluster.endpoint.url)
         self.endpoint = str(endpoint.hostname), endpoint.port or layout.API_PORT
         files = {
@@ -52,7 +53,9 @@ class Machine:
         self.sandbox = Sandbox(identity.name, list(dict.fromkeys((identity.address, self.endpoint[0]))), files)
 
     def start(self, component: str, *, node_name: str | None = None, extra: Sequence[str] = ()) -> tuple[Process, Plan]:
-        """Start it afresh with the settings in force. Also returns the plan that those give."""
+        """Start it afresh with the settings in force, unless it is ahead. Also returns the plan that those give."""
+        if self.is_ahead(component):
+            return self._running[component], self._ahead.pop(component)[0]
         self.stop(component)
         plan, files = self._replanned()
         identity, program = replace(self.identity, name=node_name or self.identity.name), self.programs[component]
@@ -71,8 +74,18 @@ class Machine:
         self._running[component] = self.sandbox.start(_without_state(launch, state, files))
         return self._running[component], plan
 
+    def start_ahead(self, component: str) -> None:
+        """Let it start while those that it needs still do, as on a real machine. The next `start` takes it over."""
+        self._ahead[component] = self.start(component)[1], self.in_force[component]
+
+    def is_ahead(self, component: str) -> bool:
+        """Whether it was started ahead with the settings that are now in force, and has lasted."""
+        ahead, process = self._ahead.get(component), self._running.get(component)
+        return bool(ahead and process and process.status() is None and list(ahead[1]) == list(self.in_force[component]))
+
     def stop(self, *components: str) -> None:
         for component in components:
+            self._ahead.pop(component, None)
             if process := self._running.pop(component, None):
                 process.stop()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,8 +56,8 @@ class Session:
         self.api_is_up = False
 
     def run(self) -> None:
-        while True:
-            control_plane = self._control_plane()
+        for attempt in itertools.count():
+            control_plane = self._control_plane(is_first=not attempt)
             steps, proxies = list(control_plane.values()), set[object]()
             for start in range(0, len(self._machines), _MACHINES_AT_ONCE):
                 machines = self._machines[start : start + _MACHINES_AT_ONCE]
@@ -70,7 +71,7 @@ class Session:
         self._machines[0].stop("kube-scheduler")
         self._account_for(steps)
 
-    def _control_plane(self) -> dict[str, Step]:
+    def _control_plane(self, *, is_first: bool) -> dict[str, Step]:
         master, trials = self._machines[0], self.trials
         master.stop("kube-controller-manager", "kube-scheduler")
         steps: dict[str, Step] = {}
@@ -81,6 +82,10 @@ class Session:
             ("kube-scheduler", trials.scheduler, "kube-apiserver"),
         ):
             steps[name] = Step(name, master, name, trial, (steps[need],) if need else ())
+            # A failure that this causes does not recur when the trial is repeated, so nothing is blamed for it.
+            if is_first and need and not self._lacks_program(steps[name]):
+                master.in_force[name] = self._standing(steps[name])
+                master.start_ahead(name)
         return steps
 
     def _node(self, machine: Machine, control_plane: dict[str, Step], proxies: set[object]) -> Iterator[Step]:
@@ -160,11 +165,15 @@ class Session:
         return [setting for setting in step.machine.settings[step.component] if setting not in self._set_aside]
 
     def _obstacle(self, step: Step) -> str | None:
+        lacking = (f"it needs {need.subject}" for need in step.needs if not need.passed)
+        return self._lacks_program(step) or next(lacking, None)
+
+    def _lacks_program(self, step: Step) -> str | None:
         if step.component not in step.machine.programs:
             return "there is no binary of it"
         if step.component in layout.POD_COMPONENTS and not pod_of(step.machine.plan, step.component):
             return "the manifest tree has no pod of that name"
-        return next((f"it needs {need.subject}" for need in step.needs if not need.passed), None)
+        return None
 
     def _account_for(self, steps: Sequence[Step]) -> None:
         failed = set()

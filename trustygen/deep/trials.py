@@ -44,17 +44,22 @@ class Trials:
         credentials = master.secrets["addon-manager.crt"] + master.secrets["addon-manager.key"]
         self._local_api = str(master.plan.settings["LOCAL_API"])
         self.api = Client(master.sandbox, self._local_api, credentials)
-        self._etcd_is_used = False
+        self._etcd_is_used = self._etcd_has_run = self._api_has_run = False
         self._numbers = itertools.count(1)
 
     def etcd(self, machine: Machine) -> Failure | None:
         self._etcd_is_used = False
-        machine.stop("kube-apiserver")
+        if self._etcd_has_run:
+            machine.stop("kube-apiserver")
+        self._etcd_has_run = True
         return self._start_healthy(machine, "etcd")[1]
 
     def api_server(self, machine: Machine) -> Failure | None:
         if self._etcd_is_used and (failure := self.etcd(machine)):
             return failure
+        if self._api_has_run:  # those that started ahead would remember the former one
+            machine.stop(*filter(machine.is_ahead, ("kube-controller-manager", "kube-scheduler")))
+        self._api_has_run = True
         process, plan = machine.start("kube-apiserver")
 
         def not_ready() -> str | None:
@@ -71,8 +76,9 @@ class Trials:
 
     def controller_manager(self, machine: Machine) -> Failure | None:
         """A certificate is signed only once it leads and has started every controller."""
-        machine.stop("kube-controller-manager")
-        self._free_lock("kube-controller-manager")
+        if not machine.is_ahead("kube-controller-manager"):
+            machine.stop("kube-controller-manager")
+            self._free_lock("kube-controller-manager")
         process, failure = self._start_healthy(machine, "kube-controller-manager", settle=False)
         version = "v1" if machine.cluster.kubernetes.minor >= _FIRST_MINOR_WITH_CERTIFICATES_V1 else "v1beta1"
         requests, name = (
@@ -181,10 +187,15 @@ class Trials:
 
     def _apply_our_addons(self) -> Failure | None:
         ours = [document for addon in self.master.plan.addon_files if not addon.user for document in addon.documents]
-        outcome = kubectl.apply(self.master, kubectl.manifest_of(ours), validate=False)
-        if outcome.ok or self.master.cluster.manifests:  # a user's tree is judged with the user's add-ons
+        if self.master.cluster.manifests:  # a user's tree is judged with the user's add-ons
+            kubectl.apply(self.master, kubectl.manifest_of(ours), validate=False)
             return None
-        return Failure("overload" if outcome.timed_out else "answer", f"our add-ons fail: {outcome.errors}")
+        for document in ours:
+            reply = kubectl.apply_built_in(self.api, document, self.master.cluster.kubernetes)
+            if not reply.ok and reply.status != 409:
+                is_overload = kubectl.is_timeout(reply.message) or not reply.status
+                return Failure("overload" if is_overload else "answer", tidy(f"our add-ons fail: {reply.message}"))
+        return None
 
     def _free_lock(self, name: str) -> None:
         """Or a restarted component waits for its predecessor's lease to run out."""

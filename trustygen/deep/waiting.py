@@ -12,7 +12,7 @@ from trustygen.deep.sandbox import ClosedError, Process, Sandbox
 LIMIT = 20.0  # several times what any component needs
 
 _WALL_LIMIT = 600.0
-_POLL, _TICK = 0.05, 0.5
+_POLL, _TICK = 0.1, 0.5
 _TIMED_OUT = re.compile(r"(?i)timed? ?out|deadline exceeded|leaderelection lost|failed to renew lease")
 _KILLED = -9
 

@@ -41,7 +41,7 @@ class Client:
 
     def __init__(self, sandbox: Sandbox, base: str = "", credentials: bytes = b"", token: str = "") -> None:
         self._sandbox, self._base = sandbox, base
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._context.check_hostname, self._context.verify_mode = False, ssl.CERT_NONE
         self._context.set_ciphers("DEFAULT")
@@ -58,7 +58,9 @@ class Client:
             if url.scheme == "https":
                 connection.sock = self._context.wrap_socket(connection.sock)
             content = None if body is None else json.dumps(body, default=str).encode()
-            connection.request(method, url._replace(scheme="", netloc="").geturl(), content, self._headers)
+            kind = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
+            headers = {"Content-Type": kind, **self._headers}
+            connection.request(method, url._replace(scheme="", netloc="").geturl(), content, headers)
             response = connection.getresponse()
             return Reply(response.status, response.read().decode(errors="replace"))
         except (OSError, HTTPException) as error:
