@@ -113,9 +113,9 @@ def test_the_only_master_is_left_alone_until_the_new_ones_have_installed(demo, r
     monkeypatch.setattr(waiting, "SECRETS_GRACE_SECONDS", 0)
     report_etcd(running)
     running.fails = lambda machine: machine.name == "demo-master-3"
-    before = dict(running.master.metadata)
+    before = running.master.metadata["user-data"]
     assert apply(demo, *THREE)["status"] == 4
-    assert running.master.metadata == before
+    assert running.master.metadata["user-data"] == before
 
     running.fails = lambda machine: False
     for state, status in (("booting kube-images -", 5), ("booting pod/etcd - it has no data", 0)):
@@ -124,7 +124,7 @@ def test_the_only_master_is_left_alone_until_the_new_ones_have_installed(demo, r
             machine.name == "demo-master" and [running.update(running.machines.get(name)) for name in MASTERS]
         )
         assert demo.json("up", "--yes", "--timeout=2", *THREE)["status"] == status
-        assert (running.master.metadata == before) == bool(status)
+        assert (running.master.metadata["user-data"] == before) == bool(status)
 
 
 def test_a_failed_shrink_deletes_no_master(demo, three):

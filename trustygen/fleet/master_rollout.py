@@ -50,18 +50,21 @@ class MasterRoller:
             joining = (name for name, status in statuses.items() if status.outcome != "ready")
             self.waiter.installed({name: wanted_release(self.waiter.compute, name) for name in joining})
         self.applier.apply(alone)
-        self.applier.apply(change for change in changes if change.resource.kind.rank > INSTANCE.rank)
+        # The public address may still be the first master's.
+        public = [change for change in changes if _is_public_rule(change)]
+        self.applier.apply(c for c in changes if c.resource.kind.rank > INSTANCE.rank and c not in public)
         in_turn.sort(key=lambda change: (self._is_sound(change.resource.name), change.resource.name))
         while in_turn:
             change = in_turn[0]
             require_others_healthy(self.cluster, self.waiter, change.resource.name, [c.resource.name for c in in_turn])
             self.applier.apply([in_turn.pop(0)])
             self.settle(change.resource.group)
+        self.applier.apply(public)
 
     def shrink(self, changes: Sequence[Change], deletions: Sequence[Change]) -> list[Change]:
         """The first master removes the other members as it updates. Returns the deletions that are left."""
         # The external address goes back to the master. Nodes use the internal balancer until they are replaced.
-        early = [c for c in deletions if c.resource.kind == FORWARDING_RULE and "subnetwork" not in c.resource.body]
+        early = [change for change in deletions if _is_public_rule(change)]
         self.applier.apply(early)
         self.applier.apply(changes)
         self.settle(self.cluster.masters[0])
@@ -93,6 +96,10 @@ def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated
             refusal = MASTERS_UNHEALTHY.error(message, hint=MASTERS_UNHEALTHY.cure)
             raise (MachineError if failed else DeadlineError)(refusal, *blamed.findings())
         time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+
+
+def _is_public_rule(change: Change) -> bool:
+    return change.resource.kind == FORWARDING_RULE and "subnetwork" not in change.resource.body
 
 
 def _serves(status: MachineStatus) -> bool:
