@@ -9,6 +9,7 @@ from pathlib import Path
 from trustygen.checks import suite
 from trustygen.checks.waivers import without_waived
 from trustygen.emit.bundle import Bundle
+from trustygen.emit.programs import agent_archive
 from trustygen.emit.release import make_bundle
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_reading_order
@@ -60,6 +61,7 @@ def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding
     bundles: list[Bundle] = []
     try:
         for group in _groups(cluster, role):
+            agent_archive(cluster, group)  # it is compressed while the plan is made
             plans.append(planner.plan(group))
             seen = cluster.as_seen_by(group)
             bundles.append(make_bundle(seen, plans[-1]))

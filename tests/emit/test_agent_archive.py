@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from trustygen.emit.programs import agent_archive
+from trustygen.emit.programs import AgentArchive
 
 IMPORT_ALL = "import agent, pkgutil; [__import__(m.name) for m in pkgutil.walk_packages(agent.__path__, 'agent.')]"
 
@@ -15,7 +15,7 @@ IMPORT_ALL = "import agent, pkgutil; [__import__(m.name) for m in pkgutil.walk_p
 @pytest.mark.skipif(sys.platform != "linux", reason="the agent needs Linux")
 @pytest.mark.parametrize("parts", [(False,), (True,), (True, "backup"), (True, "masters")], ids=str)
 def test_no_module_imports_one_that_is_left_out(parts, tmp_path):
-    with tarfile.open(fileobj=io.BytesIO(agent_archive(*parts).content)) as archive:
+    with tarfile.open(fileobj=io.BytesIO(AgentArchive(*parts).file.content)) as archive:
         archive.extractall(tmp_path)
     subprocess.run([sys.executable, "-E", "-S", "-c", IMPORT_ALL], cwd=tmp_path, check=True)
     assert (tmp_path / "agent/addons.py").exists() == parts[0]

@@ -22,10 +22,9 @@ _PROGRAMS = {"docker": "dockerd"}
 
 def machine_files(cluster: Cluster, plan: Plan) -> tuple[File, ...]:
     """Every file, sorted by path. Two may have the same path until the checks have passed."""
-    packages = {"backup": cluster.backup is not None, "masters": cluster.has_balancer}
     files = [
         *map(script_file, plan.scripts),
-        agent_archive(plan.group.is_master, *(name for name, is_used in packages.items() if is_used)),
+        agent_archive(cluster, plan.group).file,
         File("/etc/default/instance_configs.cfg.template", machine_file("guest-agent.cfg")),
         File("/etc/sysctl.d/99-zz-trustygen.conf", machine_file("sysctl.conf")),
         *job_files(cluster.os.init, plan.jobs, cluster.monitor.kill_after),
