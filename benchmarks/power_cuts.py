@@ -279,10 +279,12 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of the spec")
     parser.add_argument("--binaries", type=Path)
     arguments = parser.parse_args()
+    # A master is alone here, and a second replica would wait for a machine.
+    overrides = ["components.coredns.replicas=1"] * (arguments.machine == MASTER) + arguments.set
     failures = 0
     with tempfile.TemporaryDirectory() as name:
         folder, machine = Path(name), arguments.machine
-        prepared = prepare(spec(folder, "old", arguments.set), folder, binaries=arguments.binaries, virtual=[machine])
+        prepared = prepare(spec(folder, "old", overrides), folder, binaries=arguments.binaries, virtual=[machine])
         with start(replace(prepared, settings=replace(prepared.settings, virtual=[VIRTUAL]))) as rehearsal:
             rehearsal.stage()
             if machine == NODE:
@@ -290,7 +292,7 @@ def main() -> None:
                 rehearsal.inject(MASTER)
                 rehearsal.sandbox.power_on(MASTER)
             campaign = Campaign(rehearsal, machine, folder, arguments.seed)
-            take_cuts(campaign, arguments.cuts, spec(folder, "new", arguments.set))
+            take_cuts(campaign, arguments.cuts, spec(folder, "new", overrides))
             cuts = campaign.random.sample(campaign.cuts, len(campaign.cuts))
             in_namespaces = 0 if arguments.in_qemu is None else len(cuts) - arguments.in_qemu
             for number, cut in enumerate(cuts):
