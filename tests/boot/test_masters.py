@@ -184,13 +184,14 @@ def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
 
 def grow(fleet, label, *options, longest_pause=15):
     """The client calls the only master until the balancer answers, as a node does until it is updated."""
-    ca, (node,) = fleet.rehearsal.secrets().fingerprint, fleet.nodes()
+    ca = fleet.rehearsal.secrets().fingerprint
     with writing(fleet, label, longest_pause) as writer:
         fleet.up("--no-deep", *options, gce=ZONES, master={"count": 3})
         fleet.rehearsal = type(fleet).kept_in(fleet.folder).rehearsal
         writer.server = fleet.rehearsal.cluster.api_server
     settle(fleet)
     assert fleet.rehearsal.secrets().fingerprint == ca
+    (node,) = fleet.nodes()  # another one, unless it was updated in place
     assert writer.server in fleet.sh(node, "cat /var/lib/kubelet/kubeconfig")
     assert fleet.succeed("diff")["changed"] is False
 
@@ -226,6 +227,6 @@ def test_a_cluster_of_the_released_version_grows_in_one_step(system, tmp_path, t
             release.python(RELEASED_UP, settings.rootfs, settings.binaries, secrets, cwd=tmp_path)
         assert fleet.sh(MASTERS[0], "ls /opt/trustygen/update.sh")  # the release has no agent
         fleet.kubectl("create configmap released")
-        grow(fleet, "released", longest_pause=150)  # the release's own script does this update
+        grow(fleet, "released", longest_pause=30)  # the release's own script does this update
         fleet.sandbox.power_off(MASTERS[0])
         until(lambda: fleet.run(MASTERS[1], "kubectl get configmap released").returncode == 0, 30, "the data")
