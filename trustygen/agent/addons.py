@@ -63,11 +63,12 @@ class Applier:
         machine = self._machine
         while not self._api.answers("/healthz" if machine.is_legacy else "/readyz"):
             machine.clock.sleep(0.3)  # the gate says why, if it never is
-        if not machine.is_legacy:
-            self._insist("take the join token", lambda: join_tokens.publish(machine, self._api))
         # Ours first: machines cannot join without them.
-        for is_users in (False, True):
-            self._apply_first_time([addon for addon in self._addons if addon.row["user"] == is_users])
+        self._apply_first_time([addon for addon in self._addons if not addon.row["user"]])
+        if not machine.is_legacy:
+            join_tokens.await_signer(machine, self._api)
+            self._insist("take the join token", lambda: join_tokens.publish(machine, self._api))
+        self._apply_first_time([addon for addon in self._addons if addon.row["user"]])
         self._retry_pending()
         self._record_states()
         failures = [addon for addon in self._addons if addon.state == FAILED]

@@ -9,6 +9,13 @@ from .system import read_text
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _LABEL = "trustygen.io/join-token"
+_MADE_BY_A_CONTROLLER = "/api/v1/namespaces/default/serviceaccounts/default"
+_SIGNER_SECONDS = 5
+
+
+def await_signer(machine: Machine, api: Api) -> None:
+    """Give a new cluster's controllers time to start. A kubelet that must wait for its certificate backs off."""
+    machine.clock.wait_until(_SIGNER_SECONDS, lambda: api.answers(_MADE_BY_A_CONTROLLER))
 
 
 def publish(machine: Machine, api: Api) -> None:

@@ -1,10 +1,11 @@
-"""A Node's labels and taints, and kubelet's serving certificate."""
+"""When nodes may join, their labels and taints, and kubelet's serving certificate."""
 
 import base64
 import json
 import os
+from types import SimpleNamespace
 
-from agent import node, node_controller, serving_certificates
+from agent import join_tokens, node, node_controller, serving_certificates
 from agent.machine import PKI
 from agent.releases import Release
 from agent.system import read_bytes
@@ -12,6 +13,19 @@ from support import BUILT, MachineCase
 
 EARLIER = {"labels": ["old=1", "tier=a"], "taints": ["gone=:NoSchedule"]}
 WANTED = {"labels": ["tier=b"], "taints": ["new=x:NoExecute"]}
+
+
+class Joining(MachineCase):
+    def seconds_waited(self, controllers_start_after):
+        clock = self.machine.clock
+        began = clock.uptime()
+        api = SimpleNamespace(answers=lambda path: clock.uptime() >= began + controllers_start_after)
+        join_tokens.await_signer(self.machine, api)
+        return round(clock.uptime() - began)
+
+    def test_the_token_waits_for_the_controllers_but_not_for_long(self):
+        self.install("master")
+        self.assertEqual([self.seconds_waited(start) for start in (0, 2, 600)], [0, 2, 5])
 
 
 class Declarations(MachineCase):
