@@ -27,9 +27,13 @@ import_directly() (
   exec 7>"$RUN/locks/$3"
   flock 7
   write_snapshot "$1" "$3" "$4" || exit
+  # One at a time: containerd locks a member by its name, such as index.json, and sleeps over that with its database locked.
+  exec 6>"$RUN/locks/import"
+  flock 6
   # All that comes before the layer's header.
   head -c $(($4 - 512)) "$1" | runtime_cli "$LOAD_SECONDS" images import -
   status=$?
+  flock -u 6
   snapshots label "$3" containerd.io/gc.root= || exit
   exit "$status"
 )

@@ -103,6 +103,7 @@ def test_a_cluster_boots_from_the_mirror_alone(rehearse, project, monkeypatch, t
         assert cluster.sh("master", "find /var/lib/containerd/io.containerd.content.* -size +100k") == ""
         each = "ctr -n k8s.io snapshots list | awk '/Committed/ { print $1 }' | xargs -n 1 ctr -n k8s.io snapshots info"
         assert "gc.root" not in cluster.sh("node", each)
+        assert " locked for " not in cluster.sh("master", "cat /var/log/containerd.log")  # no import waited for another
     assert cluster.sh("node", "ls /var/lib/trustygen/images | grep -c -e etcd -e apiserver || true") == "0"
 
     # Once it is ready, a machine keeps what it has, and its runtime still knows the images.
