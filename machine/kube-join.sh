@@ -33,6 +33,7 @@ await_master() {
 end_backoff() {
   [ $(($(now) - begun)) -ge 3 ] || return 0
   sh "$SCRIPTS/restart-pod.sh" kube-proxy &
+  mkdir -p "$RUN/planned" && echo "$(now) -" >>"$RUN/planned/kubelet" # as in agent/steps.py
   job_restart kubelet
   wait
 }

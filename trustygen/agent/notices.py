@@ -7,7 +7,7 @@ import time
 from . import x509
 from .gate import Look
 from .machine import MASTER_DISK, PKI, Machine
-from .steps import starts
+from .steps import planned_restarts, starts
 from .system import file_version, read_text
 
 
@@ -52,7 +52,8 @@ class Notices:
         return [
             ("flapping", "{} has restarted {} times or more in {} s".format(name, most, window))
             for name, moments in sorted(runs.items())
-            if sum(now - moment <= window for moment in moments[1:]) >= most
+            if sum(now - moment <= window for moment in moments[1:])
+            >= most + sum(now - moment <= window for moment, _ in planned_restarts(machine, name))
         ]
 
     def _full_disks(self) -> "list[tuple[str, str]]":

@@ -7,7 +7,7 @@ import threading
 from . import logs
 from .machine import Machine, StaticPod
 from .runtime import Container, Runtime
-from .steps import Step, started_at
+from .steps import Step, plan_restart, planned_restarts, started_at
 from .system import changed_at, read_text
 from .verdicts import EXCUSED, OK, WAITING, Deadlines, Part, Verdict, failed
 from .web import HEALTHY, probe
@@ -64,6 +64,7 @@ class PodJudge:
         machine = self._machine
         containers = containers_of(machine, self._runtime, state.pod)
         born_after = max(changed_at(machine.path(state.pod.manifest)), started_at(machine, "kube-release"))
+        stopped = {container_id for _, container_id in planned_restarts(machine, state.pod.name)}
         for name in sorted({container.name for container in containers}):
             runs = [container for container in containers if container.name == name]
             newest = runs[0]
@@ -71,7 +72,10 @@ class PodJudge:
             state.containers.append(found)
             state.is_fresh |= newest.created > born_after
             is_well = newest.state == "running" and state.probed == HEALTHY
-            crashes = self._count_crashes(newest, newest.created > born_after, is_well)
+            after_stop = max((run.attempt + 1 for run in runs if run.id in stopped), default=0)
+            crashes = min(
+                self._count_crashes(newest, newest.created > born_after, is_well), newest.attempt + 1 - after_stop
+            )
             if newest.state == "running":
                 state.run = newest.id
             if not is_well:
@@ -187,9 +191,11 @@ def containers_of(machine: Machine, runtime: Runtime, pod: StaticPod) -> "list[C
 
 
 def stop_pods(machine: Machine, runtime: Runtime, pods: "list[StaticPod]", grace_seconds: int) -> None:
-    """Stop their containers side by side, and wait until they have ended."""
-    running = [run for pod in pods for run in containers_of(machine, runtime, pod) if run.state == "running"]
-    threads = [threading.Thread(target=runtime.stop, args=(run.id, grace_seconds)) for run in running]
+    """Stop their containers side by side, and wait until they have ended. Those exits are no crashes."""
+    running = [(pod, run) for pod in pods for run in containers_of(machine, runtime, pod) if run.state == "running"]
+    for pod, run in running:
+        plan_restart(machine, pod.name, run.id)
+    threads = [threading.Thread(target=runtime.stop, args=(run.id, grace_seconds)) for _, run in running]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -28,6 +28,18 @@ def started_at(machine: Machine, name: str) -> float:
     return changed_at(machine.path(RUN, "starts", name))
 
 
+def plan_restart(machine: Machine, name: str, container_id: str = "-") -> None:
+    """Note that a job or pod is about to be restarted for no fault of its own."""
+    path = machine.path(RUN, "planned", name)
+    write_file(path, "{}{} {}\n".format(read_text(path), int(machine.clock.uptime()), container_id))
+
+
+def planned_restarts(machine: Machine, name: str) -> "list[tuple[int, str]]":
+    """The uptime at each, and the container that was stopped."""
+    words = read_text(machine.path(RUN, "planned", name)).split()
+    return list(zip(map(int, words[::2]), words[1::2]))
+
+
 def forget(machine: Machine, name: str) -> None:
     for folder in ("steps", "starts"):
         remove(machine.path(RUN, folder, name))

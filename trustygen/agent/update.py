@@ -217,6 +217,7 @@ class Update:
             is_due = job.name in changed or not steps.starts(self._machine, job.name)
             if is_due and job.name not in (_MONITOR, UPDATE_JOB):
                 log("restarting " + job.name)
+                steps.plan_restart(self._machine, job.name)
                 self._init.restart(job.name)
         elif job.is_users:
             if job.name in changed or steps.Step(self._machine, job.name).state != "done":

@@ -3,6 +3,7 @@
 import time
 
 from agent import logs, steps
+from agent.pods import stop_pods
 from agent.runtime import RuntimeBroken
 from support import MonitorCase, recorded
 
@@ -109,6 +110,20 @@ class Pods(MonitorCase):
         self.assertRegex(states[-1], "pod-crash-loop kube-scheduler exits with status 2: panic: no$")
         self.assertIn("kube-scheduler exited 2 2", self.lines("container"))
         self.assertEqual(self.lines("log"), ["starting", "panic: no"])
+
+    def test_a_run_that_we_stopped_is_no_crash(self):
+        self.boot()
+        self.down.add("kube-scheduler")
+        pods = [pod for pod in self.machine.pods if pod.name == "kube-scheduler"]
+        states = []
+        for attempt in range(6):
+            self.run_container("kube-scheduler", attempt, uid="u2")
+            if attempt < 3:
+                stop_pods(self.machine, self.runtime, pods, 1)
+            run = self.runtime.runs["kube-scheduler"][-1]
+            run.state, run.exit_code = "exited", 2  # as a Go program ends on SIGTERM when it is process 1
+            states.append(self.look(10 + attempt).split()[0])
+        self.assertEqual(states, ["booting"] * 5 + ["failed"])
 
     def test_a_pod_is_excused_while_its_dependency_is_down_unless_a_flag_is_wrong(self):
         self.boot()

@@ -144,6 +144,16 @@ class Warnings(MonitorCase):
         self.look(1305)
         self.assertNotIn("flapping", self.warnings())
 
+    def test_a_planned_restart_is_no_flapping(self):
+        self.boot()
+        steps.plan_restart(self.machine, "kubelet")
+        seen = []
+        for moment in (100, 110, 120, 130):
+            self.start("kubelet", moment)
+            self.look(moment + 9)
+            seen.append("flapping" in self.warnings())
+        self.assertEqual(seen, [False, False, False, True])
+
     def test_an_expiring_certificate(self):
         self.boot()
         os.makedirs(self.root + PKI)
