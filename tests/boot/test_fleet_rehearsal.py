@@ -41,8 +41,8 @@ metadata: {name: web}
 spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
 """
 CLIENT = """
-    touch /run/asking
-    while [ -e /run/asking ]; do curl -sS -m 5 {address} 2>&1; sleep 0.2; done >/run/answers 2>&1 </dev/null &
+    answers=$(mktemp -p /run) && echo "$answers"
+    while [ -e "$answers" ]; do curl -sS -m 5 {address} 2>&1; sleep 0.2; done >"$answers" 2>&1 </dev/null &
 """
 GREETING = [{"path": "/etc/greeting", "content": "hello", "roles": ["node"]}]
 
@@ -66,11 +66,11 @@ def await_service(fleet):
 
 @contextmanager
 def service_always_answers(fleet):
-    fleet.sh(fleet.master, CLIENT.format(address=fleet.address))
+    path = fleet.sh(fleet.master, CLIENT.format(address=fleet.address)).strip()
     try:
         yield
     finally:
-        answers = fleet.sh(fleet.master, "rm /run/asking; cat /run/answers").splitlines()
+        answers = fleet.sh(fleet.master, f"cat {path} && rm {path}").splitlines()
     print(f"{answers.count('hello')} of {len(answers)} requests were answered")
     assert set(answers) == {"hello"}
     assert len(answers) > 10
