@@ -11,7 +11,7 @@ import trustygen
 PACKAGE = Path(trustygen.__file__).parent
 # Each may import only those before it.
 ORDER = [
-    "agent",
+    *("agent", "records"),
     *("version", "findings", "errors", "code_index", "wording", "progress", "redaction", "quoting", "atomic"),
     *("data_folders", "targets", "layout", "downloads", "yaml_composer"),
     *("spec", "saltbase", "plan", "emit", "flagtables", "checks", "pipeline"),

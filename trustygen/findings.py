@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from trustygen.records import record
 
 Severity = Literal["error", "warning"]
 
 
-@dataclass(frozen=True)
+@record
 class Origin:
     """A place in a file. Lines and columns count from 1."""
 
@@ -24,7 +26,7 @@ class Origin:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     """One problem, with a stable code."""
 
@@ -47,7 +49,7 @@ class Finding:
         }
 
 
-@dataclass(frozen=True)
+@record
 class Code:
     """A kind of finding. Declare one as a module's constant: docs/codes.md is generated from those."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from trustygen.checks import suite
@@ -16,6 +15,7 @@ from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_readi
 from trustygen.layout import DEFAULT_POOL
 from trustygen.plan.model import Plan
 from trustygen.plan.planner import Planner
+from trustygen.records import record
 from trustygen.spec.groups import Group
 from trustygen.spec.load import read_spec
 from trustygen.spec.model import Cluster
@@ -32,7 +32,7 @@ WHICH_POOL = Code(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Build:
     """The result of a build. `plans` and `bundles` are in the same order: the master first, then each pool."""
 

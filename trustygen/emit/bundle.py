@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, partial
 
 from trustygen.emit.kube_env import KubeEnv
 from trustygen.layout import KUBE_ENV_KEY, USER_DATA_KEY
 from trustygen.plan.model import Artifact, File
+from trustygen.records import record
 from trustygen.targets import Role
 
 
@@ -33,7 +34,7 @@ class Deferred:
         return hash(bytes(self))
 
 
-@dataclass(frozen=True)
+@record
 class Bundle:
     cluster: str
     role: Role

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 
 from trustygen.errors import require_format
 from trustygen.layout import KUBE_ENV_KEY
+from trustygen.records import record
 
 KUBE_ENV_FORMAT = 1
 _FORMAT_KEY = "TRUSTYGEN_FORMAT"
 
 
-@dataclass(frozen=True)
+@record
 class KubeEnv:
     """A value that does not apply is empty."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.findings import Origin
 from trustygen.plan.document import Document
+from trustygen.records import record
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Host
 from trustygen.targets import Role
@@ -19,7 +20,7 @@ STAGED = "staged:"
 Flags = Mapping[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
+@record
 class File:
     path: str
     content: bytes = field(repr=False)
@@ -28,7 +29,7 @@ class File:
     restarts: tuple[str, ...] = field(default=(), compare=False)  # in a bundle: the jobs and pods that read it
 
 
-@dataclass(frozen=True)
+@record
 class SecretFile:
     """A file that the machine writes from its secrets, so that no release holds its bytes."""
 
@@ -38,7 +39,7 @@ class SecretFile:
     origin: Origin | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@record
 class Artifact:
     """Something that a machine downloads."""
 
@@ -54,7 +55,7 @@ class Artifact:
         return self.urls[0].removeprefix(STAGED) if self.urls[0].startswith(STAGED) else None
 
 
-@dataclass(frozen=True)
+@record
 class Daemon:
     """kubelet or the runtime: our defaults with the user's settings laid over them."""
 
@@ -79,7 +80,7 @@ class Daemon:
         return self.setting(flag, (key,), str(default)).lower() in ("true", "t", "1")
 
 
-@dataclass(frozen=True)
+@record
 class Pod:
     """A static pod."""
 
@@ -106,7 +107,7 @@ class Pod:
         return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
-@dataclass(frozen=True)
+@record
 class Addon:
     """A file of objects that the master applies: in the release at `path`, or fetched from `url`."""
 
@@ -118,7 +119,7 @@ class Addon:
     digest: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     """A row of the job table. A task runs to its end once per boot; a service is kept running."""
 
@@ -142,7 +143,7 @@ class Job:
         return bool(self.command)
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     group: Group
     labels: Mapping[str, str]  # those that we give kubelet, not those that it adds itself

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from trustygen.plan.model import Daemon, File
+from trustygen.records import record
 from trustygen.saltbase.states import ManagedFile
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     kubelet: Daemon  # with an empty config, no configuration file is written
     managed: tuple[ManagedFile, ...]  # the tree's files under layout.MANIFESTS and layout.ADDONS

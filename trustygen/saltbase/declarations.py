@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from trustygen.errors import InputError
 from trustygen.findings import Origin
+from trustygen.records import record
 from trustygen.saltbase.diagnostics import BAD_TREE
 from trustygen.saltbase.salt_yaml import PlacedDict
 
 KEYWORDS = ("include", "exclude", "extend")
 
 
-@dataclass(frozen=True)
+@record
 class Declaration:
     """One function of one state, for one name."""
 

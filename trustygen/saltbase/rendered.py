@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 
 from trustygen.findings import Origin
+from trustygen.records import record
 from trustygen.yaml_composer import Span
 
 
-@dataclass(frozen=True)
+@record
 class Rendered:
     name: str  # the template's path, as findings show it
     text: str = field(repr=False)

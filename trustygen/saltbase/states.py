@@ -5,12 +5,13 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Any
 
 from trustygen.errors import InputError
 from trustygen.findings import Code
+from trustygen.records import record
 from trustygen.saltbase.declarations import KEYWORDS, Declaration, declarations
 from trustygen.saltbase.diagnostics import BAD_TREE, MISSING_SOURCE, UNSUPPORTED_SALT
 from trustygen.saltbase.rendered import Rendered
@@ -36,7 +37,7 @@ _HARMLESS = frozenset(
 _NULL_IMAGE = re.compile(r"""^[^#\n]*?\bimage["']?[ \t]*:[ \t]*["']?(?:[^\s"']*[:/@])?(None)\b""", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@record
 class ManagedFile:
     path: str
     rendered: Rendered
@@ -44,7 +45,7 @@ class ManagedFile:
     source: Source | None = field(default=None, compare=False, repr=False)  # None: no tree wrote it
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """A file of the tree, and where a state puts it."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from ipaddress import IPv4Address
 from typing import Protocol
 
+from trustygen.records import record
 from trustygen.targets import Role
 
 
@@ -20,13 +21,13 @@ class Addressed(Protocol):
     def pools(self) -> tuple[str, ...]: ...
 
 
-@dataclass(frozen=True)
+@record
 class Hardware:
     machine_type: str
     boot_disk_gb: int
 
 
-@dataclass(frozen=True)
+@record
 class InstanceOptions:
     """What the spec asks of Compute Engine for a group's machines. None leaves the choice to the cluster."""
 
@@ -43,7 +44,7 @@ class InstanceOptions:
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
-@dataclass(frozen=True)
+@record
 class Group:
     """A master, or the nodes of one pool: what a plan, a bundle and a cloud resource are made for."""
 
@@ -70,7 +71,7 @@ class Group:
         return self.role in entry.roles and (self.is_master or not entry.pools or self.pool in entry.pools)
 
 
-@dataclass(frozen=True)
+@record
 class ApiEndpoint:
     """Where nodes and users reach the API. It need not be any master's own address."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 from trustygen.findings import Origin
 from trustygen.layout import API_PORT, master_group_name, master_instance_name, node_group_name, pool_base_name
+from trustygen.records import record
 from trustygen.spec.groups import ApiEndpoint, Group, Hardware, InstanceOptions
 from trustygen.targets import LAST_MINOR_WITH_SALTBASE, OperatingSystem, Role, Runtime, Version
 
 KeyPath = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Gce:
     project: str | None
     zone: str | None  # the master's
@@ -34,7 +35,7 @@ class Gce:
     secrets: Literal["metadata", "secret-manager"]
 
 
-@dataclass(frozen=True)
+@record
 class Network:
     nodes: IPv4Network
     pods: IPv4Network
@@ -51,13 +52,13 @@ class Network:
         return self.services.network_address + 1
 
 
-@dataclass(frozen=True)
+@record
 class Proxy:
     url: str
     exceptions: tuple[str, ...]  # the user's alone
 
 
-@dataclass(frozen=True)
+@record
 class Host:
     sysctls: Mapping[str, str]
     modules: tuple[str, ...]
@@ -65,13 +66,13 @@ class Host:
     proxy: Proxy | None
 
 
-@dataclass(frozen=True)
+@record
 class Backup:
     every: int  # seconds
     keep: int
 
 
-@dataclass(frozen=True)
+@record
 class Master:
     machine_type: str
     count: int
@@ -88,7 +89,7 @@ class Master:
     options: InstanceOptions
 
 
-@dataclass(frozen=True)
+@record
 class Pool:
     name: str
     machine_type: str
@@ -113,7 +114,7 @@ class Pool:
         return 1 if self.min_size is None else self.min_size
 
 
-@dataclass(frozen=True)
+@record
 class Component:
     cpurequest: str | None
     memoryrequest: str | None
@@ -127,7 +128,7 @@ class Component:
     config: Mapping[str, Any]  # merged into kubelet's or kube-proxy's configuration file, or Docker's daemon.json
 
 
-@dataclass(frozen=True)
+@record
 class CoreDns:
     """What `components.coredns` takes beside its requests and image."""
 
@@ -136,7 +137,7 @@ class CoreDns:
     stub_domains: Mapping[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
+@record
 class UserJob:
     name: str
     kind: Literal["task", "service"]
@@ -149,7 +150,7 @@ class UserJob:
     origin: Origin | None
 
 
-@dataclass(frozen=True)
+@record
 class Template:
     """A user's static pod or add-on."""
 
@@ -162,7 +163,7 @@ class Template:
     folder: Path | None = None  # the folder that the spec lists, if the file was found in one
 
 
-@dataclass(frozen=True)
+@record
 class RemoteAddon:
     """An add-on that the master fetches."""
 
@@ -171,7 +172,7 @@ class RemoteAddon:
     origin: Origin | None
 
 
-@dataclass(frozen=True)
+@record
 class UserFile:
     path: str
     content: bytes = field(repr=False)
@@ -182,7 +183,7 @@ class UserFile:
     secret: str | None = None  # the name given to `secrets add`; `content` is then empty
 
 
-@dataclass(frozen=True)
+@record
 class ArtifactSource:
     """A local file, or addresses to try in order with their digest."""
 
@@ -193,7 +194,7 @@ class ArtifactSource:
     roles: tuple[Role, ...] = ("master", "node")  # fewer only for an image archive
 
 
-@dataclass(frozen=True)
+@record
 class PreparedFile:
     """A file of a mirror, which stands in for a download, for a part of one, or for an image of a registry."""
 
@@ -211,7 +212,7 @@ class PreparedFile:
         return not self.source.startswith(("sha256:", "sha512:"))
 
 
-@dataclass(frozen=True)
+@record
 class Artifacts:
     kubernetes: ArtifactSource | None
     runtime: ArtifactSource | None
@@ -221,7 +222,7 @@ class Artifacts:
     prepared: tuple[PreparedFile, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Monitor:
     """The health monitor's settings, with times in seconds. Machines read each field as MONITOR_NAME."""
 
@@ -238,7 +239,7 @@ class Monitor:
     certificate_warning_days: int
 
 
-@dataclass(frozen=True)
+@record
 class Deadlines:
     """Seconds until a machine reports failure. Machines read each field as DEADLINE_NAME."""
 
@@ -251,14 +252,14 @@ class Deadlines:
     pods: int
 
 
-@dataclass(frozen=True)
+@record
 class Waiver:
     code: str
     match: str | None  # only findings whose message holds this text
     origin: Origin | None
 
 
-@dataclass(frozen=True)
+@record
 class Cluster:
     name: str
     os: OperatingSystem

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from trustygen.records import record
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Cluster
 
 LARGEST_GROUP = 1000  # Google's limit for a zonal managed instance group
 
 
-@dataclass(frozen=True)
+@record
 class Shard:
     """One managed instance group, with its part of the pool's sizes."""
 

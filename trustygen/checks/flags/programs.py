@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from trustygen.flagtables.table import Table
 from trustygen.plan.defaults import DEFAULT_FLAGS
 from trustygen.plan.document import Document
 from trustygen.plan.model import Plan, Pod
+from trustygen.records import record
 from trustygen.spec.model import Cluster
 
 Author = Literal["spec", "template", "trustygen"]
@@ -36,7 +37,7 @@ class Setting(NamedTuple):
         return None if expands else self.value
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     cluster: Cluster
     catalog: Catalog
