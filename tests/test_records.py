@@ -32,6 +32,15 @@ def test_it_compares_hashes_and_prints_alike(observe):
 
 def test_it_is_frozen_and_can_be_replaced():
     sample = samples(record)[0]
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        sample.number = 3
+    for change, *arguments in ((setattr, "number", 3), (setattr, "other", 3), (delattr, "number")):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            change(sample, *arguments)
     assert dataclasses.replace(sample, number=3).number == 3
+
+
+def test_a_frozen_dataclass_can_inherit_from_it():
+    @dataclass(frozen=True)
+    class Wider(type(samples(record)[0])):
+        more: int
+
+    assert dataclasses.astuple(Wider(*VALUES[0], 5)) == (*VALUES[0], 5)
