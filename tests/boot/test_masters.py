@@ -182,10 +182,10 @@ def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
         fleet.verify(*MASTERS, *fleet.nodes())
 
 
-def grow(fleet, label, *options, longest_pause=15):
+def grow(fleet, label, *options):
     """The client calls the only master until the balancer answers, as a node does until it is updated."""
     ca = fleet.rehearsal.secrets().fingerprint
-    with writing(fleet, label, longest_pause) as writer:
+    with writing(fleet, label) as writer:
         fleet.up("--no-deep", *options, gce=ZONES, master={"count": 3})
         fleet.rehearsal = type(fleet).kept_in(fleet.folder).rehearsal
         writer.server = fleet.rehearsal.cluster.api_server
@@ -201,7 +201,7 @@ def test_one_grows_to_three_and_shrinks_again(system, tmp_path):
     with started(tmp_path, system, master={"count": 1}) as fleet, logs_on_failure(fleet):
         (node,) = fleet.nodes()
         grow(fleet, "grow", "--in-place")
-        with writing(fleet, "shrink", longest_pause=30) as writer:  # two masters die beside it
+        with writing(fleet, "shrink") as writer:
             writer.server = f"https://{fleet.rehearsal.cluster.master.address}:6443"
             fleet.up("--no-deep", master={"count": 1})
         assert fleet.kubectl("get configmaps -l writer=grow -o name")
@@ -227,6 +227,6 @@ def test_a_cluster_of_the_released_version_grows_in_one_step(system, tmp_path, t
             release.python(RELEASED_UP, settings.rootfs, settings.binaries, secrets, cwd=tmp_path)
         assert fleet.sh(MASTERS[0], "ls /opt/trustygen/update.sh")  # the release has no agent
         fleet.kubectl("create configmap released")
-        grow(fleet, "released", longest_pause=30)  # the release's own script does this update
+        grow(fleet, "released")  # the release's own script does this update
         fleet.sandbox.power_off(MASTERS[0])
         until(lambda: fleet.run(MASTERS[1], "kubectl get configmap released").returncode == 0, 30, "the data")
