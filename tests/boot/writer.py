@@ -53,7 +53,7 @@ class Writer:
 
 
 @contextmanager
-def writing(fleet, label, longest_pause=15):
+def writing(fleet, label):
     """Write throughout the block. No acknowledged write may be lost, and no pause be longer than that."""
     writer, started = Writer(fleet, label), time.monotonic()
     thread = threading.Thread(target=writer.run, daemon=True)
@@ -69,4 +69,4 @@ def writing(fleet, label, longest_pause=15):
     figures = f"{count} writes in {took:.0f} s, {len(lost)} lost, longest pause {writer.longest_pause:.1f} s"
     print(f"\n{label} on {fleet.spec['os']}: {figures}, at a load of {os.getloadavg()[1]:.0f}")
     assert lost == []
-    assert writer.longest_pause < longest_pause
+    assert writer.longest_pause < 15
