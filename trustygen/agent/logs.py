@@ -6,7 +6,7 @@ import time
 _NOISE = re.compile(r"[ \t]|$|goroutine |created by |\S+\(.*\)$|[A-Z][A-Za-z ]*:$")  # usage texts and stack traces
 _CAUSE = re.compile(
     r"^(Error|error|panic|flag provided|unknown flag|F\d{4} |(failed|unable) to )"
-    r'|command failed|Failed to (run|start|parse|load|validate) |level=fatal|"level":"(fatal|panic)"'
+    r'|command failed|Failed to (run|start|parse|load|validate|listen) |level=fatal|"level":"(fatal|panic)"'
 )
 _TIME_PREFIX = re.compile(r'^(?:[IWEF]\d{4} [^\]]*\] |time="[^"]*" )')
 _REFUSED = re.compile(
