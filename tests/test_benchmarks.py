@@ -23,8 +23,8 @@ def test_help_imports_no_library_but_click(project):
 @pytest.mark.parametrize(("options", "validates"), [((), False), (("--set", "name=demo"), True)])
 def test_a_build_imports_only_the_libraries_that_it_uses(project, options, validates):
     imported = imported_by("build", "--role", "master", *options)
-    assert ("jsonschema" in imported) == validates
-    assert not imported & {"cryptography", "isal", "requests", "rich"}
+    assert ("jsonschema_rs" in imported) == validates
+    assert not imported & {"cryptography", "isal", "jsonschema", "requests", "rich", "subprocess"}
 
 
 def test_commands_take_turns_and_memory_is_each_one_s_own(tmp_path):

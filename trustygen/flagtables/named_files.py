@@ -5,9 +5,10 @@ from __future__ import annotations
 import mmap
 import re
 from collections.abc import Container
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from trustygen.flagtables.binary import Binary
+if TYPE_CHECKING:  # a build needs only the table below
+    from trustygen.flagtables.binary import Binary
 
 
 class FileKind(NamedTuple):

@@ -1,4 +1,4 @@
-"""Validates the spec with jsonschema, and words each of its errors for the person who typed the line."""
+"""Validates the spec against its schema, and words each error for the person who typed the line."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, nearest
-from trustygen.spec.formats import FORMATS, BadFormat
+from trustygen.spec.formats import BadFormat
 from trustygen.spec.model import KeyPath
 from trustygen.spec.schema import Key, Schema, child, flow, keys, kind_in_words, spec_schema
 from trustygen.spec.source import Node, quoted
 from trustygen.spec.values import Values
+from trustygen.spec.violations import violations
 
 if TYPE_CHECKING:
-    from jsonschema import Draft202012Validator, ValidationError
+    from jsonschema import ValidationError
 
 UNKNOWN_KEY = Code(
     "unknown-key",
@@ -49,10 +50,10 @@ def validate(values: Values) -> set[KeyPath]:
     """
     meant: set[KeyPath] = set()
     if not values.data:
-        return meant  # every key is optional, and jsonschema is slow to import
+        return meant  # every key is optional
     meant |= _reject_unknown_components(values)
     unknown = set(values.rejected)
-    for error in _validator().iter_errors(values.data):
+    for error in violations(values.data):
         _stop_at_problem_limit(values)
         path, schema = tuple(error.absolute_path), _schema_of(error)
         if path[:2] in unknown or path[:4] in unknown:
@@ -73,20 +74,6 @@ def validate(values: Values) -> set[KeyPath]:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(str(step) for step in path) or "the spec"
-
-
-@cache
-def _validator() -> Draft202012Validator:
-    from jsonschema import Draft202012Validator, FormatChecker
-
-    checker = FormatChecker(formats=())
-    for name, tidy in FORMATS.items():
-
-        def check(value: object, tidy: Any = tidy) -> bool:
-            return not isinstance(value, str) or tidy(value) is not None
-
-        checker.checks(name, raises=BadFormat)(check)
-    return Draft202012Validator(spec_schema(), format_checker=checker)
 
 
 def _stop_at_problem_limit(values: Values) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trustygen import layout
@@ -14,6 +13,7 @@ from trustygen.checks.flags.programs import config_origin, flag_origin
 from trustygen.findings import Code, Finding, Origin, did_you_mean, nearest
 from trustygen.flagtables.configkeys import runtime_options
 from trustygen.plan.model import Daemon, Plan
+from trustygen.records import record
 from trustygen.spec.model import Cluster
 
 CGROUP_DRIVER = Code(
@@ -48,7 +48,7 @@ class _Value(NamedTuple):
         return self.texts[-1] if self.texts else ""
 
 
-@dataclass(frozen=True)
+@record
 class _Settings:
     cluster: Cluster
     daemon: Daemon
