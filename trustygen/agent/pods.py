@@ -190,8 +190,8 @@ def containers_of(machine: Machine, runtime: Runtime, pod: StaticPod) -> "list[C
     return [container for container in found if container.pod_uid == found[0].pod_uid]
 
 
-def stop_pods(machine: Machine, runtime: Runtime, pods: "list[StaticPod]", grace_seconds: int) -> None:
-    """Stop their containers side by side, and wait until they have ended. Those exits are no crashes."""
+def stop_pods(machine: Machine, runtime: Runtime, pods: "list[StaticPod]", grace_seconds: int) -> int:
+    """Stop their containers side by side, wait until they have ended, and count them. Those exits are no crashes."""
     running = [(pod, run) for pod in pods for run in containers_of(machine, runtime, pod) if run.state == "running"]
     for pod, run in running:
         plan_restart(machine, pod.name, run.id)
@@ -200,6 +200,7 @@ def stop_pods(machine: Machine, runtime: Runtime, pods: "list[StaticPod]", grace
         thread.start()
     for thread in threads:
         thread.join()
+    return len(running)
 
 
 def _describe_crash(found: ContainerState) -> str:

@@ -125,6 +125,11 @@ class Pods(MonitorCase):
             states.append(self.look(10 + attempt).split()[0])
         self.assertEqual(states, ["booting"] * 5 + ["failed"])
 
+    def test_a_failure_to_listen_is_the_cause_whatever_kubelet_logs_after_it(self):
+        cause = '"Failed to listen and serve" err="open /absent.crt: no such file or directory"'
+        later = 'I1230 08:28:55.997070    1120 volume_manager.go:313] "Starting Kubelet Volume Manager"'
+        self.assertEqual(logs.cause_of_exit(cause + "\n" + later + "\n"), cause)
+
     def test_a_pod_is_excused_while_its_dependency_is_down_unless_a_flag_is_wrong(self):
         self.boot()
         self.down |= {"kube-apiserver", "kube-scheduler"}

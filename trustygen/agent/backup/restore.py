@@ -7,8 +7,9 @@ from .. import encryption, etcd, seat, snapshots
 from ..init_system import InitSystem
 from ..kube import Api
 from ..machine import MASTER_DISK, Machine, minor_of
-from ..pods import containers_of
+from ..pods import stop_pods
 from ..runtime import Runtime
+from ..steps import plan_restart
 from ..system import Failure, flush, remove, run
 from ..web import Unreachable
 from . import archive, revision, saving, tool
@@ -84,20 +85,18 @@ class Restore:
 
     def _stop_control_plane(self) -> bool:
         """True if none of it was running. etcd goes last, as the others would wait for it."""
-        pods = sorted((pod for pod in self._machine.pods if pod.component), key=lambda pod: pod.component == "etcd")
+        ours = [pod for pod in self._machine.pods if pod.component]
+        turns = [pod for pod in ours if pod.component != "etcd"], [pod for pod in ours if pod.component == "etcd"]
         try:
-            found = [one for pod in pods for one in containers_of(self._machine, self._runtime, pod)]
-            running = [container for container in found if container.state == "running"]
-            for container in running:
-                self._runtime.stop(container.id, _GRACE_SECONDS)
+            return sum(stop_pods(self._machine, self._runtime, pods, _GRACE_SECONDS) for pods in turns) == 0
         except Unreachable:
             return False
-        return not running
 
     def finish(self) -> None:
         """Start the control plane, and give the restored cluster the present join tokens and add-ons."""
         machine, seconds = self._machine, self._machine.number("DEADLINE_PODS")
         etcd.install_manifest(machine)
+        plan_restart(machine, "kubelet")
         self._init.start("kubelet")
         if not machine.clock.wait_until(2 * seconds, self._knows_identity):
             raise Failure("restore-failed", "the backup is in place, but the API is not ready: see `trustygen status`")
