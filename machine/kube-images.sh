@@ -9,7 +9,13 @@ set -eu
 load_overrides
 link_programs kubernetes "$BIN"
 link_programs cni "$ROOT$CNI_BIN"
-load_images &
+# Until its pod is installed, nothing needs kube-proxy's image, so it is loaded while kubelet starts.
+if [ -f "$SETTINGS/kube-proxy.manifest" ] && [ ! -f "$MANIFESTS/kube-proxy.manifest" ]; then
+  : >"$POSTPONED"
+  load_images kube-proxy &
+else
+  load_images &
+fi
 started=$!
 problem=$(kubelet --version 2>&1) || { wait && fail artifact-unusable "kubelet does not run here: $problem"; }
 await_started

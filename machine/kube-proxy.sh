@@ -3,9 +3,19 @@
 # shellcheck source=/dev/null disable=SC2154
 set -eu
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
+. "$SCRIPTS/artifacts.sh"
+. "$SCRIPTS/images.sh"
 
 HELD=$SETTINGS/kube-proxy.manifest
 LIVE=$MANIFESTS/kube-proxy.manifest
+
+load_postponed_image() (
+  [ -f "$POSTPONED" ] || exit 0
+  exec 5>"$RUN/locks/postponed-image" # flush_first_boot waits for it
+  flock 5
+  load_images
+  rm "$POSTPONED"
+)
 
 install_pod() {
   cmp -s "$HELD" "$LIVE" || replace "$LIVE" <"$HELD"
@@ -22,6 +32,7 @@ pod_is_up() {
 load_facts
 load_overrides
 [ -f "$HELD" ] || exec rm -f "$LIVE"
+load_postponed_image
 install_pod
 [ "${1:-}" = --no-wait ] || wait_until "$DEADLINE_PODS" pod_is_up ||
   fail kube-proxy-down "its pod has not come up in $DEADLINE_PODS s"

@@ -75,8 +75,9 @@ LOADING=$STATE/images-loading # a file for each load that has begun, and whose l
 
 flush_first_boot() (
   [ -f "$UNFLUSHED" ] || exit 0
-  exec 7>"$RUN/locks/kube-images"
+  exec 7>"$RUN/locks/kube-images" 5>"$RUN/locks/postponed-image"
   flock 7
+  flock 5
   sync
   for mark in "$LOADING"/*; do [ ! -f "$STATE/images/${mark##*/}" ] || rm -f "$mark"; done
   rm -f "$UNFLUSHED"

@@ -56,3 +56,39 @@ def test_a_first_boot_flushes_once_and_the_next_boot_distrusts_what_it_did_not(b
     reboot()
     assert (state / "artifacts/node-cni-0/ptp").read_bytes() == b"whole"
     assert turns(box, load) == []
+
+
+# The jobs read this file last, so it can stand in for the runtime.
+RUNTIME = """
+note() { echo "$*" >>"$ROOT/turns"; }
+runtime_answers() { :; }
+cri_has_images() { :; }
+link_programs() { :; }
+kubelet() { :; }
+pod_is_up() { :; }
+load_image() (
+  [ -z "${FULL:-}" ] || fail image-load-failed 'no space'
+  note "${1##*/}" $(ls "$MANIFESTS" | grep proxy)
+)
+"""
+
+
+def test_kube_proxys_image_is_left_to_its_job_until_its_pod_is_installed(box):
+    box.write_files(box.offer(role="master"))
+    box.put("/opt/trustygen/legacy.sh", RUNTIME.encode())
+    box.put("/var/lib/trustygen/facts.env", b"NODE_NAME=master\n")
+    manifest = box.path("/etc/kubernetes/manifests/kube-proxy.manifest")
+
+    def loads_of(job):
+        box.put("/turns", b"")
+        assert box.step(job) == "done -"
+        return box.path("/turns").read_text().splitlines()
+
+    early = loads_of("kube-images")
+    assert "kube-apiserver.tar" in early and "kube-proxy.tar" not in early
+    assert box.step("kube-proxy", FULL="yes") == "failed image-load-failed no space" and not manifest.exists()
+    assert "kube-proxy.tar" in loads_of("kube-proxy") and manifest.exists()
+
+    # As at a later boot or an update, when kubelet runs that pod at once.
+    assert "kube-proxy.tar kube-proxy.manifest" in loads_of("kube-images")
+    assert loads_of("kube-proxy") == []
