@@ -28,7 +28,9 @@ find /var/lib/trustygen/artifacts /var/lib/docker /var/lib/containerd -xdev -typ
   \\( -name pause -o -name kube-proxy -o -name kubelet -o -name image.tar \\) 2>/dev/null |
   while read -r path; do rm "$path" && install /dev/null "$path" && echo; done | wc -l
 """
-COUNT_LOADS = "cd /var/log; cat kube-download.log kube-images.log kube-proxy.log | grep -c -e ': loaded ' -e ' is here$'"
+COUNT_LOADS = (
+    "cd /var/log; cat kube-download.log kube-images.log kube-proxy.log | grep -c -e ': loaded ' -e ' is here$'"
+)
 
 
 def served(web, path, content):
