@@ -25,15 +25,19 @@ kubernetes_members() {
 is_gzip() { [ "$(od -An -N2 -tx1 "$1")" = ' 1f 8b' ]; }
 
 # inflate FILE. zlib takes a quarter less time than gzip. The reader says what is wrong, and may stop early.
+# In a wider pipe (1031 is F_SETPIPE_SZ) the two wait less for each other.
 inflate() {
-  python3 -I -S -c 'import gzip, shutil, sys; shutil.copyfileobj(gzip.open(sys.argv[1]), sys.stdout.buffer, 1 << 20)' "$1" 2>/dev/null
+  python3 -I -S -c 'import contextlib, fcntl, gzip, shutil, sys
+with contextlib.suppress(OSError): fcntl.fcntl(1, 1031, 1 << 20)
+shutil.copyfileobj(gzip.open(sys.argv[1]), sys.stdout.buffer, 1 << 18)' "$1" 2>/dev/null
 }
 
 # untar FILE TAR_OPTION...
 untar() {
   _archive=$1
   shift
-  if is_gzip "$_archive"; then inflate "$_archive" | tar -x --no-same-owner "$@"; else tar -xf "$_archive" --no-same-owner "$@"; fi
+  set -- --no-same-owner --read-full-records --blocking-factor 512 "$@"
+  if is_gzip "$_archive"; then inflate "$_archive" | tar -x "$@"; else tar -xf "$_archive" "$@"; fi
 }
 
 # unpack KIND FILE FOLDER. --occurrence lets tar stop at the last member that it was asked for.

@@ -75,14 +75,12 @@ discard_interrupted_loads() (
   rm -r "$LOADING"
 )
 
-# Kubernetes' own images, as `NAME TAG`, but for the one that $except names.
-wanted_images() { awk -v except="${except:-}" '$1 != except' "$SETTINGS/images"; }
-
 # containerd's CRI plugin learns of an import a moment later. Until then kubelet would pull the image, or back off.
+# cri_has_images [EXCEPT_NAME]
 cri_has_images() {
   [ "$RUNTIME" = containerd ] || return 0
   _known=$(runtime_cli 30 images list | awk '/io.cri-containerd.image=managed/ { print $1 }')
-  for _tag in $(wanted_images | cut -d ' ' -f 2) $(cut -d ' ' -f 3 "$LOADING"/* 2>/dev/null); do
+  for _tag in $(awk -v except="${1:-}" '$1 != except { print $2 }' "$SETTINGS/images") $(cut -d ' ' -f 3 "$LOADING"/* 2>/dev/null); do
     echo "$_known" | grep -qF "$_tag" || return 1
   done
 }
@@ -96,20 +94,21 @@ load_extra_images() (
   await_started
 )
 
-# load_images [NAME]: all but that one.
+await_cri() { wait_until 10 cri_has_images "$1" || log "the CRI plugin does not list every image yet"; }
+
+# load_images [EXCEPT_NAME]
 load_images() (
-  except=${1:-}
   wait_until "$DEADLINE_RUNTIME" runtime_answers 10 ||
     fail runtime-down "$RUNTIME does not answer after $DEADLINE_RUNTIME s: $(tail -n 1 "$ROOT/var/log/$RUNTIME.log")"
   discard_interrupted_loads || exit
   started=
   while read -r name tag; do
-    [ "$name" != "$except" ] || continue
+    [ "$name" != "${1:-}" ] || continue
     load_image "$(folders_of kubernetes)/$name.tar" "$tag" &
     started="$started $!"
   done <"$SETTINGS/images"
   load_extra_images &
   started="$started $!"
   await_started || exit
-  wait_until 10 cri_has_images || log "the CRI plugin does not list every image yet"
+  await_cri "${1:-}"
 )

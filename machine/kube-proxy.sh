@@ -10,10 +10,13 @@ HELD=$SETTINGS/kube-proxy.manifest
 LIVE=$MANIFESTS/kube-proxy.manifest
 
 load_postponed_image() (
-  [ -f "$POSTPONED" ] || exit 0
+  tag=$(sed -n 's/^kube-proxy //p' "$SETTINGS/images")
+  [ -f "$POSTPONED" ] && [ -n "$tag" ] || exit 0
   exec 5>"$RUN/locks/postponed-image" # flush_first_boot waits for it
   flock 5
-  load_images
+  discard_interrupted_loads
+  load_image "$(folders_of kubernetes)/kube-proxy.tar" "$tag"
+  await_cri ''
   rm "$POSTPONED"
 )
 

@@ -87,7 +87,7 @@ def test_kube_proxys_image_is_left_to_its_job_until_its_pod_is_installed(box):
     early = loads_of("kube-images")
     assert "kube-apiserver.tar" in early and "kube-proxy.tar" not in early
     assert box.step("kube-proxy", FULL="yes") == "failed image-load-failed no space" and not manifest.exists()
-    assert "kube-proxy.tar" in loads_of("kube-proxy") and manifest.exists()
+    assert loads_of("kube-proxy") == ["kube-proxy.tar"] and manifest.exists()
 
     # As at a later boot or an update, when kubelet runs that pod at once.
     assert "kube-proxy.tar kube-proxy.manifest" in loads_of("kube-images")
