@@ -10,7 +10,8 @@ load_overrides
 link_programs kubernetes "$BIN"
 link_programs cni "$ROOT$CNI_BIN"
 # Until its pod is installed, nothing needs kube-proxy's image, so it is loaded while kubelet starts.
-if [ -f "$SETTINGS/kube-proxy.manifest" ] && [ ! -f "$MANIFESTS/kube-proxy.manifest" ]; then
+# Not on a master, whose control plane needs the processors then.
+if [ "$ROLE" = node ] && [ -f "$SETTINGS/kube-proxy.manifest" ] && [ ! -f "$MANIFESTS/kube-proxy.manifest" ]; then
   : >"$POSTPONED"
   load_images kube-proxy &
 else

@@ -73,22 +73,27 @@ load_image() (
 """
 
 
-def test_kube_proxys_image_is_left_to_its_job_until_its_pod_is_installed(box):
-    box.write_files(box.offer(role="master"))
+def loads_of(box, job):
     box.put("/opt/trustygen/legacy.sh", RUNTIME.encode())
-    box.put("/var/lib/trustygen/facts.env", b"NODE_NAME=master\n")
+    box.put("/var/lib/trustygen/facts.env", b"NODE_NAME=a\n")
+    box.put("/turns", b"")
+    assert box.step(job) == "done -"
+    return box.path("/turns").read_text().splitlines()
+
+
+def test_a_master_loads_every_image_before_kubelet_starts(box):
+    box.write_files(box.offer(role="master"))
+    assert {"kube-apiserver.tar", "kube-proxy.tar"} <= set(loads_of(box, "kube-images"))
+    assert loads_of(box, "kube-proxy") == []
+
+
+def test_a_node_leaves_kube_proxys_image_to_that_job_until_its_pod_is_installed(box):
+    box.write_files(box.offer())
     manifest = box.path("/etc/kubernetes/manifests/kube-proxy.manifest")
-
-    def loads_of(job):
-        box.put("/turns", b"")
-        assert box.step(job) == "done -"
-        return box.path("/turns").read_text().splitlines()
-
-    early = loads_of("kube-images")
-    assert "kube-apiserver.tar" in early and "kube-proxy.tar" not in early
+    assert loads_of(box, "kube-images") == []
     assert box.step("kube-proxy", FULL="yes") == "failed image-load-failed no space" and not manifest.exists()
-    assert loads_of("kube-proxy") == ["kube-proxy.tar"] and manifest.exists()
+    assert loads_of(box, "kube-proxy") == ["kube-proxy.tar"] and manifest.exists()
 
     # As at a later boot or an update, when kubelet runs that pod at once.
-    assert "kube-proxy.tar kube-proxy.manifest" in loads_of("kube-images")
-    assert loads_of("kube-proxy") == []
+    assert "kube-proxy.tar kube-proxy.manifest" in loads_of(box, "kube-images")
+    assert loads_of(box, "kube-proxy") == []
