@@ -24,12 +24,18 @@ install_pod() {
   cmp -s "$HELD" "$LIVE" || replace "$LIVE" <"$HELD"
 }
 
-# It cannot be healthy before this machine has joined, which is not for this job to wait for.
 pod_is_up() {
+  # Its log's link is the cheapest sign. A kubelet that ends while starting the container leaves none, so look further at times.
   set -- "$ROOT/var/log/containers/kube-proxy-${NODE_NAME}_"*
-  [ -L "$1" ] || return 1
+  looks=$((${looks:-0} + 1))
+  [ -L "$1" ] || [ $((looks % 25)) = 0 ] || return 1
   url=$(awk -v manifest="${LIVE#"$ROOT"}" '$4 == manifest { print $3 }' "$SETTINGS/pods")
-  [ "$url" = - ] || ! recorded kube-join 'done' || curl --silent --noproxy '*' --max-time 2 --output /dev/null "$url"
+  # It cannot be healthy before this machine has joined, which is not for this job to wait for.
+  if [ "$url" != - ] && recorded kube-join 'done'; then
+    curl --silent --noproxy '*' --max-time 2 --output /dev/null "$url"
+  else
+    [ -L "$1" ]
+  fi
 }
 
 load_facts
