@@ -15,6 +15,7 @@ from .web import HEALTHY, probe
 # A container older than its manifest is the earlier release's, until kubelet has had this long to replace it.
 _REPLACEMENT_SECONDS = 60
 _BAD_FLAG = re.compile('unknown flag|invalid argument "|provided but not defined')
+_PORT_TAKEN = "address already in use"
 _KILLED = 137
 
 
@@ -124,14 +125,25 @@ class PodJudge:
             return Verdict(OK)
         if state.containers and self._lacks_dependency(pod, down):
             return self._excuse(state)
-        if state.crashes >= 3:
+        if _PORT_TAKEN in state.crash and self._has_running_predecessor(state):
+            self._forget_crashes(state)
+        elif state.crashes >= 3:
             return failed("pod-crash-loop", state.crash)
         state.health = state.probed
         return self._wait(state, "{} is not healthy{}".format(pod.name, reason and ": " + reason))
 
-    def _excuse(self, state: PodState) -> Verdict:
+    def _has_running_predecessor(self, state: PodState) -> bool:
+        """A new kubelet may start a pod before the one that it replaces has ended."""
+        runs = self._runtime.containers(state.pod.namespace, mirror_name(self._machine, state.pod))
+        newest = {found.container.id for found in state.containers}
+        return any(run.state == "running" and run.id not in newest for run in runs)
+
+    def _forget_crashes(self, state: PodState) -> None:
         for container in (found.container for found in state.containers if found.container.state == "exited"):
             self._first_counted[container.pod_uid, container.name] = container.attempt + 1
+
+    def _excuse(self, state: PodState) -> Verdict:
+        self._forget_crashes(state)
         # What it lacks is this machine's too.
         if self._machine.is_master and state.pod.component == "kube-proxy" and not self._lacks_quorum:
             return self._wait(state, state.pod.name + " waits for the master to register itself")

@@ -111,6 +111,18 @@ class Pods(MonitorCase):
         self.assertIn("kube-scheduler exited 2 2", self.lines("container"))
         self.assertEqual(self.lines("log"), ["starting", "panic: no"])
 
+    def test_exits_over_a_port_count_only_once_the_earlier_pod_has_ended(self):
+        self.boot()
+        self.down.add("etcd")
+        (earlier,) = self.runtime.containers("kube-system", "etcd-" + self.machine["NODE_NAME"])
+        states = []
+        for attempt in range(7):
+            if attempt == 4:
+                earlier.state = "exited"
+            self.run_container("etcd", attempt, 1, "listen tcp 10.0.15.251:2380: bind: address already in use", "u2")
+            states.append(self.look(10 + attempt).split()[0])
+        self.assertEqual(states, ["booting"] * 6 + ["failed"])
+
     def test_a_run_that_we_stopped_is_no_crash(self):
         self.boot()
         self.down.add("kube-scheduler")
