@@ -41,7 +41,6 @@ mount_master_disk() {
     rm -f "$FORMATTING" && flush "$STATE" -maxdepth 0
     mkdir -p "$MASTER_DISK"
     _said=$(mount -t ext4 -o noatime "$DEVICE" "$MASTER_DISK" 2>&1) || fail master-disk-failed "mount: $_said"
-    resize2fs "$DEVICE" >/dev/null 2>&1 || log "left the file system at its size"
   fi
   [ -f "$MASTER_DISK/format" ] || echo 1 | replace "$MASTER_DISK/format"
   case $(cat "$MASTER_DISK/format") in '' | 1) ;; *) fail master-disk-foreign "a newer trustygen has laid out the master disk" ;; esac

@@ -5,8 +5,22 @@ set -eu
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
 for library in metadata releases secrets; do . "$SCRIPTS/$library.sh"; done
 
-secrets_are_new() {
-  recorded kube-prepare 'done' && fetch_secrets 0 && ! cmp -s "$OFFERED" "$SECRETS"
+# Prints a space and the digest of the secrets that have yet to pass the gate, if there are any.
+untried_secrets() {
+  recorded kube-prepare 'done' || return 0
+  if fetch_secrets 0 && ! cmp -s "$OFFERED" "$SECRETS"; then
+    echo " $(sha256sum <"$OFFERED")"
+  elif [ -s "$REPLACED" ]; then
+    echo " $(sha256sum <"$SECRETS")"
+  fi
+}
+
+# `up` and `inject` change this key to have a failed update tried again.
+heed_retry() {
+  request=$(metadata_get instance/attributes/trustygen-retry 0) || return 0
+  [ "$request" != "$(cat "$RUN/retry" 2>/dev/null)" ] || return 0
+  printf %s "$request" >"$RUN/retry"
+  rm -f "$RUN/rejected" "$RUN/steps/$STEP"
 }
 
 # Returns when any attribute differs from what $etag stood for, or after a while.
@@ -19,9 +33,9 @@ await_change() {
 reconcile() {
   refresh_kube_env 0 || return 0
   wanted=$(kube_env RELEASE_ID)
-  offer=$wanted
+  heed_retry
   rm -f "$UNAVAILABLE"
-  ! secrets_are_new || offer="$offer $(sha256sum <"$OFFERED")"
+  offer=$wanted$(untried_secrets)
   rm -f "$OFFERED"
   if [ -f "$UNAVAILABLE" ]; then
     record failed update-refused "$wanted waits for $(cat "$UNAVAILABLE")"

@@ -6,7 +6,7 @@
 SECRETS_FORMAT='trustygen-secrets 1'
 # On its disk, a master's secrets outlive both the metadata key and the instance.
 if [ "$ROLE" = master ]; then SECRETS=$MASTER_DISK/secrets; else SECRETS=$STATE/secrets; fi
-REPLACED=$SECRETS.replaced # the user's secrets from before an update, in case it is rolled back
+REPLACED=$SECRETS.replaced # the user's secrets from before an update, until it has passed its gate
 OFFERED=$RUN/secrets-offered-to-$STEP
 UNAVAILABLE=$OFFERED.unavailable
 
@@ -65,7 +65,10 @@ adopt_secrets() {
     rm -rf "$ROOT${KUBELET_CERT_DIR:?}"/kubelet* "$ROOT${KUBELET_CERT_DIR:?}/bootstrapping" "$ROOT${KUBELET_KUBECONFIG:?}"
     sync
   fi
-  [ ! -f "$STATE/trial" ] || [ ! -s "$SECRETS" ] || sed -n '/^user\./p' "$SECRETS" | replace "$REPLACED" 600
+  if [ -s "$SECRETS" ] && [ ! -s "$REPLACED" ] && { [ -e "$RUN/updating" ] || [ -f "$STATE/trial" ]; }; then
+    sed -n '/^user\./p' "$SECRETS" | replace "$REPLACED" 600
+    flush "${SECRETS%/*}" -maxdepth 0
+  fi
   replace "$SECRETS" 600 <"$OFFERED"
   flush "${SECRETS%/*}" -maxdepth 0
 }
@@ -89,20 +92,22 @@ unpack_secrets() {
   for _file in "$PKI"/*; do
     cut -d ' ' -f 1 "$SECRETS" | grep -v '^user\.' | grep -qxF "${_file##*/}" || rm -f "$_file"
   done
-  write_users_secrets
-  sha256sum <"$SECRETS" | cut -c 1-64 | replace "$RUN/secrets-stored"
+  # Only an update on its way forward tries the new ones: a rollback and a boot stay with those that have worked.
+  _proven=$REPLACED
+  [ ! -e "$RUN/updating" ] || [ -s "$RUN/updating" ] || _proven=/dev/null
+  write_users_secrets "$_proven" "$SECRETS" "$REPLACED"
+  cat "$_proven" "$SECRETS" 2>/dev/null | sha256sum | cut -c 1-64 | replace "$RUN/secrets-stored"
 }
 
+# write_users_secrets FILE...: each from the first file that has it.
 write_users_secrets() {
   [ -f "$SETTINGS/secret-files" ] || return 0
   while read -r _name _mode _ _path; do
-    _line=$(cat "$SECRETS" "$REPLACED" 2>/dev/null | awk -v name="user.$_name" '$1 == name && !seen++')
+    _line=$(cat "$@" 2>/dev/null | awk -v name="user.$_name" '$1 == name && !seen++')
     [ -n "$_line" ] || fail secrets-missing "kube-secrets lacks $_name, for $_path: run trustygen secrets add, then up or inject"
     write_secret "$ROOT$_path" "$_mode" "${_line#* }" || fail file-unwritable "cannot write $_path"
   done <"$SETTINGS/secret-files"
 }
-
-forget_replaced_secrets() { rm -f "$REPLACED"; }
 
 prepare_secrets() {
   adopt_secrets

@@ -13,7 +13,7 @@ ZONE = "topology.kubernetes.io/zone"
 @pytest.fixture
 def master(monkeypatch):
     values = {"project/project-id": "p", "instance/zone": "r-1-b", "instance/name": "m", "instance/machine-type": "e2"}
-    monkeypatch.setattr(identity, "_metadata", values.get)
+    monkeypatch.setattr(identity, "metadata_value", values.get)
     return identity.Identity()
 
 

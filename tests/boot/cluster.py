@@ -100,12 +100,12 @@ class BootedCluster:
         self.rehearsal.stage(machines)
         return [self.rehearsal.inject(machine) for machine in machines]
 
-    def wait(self, *machines, timeout=420, fail_fast=True):
+    def wait(self, *machines, timeout=420, **options):
         """Until they are ready. Otherwise it prints the job's log, and raises MachineError or DeadlineError."""
         observer = Observer()
         try:
             return wait_until_ready(
-                self.sandbox, machines or BOTH, timeout=timeout * self.slowdown, on_change=observer, fail_fast=fail_fast
+                self.sandbox, machines or BOTH, timeout=timeout * self.slowdown, on_change=observer, **options
             )
         except (MachineError, DeadlineError):
             for log in observer.logs(self.sandbox):

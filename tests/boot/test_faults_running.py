@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, starts, warning
+from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, reported, starts, warning
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
@@ -27,7 +27,8 @@ def cluster(request, tmp_path_factory):
     skip_unless_host_can()
     with BootedCluster.open(tmp_path_factory.mktemp("faults"), f"os: {request.param}", None, None) as cluster:
         cluster.boot("node")
-        cluster.wait("node")
+        alone = reported(cluster, "node", lambda status: status.at_gate.outcome == "ready", 420)
+        assert (alone.state, alone.message.partition(" at ")[0]) == ("unready", "no answer from the API")
         # A pool's health check asks this port, and must not take an absent master for a dead machine.
         cluster.sh("node", "curl -ks -o /dev/null https://127.0.0.1:10250/")
         cluster.boot("master")

@@ -27,7 +27,7 @@ def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(rehearse):
     assert booted.inject("master")[0].effect == "in-place"
     with sandbox.entered():
         compute = Compute(sandbox.project, sandbox.zone)
-        Waiter(compute, 300, SILENT).master(
+        Waiter(compute, 300, SILENT).updated(
             "master", rehearsal.bundle_for("master").release_id, secrets.metadata_value(cluster, cluster.masters[0])
         )
         assert scrub(compute, cluster, secrets, instance="master")

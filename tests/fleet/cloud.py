@@ -1,6 +1,7 @@
 """A local project whose machines report as real ones do, and a spec that aims at it."""
 
 import functools
+import itertools
 import json
 import time
 from pathlib import Path
@@ -46,9 +47,11 @@ class Cloud:
         self.compute.instances.on_boot = self.boot
         self.compute.instances.on_metadata = self.update
         self.fails = lambda machine: False  # whether the release in its metadata fails its gate
+        self.readiness = lambda machine: "ok node -"  # what it says of its Node
         self.events = []
         self.retiring = {}  # the instances' ids of Nodes that were drained and not yet deleted
-        self._running, self._stored = {}, {}
+        self._running, self._stored, self._rejected = {}, {}, {}
+        self._moments = itertools.count(2)
 
     def add(self, name, **fields):
         """A running instance that somebody else made, fit to be the master unless `fields` say otherwise."""
@@ -65,10 +68,15 @@ class Cloud:
         if machine.name not in self._running:
             return
         kube_env = KubeEnv.parse(machine.metadata["kube-env"])
+        offer = kube_env, machine.metadata.get("trustygen-retry")
+        if self._rejected.get(machine.name) == offer:
+            return
         if self.fails(machine):
-            step = f"step kube-update failed 1 2 update-rolled-back {kube_env.release_id} failed its gate"
+            self._rejected[machine.name], ended = offer, next(self._moments)
+            step = f"step kube-update failed 1 {ended} update-rolled-back {kube_env.release_id} failed its gate"
             self.report(machine, "ready gate -", step)
             return
+        self._rejected.pop(machine.name, None)
         if kube_env != self._running[machine.name]:
             self.events.append(("update", machine.name))
         self._running[machine.name] = kube_env
@@ -89,6 +97,7 @@ class Cloud:
                 "heartbeat 600",
                 f"stored {self._stored.get(machine.name, '-')}",
                 f"state {state}",
+                f"readiness {self.readiness(machine)}",
                 *lines,
                 "end",
             ]

@@ -4,10 +4,12 @@ import shutil
 import pytest
 
 from tests.fleet.cloud import SPEC, Cloud
+from trustygen.deploy import retry
 from trustygen.fleet import drain, replacement, up, waiting
 from trustygen.gce import compute_rest
 from trustygen.pipeline import load_cluster
 from trustygen.secrets.store import init_secrets
+from trustygen.status import wait
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +17,8 @@ def no_pauses(monkeypatch):
     monkeypatch.setattr(compute_rest, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(waiting, "POLL_SECONDS", 0.005)
     monkeypatch.setattr(waiting, "SECRETS_GRACE_SECONDS", 0)
+    monkeypatch.setattr(wait, "READINESS_GRACE_SECONDS", 0)
+    monkeypatch.setattr(retry, "POLL_SECONDS", 0.005)
     monkeypatch.setattr(drain, "POLL_SECONDS", 0.05)
 
 

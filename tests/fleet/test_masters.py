@@ -26,7 +26,7 @@ def report_etcd(cloud, size=30, alarm="-"):
     report = type(cloud).report
 
     def with_etcd(machine, state, *lines):
-        if "ETCD_QUOTA" in machine.metadata["user-data"] and state.startswith("ready"):
+        if "ETCD_NAME" in machine.metadata["user-data"] and state.startswith("ready"):
             name = machine.name.removeprefix("demo-")
             lines += (f"etcd {name} 77 master-2 master,master-2,master-3 - {size} {size} 2048 {alarm}",)
         report(cloud, machine, state, *lines)

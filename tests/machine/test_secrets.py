@@ -4,6 +4,8 @@ import base64
 
 import pytest
 
+from trustygen.secrets.value import value_digest
+
 
 def install(box, version):
     box.write_files(box.offer("os=noble", f"kubernetes={version}", role="master"))
@@ -57,3 +59,20 @@ def test_a_rollback_still_has_the_secret_that_the_update_dropped(box):
     box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours")
     assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
     assert box.path("/etc/my login").read_text() == "hunter2"
+
+
+def test_a_changed_secret_is_in_force_only_while_an_update_goes_forward(box):
+    def after_preparing(updating):
+        marker = box.path("/run/trustygen/updating")
+        marker.unlink(missing_ok=True) if updating is None else marker.write_text(updating)
+        assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
+        is_stored = box.path("/run/trustygen/secrets-stored").read_text().strip() == value_digest(offer)
+        return box.path("/etc/my login").read_text(), box.path("/etc/kubernetes/pki/own.key").read_text(), is_stored
+
+    offer_login(box, LOGIN, user_login="good", own_key="old")
+    for bad in ("bad", "worse"):
+        offer = box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", user_login=bad, own_key="new")
+        assert after_preparing("") == (bad, "new", True)
+        assert after_preparing("back") == after_preparing(None) == ("good", "new", False)
+    box.path("/var/lib/trustygen/secrets.replaced").unlink()  # as when the gate has passed
+    assert after_preparing(None) == ("worse", "new", True)

@@ -1,5 +1,6 @@
 """The agent's commands. lib.sh runs them, as `agent COMMAND`."""
 
+import contextlib
 import os
 import sys
 
@@ -42,6 +43,8 @@ def gate(machine: Machine) -> int:
             look.others.append(Part("pod/etcd", lack))
         deadlines.end_look()
         etcd_versions.observe(look)
+        if machine.is_master and machine.is_updating and not machine.is_legacy:
+            _lift_quota_alarm(machine)
         failure = look.first(FAILED)
         if failure:
             print(redact(failure.verdict.code + " " + failure.verdict.message))
@@ -50,6 +53,15 @@ def gate(machine: Machine) -> int:
         if good_looks == _GOOD_LOOKS:
             return 0
         machine.clock.sleep(1)
+
+
+def _lift_quota_alarm(machine: Machine) -> None:
+    """An update that raises the quota must be able to write before it ends, and the monitor rests until then."""
+    from .masters.member import Member
+    from .masters.space import Keeper
+
+    with contextlib.suppress(Unreachable):  # the gate names an etcd that is down
+        Keeper(machine).lift_alarms(Member(machine).status())
 
 
 def report(machine: Machine) -> None:

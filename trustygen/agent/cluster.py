@@ -9,7 +9,8 @@ from .identity import Identity
 from .init_system import InitSystem
 from .kube import Api
 from .machine import Machine
-from .steps import Step
+from .readiness import NODE, WRITE, Readiness
+from .steps import Step, starts
 from .system import Failure, log
 from .verdicts import OK, Deadlines, Part, failed
 from .web import Unreachable
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any  # noqa: F401 (a type comment uses it)
 
-_NODE_SECONDS, _MASTER_SECONDS, _EAGER_SECONDS = 20, 10, 2
+_NODE_SECONDS, _MASTER_SECONDS = 20, 10
+_UNREADY_SECONDS, _EAGER_SECONDS, _EAGER_FOR_SECONDS = 5, 1, 30
 _LOST_NODES_SECONDS = 30
 _FIRST_MINOR_WITH_TOPOLOGY_LABELS = 17
 _MASTERS_WORD_SECONDS = 30  # long enough for the master to try again
@@ -30,10 +32,10 @@ class ClusterWatch:
         self._machine, self._init, self._healer = machine, init, healer
         self._deadlines = Deadlines(machine.clock)
         self._prober = node_controller.KubeletProber()
-        self._due = {}  # type: dict[str, float]
+        self._last_done = {}  # type: dict[str, float]
         self._last_errors = {}  # type: dict[str, str]
         self._has_passed_gate = False
-        self._is_registered = True
+        self.readiness = Readiness(machine)
         self._unreachable_since = None  # type: float | None
         self._open_kubelet_run = ""
         self._identity_failure = None  # type: Failure | None
@@ -50,13 +52,6 @@ class ClusterWatch:
         kubelet = look.daemons[-1]
         if kubelet.step == "kubelet" and kubelet.verdict.state == OK:
             parts += self._judge_kubelet_port(kubelet)
-        if not self._is_registered:
-            message = "its Node has been deleted, and kubelet has not registered it again"
-            parts.append(
-                Part(
-                    "kube-join", self._deadlines.wait("node", machine.number("DEADLINE_PODS"), "node-missing", message)
-                )
-            )
         self._deadlines.end_look()
         return parts
 
@@ -92,9 +87,13 @@ class ClusterWatch:
     def work(self) -> None:
         """Do whatever is due."""
         machine = self._machine
-        if machine.is_updating or Step(machine, "kube-join").state != "done":
+        if machine.is_updating or not starts(machine, "kubelet"):
             return
-        self._every(_NODE_SECONDS if self._is_registered else _EAGER_SECONDS, self._reconcile_node)
+        self._every(self._seconds_between(NODE), self._reconcile_node)
+        if WRITE in self.readiness.checks and self._has_passed_gate:
+            self._every(self._seconds_between(WRITE), self.readiness.check_write)
+        if not self._has_joined:
+            return
         if self._node and machine.minor >= _FIRST_MINOR_WITH_TOPOLOGY_LABELS:
             self._attempt(self._identify_node)
         if machine.is_master and self._has_passed_gate:
@@ -103,17 +102,31 @@ class ClusterWatch:
                 self._every(_MASTER_SECONDS, self._rewrite_secrets)
         if machine.is_master and self._has_passed_gate and seat.leads(machine):
             self._every(_MASTER_SECONDS, self._apply_taints)
+            self._every(_MASTER_SECONDS, self._delete_superseded_nodes)
             self._every(_NODE_SECONDS, self._probe_kubelets)
             self._every(_MASTER_SECONDS, self._requeue_dns_pods)
             self._every(_LOST_NODES_SECONDS, self._remove_lost_nodes)
             if machine["SIGN_SERVING_CERTIFICATES"] == "true":
                 self._every(_MASTER_SECONDS, self._approve_certificates)
 
+    @property
+    def _has_joined(self) -> bool:
+        return Step(self._machine, "kube-join").state == "done"
+
+    def _seconds_between(self, check: str) -> int:
+        """Shortest just after joining or a start of kubelet, when somebody waits for the answer."""
+        machine = self._machine
+        if self.readiness.has_passed(check):
+            return _NODE_SECONDS
+        since = max(starts(machine, "kubelet")[-1], int(Step(machine, "kube-join").time or 0))
+        is_eager = self._has_joined and machine.clock.uptime() - since < _EAGER_FOR_SECONDS
+        return _EAGER_SECONDS if is_eager else _UNREADY_SECONDS
+
     def _every(self, seconds: int, chore: "Callable[[], None]") -> None:
         clock = self._machine.clock
-        if clock.uptime() >= self._due.get(chore.__name__, 0):
+        if clock.uptime() >= self._last_done.get(chore.__name__, -seconds) + seconds:
             self._attempt(chore)
-            self._due[chore.__name__] = clock.uptime() + seconds
+            self._last_done[chore.__name__] = clock.uptime()
 
     def _attempt(self, chore: "Callable[[], None]") -> None:
         """No error ends the thread, or holds another chore. A repeated one is logged once."""
@@ -131,12 +144,17 @@ class ClusterWatch:
     def _reconcile_node(self) -> None:
         machine = self._machine
         self._unreachable_since, since = None, self._unreachable_since
-        found = self._node = node.reconcile(machine)
-        self._is_registered = found is not None
+        has_joined = self._has_joined  # first, or a Node that registers meanwhile would count as deleted
+        found = self.readiness.check_node()
+        if not has_joined:
+            return
         if found is None:
             # kubelet registers only when it starts.
             self._healer.restart("kubelet", "its Node had been deleted", lambda: self._init.restart("kubelet"))
-        elif (found["metadata"].get("labels") or {}).get(node.UNREACHABLE) == machine.boot_id:
+            return
+        node.reconcile(machine, found)
+        self._node = found
+        if (found["metadata"].get("labels") or {}).get(node.UNREACHABLE) == machine.boot_id:
             self._unreachable_since = since or machine.clock.uptime()
 
     def _identify_node(self) -> None:
@@ -155,6 +173,9 @@ class ClusterWatch:
         except Failure as failure:
             self._identity_failure = failure
         self._knows_identity = True
+
+    def _delete_superseded_nodes(self) -> None:
+        node_controller.delete_superseded(Api.as_admin(self._machine))
 
     def _apply_taints(self) -> None:
         node_controller.apply_taints(Api.as_admin(self._machine))

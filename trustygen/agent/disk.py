@@ -1,11 +1,14 @@
-"""Proves that the master disk is blank, before it is formatted."""
+"""The master disk: it is proven blank before it is formatted, and its file system grows with it."""
 
 import mmap
 import os
 
-from .system import Failure
+from .machine import MASTER_DISK, Machine
+from .notices import Notices
+from .system import Failure, read_text, run
 
 _BLOCK = 4 << 20
+_SIZE_SECONDS, _RETRY_SECONDS = 5, 60
 
 
 def require_blank(device: str) -> None:
@@ -26,3 +29,28 @@ def _holds_only_zeros(device: str) -> bool:
         return all(buffer[:size] == zeros[:size] for size in sizes) and os.lseek(descriptor, 0, os.SEEK_CUR) > 0
     finally:
         os.close(descriptor)
+
+
+def follow_size(machine: Machine, notices: Notices) -> None:
+    """Compute Engine enlarges a disk while it is attached, and tells only the kernel."""
+    filled = ""
+    while True:
+        try:
+            filled = grow(machine, filled)
+        except Failure as failure:
+            notices.add_event(failure.code, failure.message)
+            machine.clock.sleep(_RETRY_SECONDS)
+        machine.clock.sleep(_SIZE_SECONDS)
+
+
+def grow(machine: Machine, filled: str) -> str:
+    """Returns the disk's size. Unless that is `filled`, the mounted file system first grows to it."""
+    for row in (line.split() for line in read_text("/proc/self/mountinfo").splitlines()):
+        if row[4] != machine.path(MASTER_DISK):
+            continue
+        size, device = read_text("/sys/dev/block/{}/size".format(row[2])), row[row.index("-") + 2]
+        grown = run(["resize2fs", device]) if size != filled else None
+        if grown and not grown.ok:
+            raise Failure("disk-not-grown", "the master disk is larger than its file system: " + grown.errors.strip())
+        return size
+    return ""

@@ -1,27 +1,14 @@
 """Gives this machine's Node its provider id and topology labels, which kubelet leaves to a cloud provider."""
 
-import os
-
 from .kube import Api
 from .machine import Machine
 from .node import NODES, declared_by
 from .releases import Release
-from .system import to_text
-from .web import Client, Unreachable
+from .web import metadata_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def _metadata(key: str) -> str:
-    """The last part of a value such as projects/1/zones/us-central1-b."""
-    host = os.environ.get("GCE_METADATA_HOST") or "metadata.google.internal"
-    client = Client("http://" + host, headers={"Metadata-Flavor": "Google"})
-    status, reply = client.request("GET", "/computeMetadata/v1/" + key, timeout=3)
-    if status != 200:
-        raise Unreachable("the metadata server has no " + key)
-    return to_text(reply).strip().rpartition("/")[2]
 
 
 class Identity:
@@ -29,7 +16,8 @@ class Identity:
 
     def __init__(self) -> None:
         keys = ("project/project-id", "instance/zone", "instance/name", "instance/machine-type")
-        self.project, self.zone, self.name, self.machine_type = map(_metadata, keys)
+        # Some are paths, such as projects/1/zones/us-central1-b.
+        self.project, self.zone, self.name, self.machine_type = (metadata_value(key).split("/")[-1] for key in keys)
 
     def patch_for(self, node: "Any", declared: "list[str]") -> "Any":
         """None if the Node has it all. The spec's own labels stand, and a provider id cannot change."""

@@ -6,6 +6,7 @@ import signal
 import threading
 
 from . import cloud_init, etcd, forwarded, images, seat, snapshots
+from .certificates import Certificates
 from .cluster import ClusterWatch
 from .first_boot import flush_when_due
 from .gate import Gate, Look, runtime_of
@@ -35,6 +36,7 @@ class Monitor:
         self._machine, self._init, self._runtime = machine, init, runtime
         self._gate = Gate(machine, runtime)
         self.notices = Notices(machine)
+        self.certificates = Certificates(machine)
         self._services = Services(machine, init)
         self._repairer = Repairer(machine, init)
         self._etcd_versions = etcd.VersionWatch(machine)
@@ -65,14 +67,15 @@ class Monitor:
         look = self._gate.look()
         self._heal(look)
         look.others = self.membership.judge(look) if self.membership else []
-        look.others += self.cluster.judge(look)
-        warnings = self.notices.current(look)
+        look.others += self.cluster.judge(look) + self.certificates.judge(look)
+        warnings = self.notices.current(look) + self.certificates.warnings()
         has_passed = os.path.exists(machine.path(_PASSED))
         if look.passes and not has_passed:
             write_file(machine.path(_PASSED), "")
         self._note_milestones(look)
         report = Report.of_look(machine, look, has_passed)
         report.installed = judged
+        report.add_readiness(self.cluster.readiness.judge(look.passes))
         report.add_milestones(self._milestones)
         report.add_warnings(warnings)
         report.add_services(self._services.users())
@@ -128,7 +131,14 @@ def serve(machine: Machine) -> None:
         remove(machine.path(path))
     if monitor.membership:
         threading.Thread(target=monitor.membership.run, daemon=True).start()
+    elif machine.is_master and not machine.is_legacy:
+        from .masters.space import Keeper
+
+        threading.Thread(target=Keeper(machine).run_alone, daemon=True).start()
     if machine.is_master:
+        from .disk import follow_size
+
+        threading.Thread(target=follow_size, args=(machine, monitor.notices), daemon=True).start()
         threading.Thread(target=_accept_forwarded, args=(machine,), daemon=True).start()
     if machine["BACKUP_EVERY"]:
         from .backup.worker import Worker
@@ -139,8 +149,7 @@ def serve(machine: Machine) -> None:
     try:
         while True:
             report = monitor.look()
-            is_settled = report.state in ("ready", "failed")
-            for _ in range(machine.number("MONITOR_INTERVAL") if is_settled else 1):
+            for _ in range(machine.number("MONITOR_INTERVAL") if report.is_settled else 1):
                 publisher.publish(report)
                 monitor.healer.kill_stopped_daemons()
                 machine.clock.sleep(1)

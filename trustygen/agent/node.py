@@ -7,6 +7,7 @@ from .kube import Api
 from .machine import SETTINGS, Machine
 from .releases import Release
 from .system import to_text
+from .web import metadata_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,11 @@ TAINTS_WANTED = "trustygen.io/taints-wanted"
 UNREACHABLE = "trustygen.io/kubelet-unreachable"
 # The boot at whose end the node cordoned itself.
 SHUT_DOWN = "trustygen.io/shut-down"
+# A node may not delete its Node. With this label it asks the master to, and then registers afresh.
+SUPERSEDED = "trustygen.io/superseded"
+# The podCIDR, if it is ours and no controller's.
+_POD_RANGE = "trustygen.io/pod-range"
+_RETIRING = "trustygen.io/retiring"  # as in fleet/drain.py: the id of the instance that a rollout removes
 MASTER_LABEL = "node-role.kubernetes.io/control-plane"
 NODES = "/api/v1/nodes"
 
@@ -61,24 +67,46 @@ def node_patch(node: "Any", wanted: "dict[str, list[str]]", earlier: "dict[str, 
     return {"metadata": {"labels": labels, "annotations": notes}}
 
 
-def reconcile(machine: Machine) -> "Any":
-    """Bring the Node up to date, and return it. None if it does not exist."""
-    api, path = Api.as_kubelet(machine), "{}/{}".format(NODES, machine["NODE_NAME"])
+def fetch(machine: Machine, api: Api) -> "Any":
+    """This machine's Node. None if it does not exist."""
+    path = "{}/{}".format(NODES, machine["NODE_NAME"])
     # From the API server's cache, as thousands of nodes may ask; but a miss is checked.
-    node = api.attempt("GET", path + "?resourceVersion=0") or api.attempt("GET", path)
-    if node is None:
-        return None
+    return api.attempt("GET", path + "?resourceVersion=0") or api.attempt("GET", path)
+
+
+def is_superseded(machine: Machine, node: "Any") -> bool:
+    """Whether it is the Node of an earlier instance of this name, and cannot serve this one."""
+    pod_range = node["spec"].get("podCIDR")  # which cannot change
+    if pod_range and (node["metadata"].get("annotations") or {}).get(_POD_RANGE) == pod_range != machine["POD_CIDR"]:
+        return True
+    retiring = (node["metadata"].get("labels") or {}).get(_RETIRING)
+    return bool(retiring) and not machine.is_master and retiring != metadata_value("instance/id")
+
+
+def reconcile(machine: Machine, node: "Any") -> None:
+    """Bring the Node up to date."""
+    api, path = Api.as_kubelet(machine), "{}/{}".format(NODES, machine["NODE_NAME"])
+    annotations = node["metadata"].get("annotations") or {}
+    if is_superseded(machine, node):
+        # With the UID, the label cannot land on the next Node of this name.
+        api.attempt("PATCH", path, {"metadata": {"uid": node["metadata"]["uid"], "labels": {SUPERSEDED: ""}}})
+        return
     current, previous = (Release.named_in(machine, name) for name in ("current", "previous"))
     patch = node_patch(node, declared_by(current), declared_by(previous if previous.is_kept else current))
     if patch:
         api.send("PATCH", path, patch)
-    if (node["metadata"].get("annotations") or {}).get(SHUT_DOWN, machine.boot_id) != machine.boot_id:
+    if annotations.get(SHUT_DOWN, machine.boot_id) != machine.boot_id:
         api.send("PATCH", path, {"metadata": {"annotations": {SHUT_DOWN: None}}, "spec": {"unschedulable": None}})
-    if machine["CNI"] == "none" and machine["POD_CIDR"] and not node["spec"].get("podCIDR"):
-        api.send("PATCH", path, {"spec": {"podCIDR": machine["POD_CIDR"]}})
+    own = machine["POD_CIDR"] if machine["CNI"] == "none" else ""
+    if own and node["spec"].get("podCIDR", own) == own and annotations.get(_POD_RANGE) != own:
+        api.send("PATCH", path, {"metadata": {"annotations": {_POD_RANGE: own}}, "spec": {"podCIDR": own}})
     if machine.is_master and MASTER_LABEL not in node["metadata"]["labels"]:  # kubelet may not give it to itself
         Api.as_admin(machine).send("PATCH", path, {"metadata": {"labels": {MASTER_LABEL: ""}}})
-    return node
+
+
+def ready_condition(node: "Any") -> "Any":
+    """Empty if the Node has none."""
+    return next((item for item in node.get("status", {}).get("conditions") or [] if item["type"] == "Ready"), {})
 
 
 def internal_address(node: "Any") -> str:

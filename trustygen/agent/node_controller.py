@@ -1,9 +1,10 @@
-"""What a master does for all Nodes: it changes their taints, tries their kubelets, and offers them to CoreDNS."""
+"""What a master does for all Nodes: it changes their taints, tries their kubelets, and deletes superseded ones."""
 
 import json
 
 from .kube import Api, ApiError
-from .node import NODES, TAINTS_WANTED, UNREACHABLE, internal_address, parse_taint
+from .node import NODES, SUPERSEDED, TAINTS_WANTED, UNREACHABLE, internal_address, parse_taint, ready_condition
+from .system import log
 from .web import Client, Unreachable
 
 TYPE_CHECKING = False
@@ -35,6 +36,19 @@ def changed_taints(taints: "list[Any]", add: "list[str]", remove: "list[str]") -
     return [taint for taint in taints if (taint["key"], taint["effect"]) not in replaced] + list(map(parse_taint, add))
 
 
+def delete_superseded(api: Api) -> None:
+    """Their pods go too: the new Node would inherit them, with addresses and settings from the former pod range."""
+    for node in _labelled(api, SUPERSEDED):
+        name = node["metadata"]["name"]
+        pods = [pod["metadata"] for pod in api.items("/api/v1/pods", fieldSelector="spec.nodeName=" + name)]
+        if not api.attempt("DELETE", _path(node), {"preconditions": {"uid": node["metadata"]["uid"]}}):
+            continue
+        log("deleted the Node {}, which an earlier instance had registered".format(name))
+        for pod in pods:
+            path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod)
+            api.attempt("DELETE", path, {"preconditions": {"uid": pod["uid"]}})
+
+
 def requeue_dns_pods(api: Api) -> None:
     """An older scheduler leaves a pod that waits for a second machine for minutes, unless the pod itself changes."""
     pods = "/api/v1/namespaces/kube-system/pods"
@@ -55,7 +69,8 @@ class KubeletProber:
         nodes, self._next_page = api.page(NODES, query)
         marked = _labelled(api, UNREACHABLE)[: int(_NODES_PER_ROUND)]
         for path, node in sorted({_path(node): node for node in nodes + marked}.items()):
-            is_cut_off = _is_ready(node) and internal_address(node) and not kubelet_is_reachable(node)
+            is_ready = ready_condition(node).get("status") == "True"
+            is_cut_off = is_ready and internal_address(node) and not kubelet_is_reachable(node)
             mark = node["status"]["nodeInfo"]["bootID"] if is_cut_off else None
             if mark != (node["metadata"].get("labels") or {}).get(UNREACHABLE):
                 api.attempt("PATCH", path, {"metadata": {"labels": {UNREACHABLE: mark}}})
@@ -73,11 +88,6 @@ def kubelet_answers(address: str, port: object) -> bool:
 def kubelet_is_reachable(node: "Any") -> bool:
     address = internal_address(node)
     return bool(address) and kubelet_answers(address, node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"])
-
-
-def _is_ready(node: "Any") -> bool:
-    conditions = node["status"].get("conditions") or []
-    return any(item["type"] == "Ready" and item["status"] == "True" for item in conditions)
 
 
 def _labelled(api: Api, label: str) -> "list[Any]":

@@ -1,14 +1,11 @@
 """The report's warnings: what the monitor has lately done, and what will hurt later."""
 
-import glob
 import os
-import time
 
-from . import x509
 from .gate import Look
-from .machine import MASTER_DISK, PKI, Machine
+from .machine import MASTER_DISK, Machine
 from .steps import planned_restarts, starts
-from .system import file_version, read_text
+from .system import read_text
 
 
 class Notices:
@@ -16,7 +13,6 @@ class Notices:
         self._machine = machine
         self._events = {}  # type: dict[tuple[str, str], float]
         self._pod_starts = {}  # type: dict[str, dict[str, int]]
-        self._expiries = {}  # type: dict[str, tuple[tuple[int, ...], int | None]]
 
     def add_event(self, code: str, message: str) -> None:
         """It is shown for monitor.flap_window seconds."""
@@ -38,7 +34,7 @@ class Notices:
             )
         window = machine.number("MONITOR_FLAP_WINDOW")
         found += sorted(event for event, moment in list(self._events.items()) if now - moment <= window)
-        return found + self._swap() + self._flapping(now, window) + self._full_disks() + self._expiring_certificates()
+        return found + self._swap() + self._flapping(now, window) + self._full_disks()
 
     def _swap(self) -> "list[tuple[str, str]]":
         rows = read_text(self._machine.path("/proc/swaps")).splitlines()[1:]
@@ -69,23 +65,3 @@ class Notices:
                 found.append(("disk-filling", "{} is {}% full".format(folder, percent)))
             seen.add(device)
         return found
-
-    def _expiring_certificates(self) -> "list[tuple[str, str]]":
-        machine, found = self._machine, []
-        soon = machine.clock.time() + machine.number("MONITOR_CERTIFICATE_WARNING_DAYS") * 86400
-        paths = sorted(glob.glob(machine.path(PKI, "*.crt")))
-        for path in paths + [machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client-current.pem")]:
-            end = self._expiry(path)
-            if end is not None and end < soon:
-                day = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(end))
-                found.append(("certificate-expiring", "{} is valid until {}".format(os.path.basename(path), day)))
-        return found
-
-    def _expiry(self, path: str) -> "int | None":
-        version = file_version(path)
-        if path not in self._expiries or self._expiries[path][0] != version:
-            try:
-                self._expiries[path] = (version, x509.expiry(read_text(path)))
-            except ValueError:
-                self._expiries[path] = (version, None)
-        return self._expiries[path][1]

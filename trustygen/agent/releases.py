@@ -4,7 +4,7 @@ import base64
 import os
 
 from .machine import MASTER_DISK, STATE, Machine
-from .system import read_bytes, read_text
+from .system import flush, read_bytes, read_text, remove
 
 USER_SECRET_PREFIX = "user."
 
@@ -53,6 +53,19 @@ def secrets_path(machine: Machine) -> str:
     return machine.path(MASTER_DISK if machine.is_master else STATE, "secrets")
 
 
+def replaced_secrets_path(machine: Machine) -> str:
+    """The user's secrets from before an update. They stay in force until the new ones have passed the gate."""
+    return secrets_path(machine) + ".replaced"
+
+
+def forget_replaced_secrets(machine: Machine) -> None:
+    path = replaced_secrets_path(machine)
+    if os.path.exists(path):
+        remove(path)
+        flush(os.path.dirname(path))
+
+
 def parse_secrets(text: str) -> "dict[str, bytes]":
-    """The files in a value of kube-secrets."""
-    return {name: base64.b64decode(value) for name, _, value in (line.partition(" ") for line in text.splitlines()[1:])}
+    """The files in a value of kube-secrets, or in some of its lines."""
+    rows = (line.partition(" ") for line in text.splitlines())
+    return {name: base64.b64decode(value) for name, _, value in rows if name != "trustygen-secrets"}

@@ -6,7 +6,7 @@ import os
 from . import etcd, seat
 from .init_system import InitSystem
 from .machine import PKI, SCRIPTS, SETTINGS, STATE, Machine
-from .releases import USER_SECRET_PREFIX, Release, parse_secrets, secrets_path
+from .releases import USER_SECRET_PREFIX, Release, parse_secrets, replaced_secrets_path, secrets_path
 from .steps import Step
 from .system import file_version, log, read_bytes, read_text, run, write_file
 
@@ -52,7 +52,8 @@ class Repairer:
 
     def _source_versions(self) -> "list[object]":
         machine = self._machine
-        paths = (machine.path(STATE, "current"), machine.path(STATE, "facts.env"), secrets_path(machine))
+        paths = [machine.path(STATE, "current"), machine.path(STATE, "facts.env")]
+        paths += [secrets_path(machine), replaced_secrets_path(machine)]
         return [[file_version(path) for path in paths], Step(machine, "kube-proxy").state]
 
     def _expect(self) -> "Iterator[_Expected]":
@@ -73,6 +74,7 @@ class Repairer:
             yield _Expected.holding(installed["CNI_CONFIG"], 0o644, config.encode())
 
         secrets = parse_secrets(read_text(secrets_path(self._machine)))
+        secrets.update(parse_secrets(read_text(replaced_secrets_path(self._machine))))
         for name in sorted(name for name in secrets if not name.startswith(USER_SECRET_PREFIX)):
             yield _Expected.holding(PKI + "/" + name, 0o600, secrets[name])
         for name, mode, _, path in installed.table("secret-files", 4):

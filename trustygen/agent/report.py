@@ -8,11 +8,10 @@ from .gate import Look
 from .machine import RUN, STATE, Machine
 from .pods import PodState
 from .services import ServiceState
-from .steps import Step, starts
+from .steps import UPDATE_JOB, Step, starts
 from .system import read_text
-from .verdicts import FAILED, WAITING
+from .verdicts import FAILED, WAITING, Part
 
-UPDATE_JOB = "kube-update"
 BACKUP_LINES = RUN + "/monitor/backup"
 ETCD_LINES = RUN + "/monitor/etcd"
 
@@ -24,6 +23,7 @@ class Report:
         self._machine = machine
         self.summary = _line(state, step, code, message)
         self.state, self._code = state, code
+        self.is_settled = state in ("ready", "failed")
         self.installed = installed(machine)
         self._details = [_step_line(machine, step) for step in _steps(machine)] + _addon_lines(machine)
         for path in (BACKUP_LINES, ETCD_LINES):
@@ -57,7 +57,14 @@ class Report:
         answered = [row[1] for row in rows if row[0] == "backup-request" and row[2] in ("done", "failed")]
         # etcd's cluster, voters and alarm.
         answered += [row[2] + row[4] + row[5].split()[-1] for row in rows if row[0] == "etcd"]
+        answered += [row[4] for row in rows if row[0] == "database"]
+        answered += [row[1] + row[3] for row in rows if row[0] == "readiness"]
         return _line(self.state, self._code, self.installed if rows else "", failed_update, has_pending_addon, answered)
+
+    def add_readiness(self, part: Part) -> None:
+        verdict = part.verdict
+        self._details.insert(0, _line("readiness", verdict.state, part.step, verdict.code, verdict.message))
+        self.is_settled &= self.state == "failed" or verdict.state != WAITING
 
     def add_milestones(self, milestones: "list[tuple[str, int, int]]") -> None:
         self._details += [_line("step", name, "done", began, ended, "-") for name, began, ended in milestones]

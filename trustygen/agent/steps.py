@@ -3,6 +3,8 @@
 from .machine import RUN, Job, Machine
 from .system import changed_at, read_text, remove, write_file
 
+UPDATE_JOB = "kube-update"
+
 
 class Step:
     """A task is running, done or failed. The state is empty before it has begun."""

@@ -14,8 +14,8 @@ from .init_system import InitSystem
 from .kube import Api
 from .machine import MASTER_DISK, PKI, RUN, STATE, Job, Machine
 from .pods import stop_pods
-from .releases import Release, parse_readers, parse_secrets
-from .report import UPDATE_JOB
+from .releases import Release, forget_replaced_secrets, parse_readers, parse_secrets
+from .steps import UPDATE_JOB
 from .system import Failure, Result, flush, log, read_bytes, read_text, remove, run, write_file
 from .web import Unreachable
 
@@ -35,7 +35,7 @@ _LIBRARIES = ("metadata", "download", "releases", "secrets")
 
 class Update:
     def __init__(self, machine: Machine, init: InitSystem, release_id: str, offer: str) -> None:
-        """`offer` names the release and the secrets together. Once rejected, it is not tried again in this boot."""
+        """`offer` names the release and the secrets together. Once rejected, it waits for a request or a boot."""
         self._machine, self._init, self._offer = machine, init, offer
         self._new, self._old = Release(machine, release_id), Release.named_in(machine, "current")
         # The scripts that this agent came with, which stay whatever is installed meanwhile.
@@ -63,7 +63,6 @@ class Update:
                 encryption.release_hold(machine)
                 remove(machine.path(RUN, "updating"))
         self._call("prune_releases")
-        self._call("forget_replaced_secrets")
         log("release {} is running".format(self._new.id))
 
     @contextlib.contextmanager
@@ -156,6 +155,7 @@ class Update:
         problem = self._converge(self._new, changed)
         if problem:
             raise self._roll_back(problem, changed | {"kubelet"})
+        forget_replaced_secrets(machine)
         remove(machine.path(STATE, "trial"))
         flush(machine.path(STATE))
         remove(machine.path(RUN, "rejected"))
@@ -167,12 +167,14 @@ class Update:
 
     def _roll_back(self, cause: str, changed: "set[str]") -> Failure:
         log("returning to {}: {}".format(self._old.id, cause))
+        write_file(self._machine.path(RUN, "updating"), "back")  # secrets.sh then prefers the user's former secrets
         if self._has_master_disk():
             etcd.note_version(self._machine, self._old.as_machine()["KUBERNETES_VERSION"])
         problem = self._converge(self._old, changed)
         if problem:
             cause += "; {} is not well either: {}".format(self._old.id, problem)
-        failure = self._rejection("update-rolled-back", "failed, and {} is back: {}".format(self._old.id, cause))
+        former = "its former secrets" if self._old.id == self._new.id else self._old.id
+        failure = self._rejection("update-rolled-back", "was rolled back to {}: {}".format(former, cause))
         steps.record(self._machine, UPDATE_JOB, "failed", failure.code, failure.message)  # before `updating` ends
         return failure
 

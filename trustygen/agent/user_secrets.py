@@ -4,7 +4,7 @@ import re
 
 from .machine import Machine
 from .redact import redact
-from .releases import USER_SECRET_PREFIX, parse_secrets, secrets_path
+from .releases import USER_SECRET_PREFIX, parse_secrets, replaced_secrets_path, secrets_path
 from .system import file_version, read_text, to_text
 
 _SHORTEST = 8  # masking shorter text would garble a log
@@ -16,20 +16,22 @@ class Redactor:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._version = ()  # type: tuple[int, ...]
+        self._versions = []  # type: list[tuple[int, ...]]
         self._parts = []  # type: list[str]
 
     def __call__(self, text: str) -> str:
-        path = secrets_path(self._machine)
-        if file_version(path) != self._version:
-            self._version, self._parts = file_version(path), _parts_of(read_text(path))
+        paths = [secrets_path(self._machine), replaced_secrets_path(self._machine)]
+        versions = [file_version(path) for path in paths]
+        if versions != self._versions:
+            self._versions, self._parts = versions, _parts_of(paths)
         for part in self._parts:
             text = text.replace(part, "[redacted]")
         return redact(text)
 
 
-def _parts_of(stored: str) -> "list[str]":
-    texts = [to_text(value) for name, value in parse_secrets(stored).items() if name.startswith(USER_SECRET_PREFIX)]
+def _parts_of(paths: "list[str]") -> "list[str]":
+    stored = [item for path in paths for item in parse_secrets(read_text(path)).items()]
+    texts = [to_text(value) for name, value in stored if name.startswith(USER_SECRET_PREFIX)]
     # A PEM's first and last lines are no secret, and `redact` finds other keys by them.
     lines = {line.strip() for text in texts for line in text.splitlines() if not line.startswith("-----")}
     parts = lines | {word for line in lines for word in _WORD.findall(line)}

@@ -107,6 +107,14 @@ def metadata_client() -> Client:
     return Client("http://" + host, headers={"Metadata-Flavor": "Google"})
 
 
+def metadata_value(key: str) -> str:
+    """Raises Unreachable."""
+    status, reply = metadata_client().request("GET", "/computeMetadata/v1/" + key, timeout=3)
+    if status != 200:
+        raise Unreachable("the metadata server has no " + key)
+    return reply.decode().strip()
+
+
 def _check_name(certificate: "Any", host: str) -> None:
     names, wanted = certificate.get("subjectAltName", ()), (host, "*." + host.partition(".")[2])
     if not any(kind in ("DNS", "IP Address") and name.lower() in wanted for kind, name in names):

@@ -54,7 +54,7 @@ _shared_archive = cache(AgentArchive)
 
 def agent_archive(cluster: Cluster, group: Group) -> AgentArchive:
     """The first call starts the work."""
-    packages = {"backup": cluster.backup is not None, "masters": cluster.has_balancer}
+    packages = {"backup": cluster.backup is not None, "masters": True}
     return _shared_archive(group.is_master, *(name for name, is_used in packages.items() if is_used))
 
 

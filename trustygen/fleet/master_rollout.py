@@ -27,7 +27,7 @@ MASTERS_UNHEALTHY = Code(
 
 @dataclass(frozen=True)
 class MasterRoller:
-    """`settle` waits until a master is ready on its wanted release, and raises if it fails."""
+    """`settle` waits until a master has passed its gate on its wanted release, and raises if it fails."""
 
     cluster: Cluster
     applier: Applier
@@ -37,7 +37,8 @@ class MasterRoller:
     def roll(self, changes: Sequence[Change]) -> None:
         """Apply changes of any kind, so that at most one master that serves is out of service at a time."""
         self.applier.apply(change for change in changes if change.resource.kind.rank < INSTANCE.rank)
-        statuses = {m.resource_name: look_at(self.waiter.compute, m.resource_name) for m in self.cluster.masters}
+        names = [master.resource_name for master in self.cluster.masters]
+        statuses = {name: look_at(self.waiter.compute, name).at_gate for name in names}
         of_masters = [change for change in changes if change.resource.kind == INSTANCE]
         # Those that are down come back first. Without a cluster of several members there is no quorum to keep.
         is_shared = any(map(_serves, statuses.values())) or not any(map(_is_out_of_etcd, statuses.values()))
@@ -77,7 +78,7 @@ class MasterRoller:
 def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated: Collection[str] = ()) -> None:
     """Wait until the cluster can spare this master. All but the `outdated` must have taken their last update."""
     compute, own = waiter.compute, look_at(waiter.compute, name)
-    if _is_out_of_etcd(own):
+    if _is_out_of_etcd(own.at_gate):
         return
     others = [master.resource_name for master in cluster.masters if master.resource_name != name]
     releases = {other: None if other in outdated else wanted_release(compute, other) for other in others}
@@ -85,7 +86,7 @@ def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated
     while True:
         statuses = [look_at(compute, other, releases[other]) for other in others]
         # If all have the same fault beside etcd, the change may be what mends it.
-        unwell = [s for s in statuses if s.outcome != "ready" and (own.outcome == "ready" or not _serves(s))]
+        unwell = [s for s in statuses if s.outcome != "ready" and not (_serves(s) and _shares_fault(own, s))]
         if not unwell:
             return
         waited = time.monotonic() - started
@@ -96,6 +97,12 @@ def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated
             refusal = MASTERS_UNHEALTHY.error(message, hint=MASTERS_UNHEALTHY.cure)
             raise (MachineError if failed else DeadlineError)(refusal, *blamed.findings())
         time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+        own = look_at(compute, name)
+
+
+def _shares_fault(own: MachineStatus, other: MachineStatus) -> bool:
+    """A master that has passed its gate shares only the very same wait."""
+    return own.outcome != "ready" and (own.step == other.step or not own.awaits_cluster)
 
 
 def _is_public_rule(change: Change) -> bool:

@@ -110,8 +110,9 @@ class Replacer:
     def _await_master(self, group: Group) -> None:
         cluster, name = self.build.cluster, group.resource_name
         release = next(bundle.release_id for bundle in self.build.bundles if bundle.name == group.name)
-        self._waiter.master(name, release, self.secrets.metadata_value(cluster, group))
+        self._waiter.updated(name, release, self.secrets.metadata_value(cluster, group))
         scrub(self.compute, cluster, self.secrets, instance=name, progress=self.progress)
+        self._waiter.ready({name: release})
 
     def _wanted_master(self, name: str) -> Resource:
         proposal = propose(self.build, self.secrets, self.compute)
@@ -137,7 +138,7 @@ class Replacer:
         kube_env = kube_env_of(metadata_of(template["properties"]))
         roller.recreate(group, [machine])
         self._waiter.group(group, leaving=[machine])
-        self._waiter.gates({machine["name"]: kube_env.release_id if kube_env else ""})
+        self._waiter.ready({machine["name"]: kube_env.release_id if kube_env else ""})
 
 
 def _require_no_master_change(changes: Iterable[Change]) -> None:

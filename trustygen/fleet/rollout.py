@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trustygen.errors import DeadlineError
-from trustygen.findings import Code
-from trustygen.fleet import waiting
 from trustygen.fleet.drain import Drainer
 from trustygen.fleet.kinds.managed_group import batch_size, is_autoscaled, pool_of
 from trustygen.fleet.kinds.template import template_of_group
@@ -21,13 +17,7 @@ from trustygen.gce.compute_rest import Json
 from trustygen.gce.managed_groups import template_of
 from trustygen.progress import Progress
 from trustygen.spec.model import Cluster
-from trustygen.wording import abridged, counted
-
-NODES_NOT_READY = Code(
-    "nodes-not-ready",
-    cause="New machines passed their gates, but did not become Ready Nodes, so no old one was drained for them.",
-    cure="See `kubectl describe node` and `trustygen status`, then run up again.",
-)
+from trustygen.wording import counted
 
 
 @dataclass(frozen=True)
@@ -49,8 +39,7 @@ class Roller:
         self.shrink_to_spec(group)
         batch: list[Json] = []
         while stale := self.settle(group, release, leaving=batch):
-            # An interrupted run's replacement may have ended only now.
-            self.drainer.forget_retired(self.compute.instance_id)
+            self.drainer.forget_retired(self.compute.instance_id)  # an interrupted run's
             batch = self._in_retiring_order(group, stale)[: batch_size(group)]
             self.recreate(group, batch, f"; {len(stale) - len(batch)} more to go in {group.name}")
 
@@ -71,7 +60,6 @@ class Roller:
                 self.compute.change("POST", f"{group.path}/resize", size=now + lacking)
                 spare += lacking
                 continue
-            self.await_nodes(group)
             batch = self._in_retiring_order(group, stale)[:spare]
             self._remove(group, batch)
             spare -= len(batch)
@@ -85,30 +73,16 @@ class Roller:
             self._apply_template(group, batch, "REFRESH", "update")
             self.waiter.group(group)
             for machine in batch:
-                self.waiter.master(machine["name"], release, secrets_value)
+                self.waiter.updated(machine["name"], release, secrets_value)
 
     def settle(self, group: Resource, release: str, leaving: Sequence[Json] = ()) -> list[Json]:
-        """Wait until the machines of the group's template have passed their gates. Returns the others."""
+        """Wait until the machines of the group's template are Ready Nodes. Returns the others."""
         machines, template = self.waiter.group(group, leaving), template_of_group(group)
         # Also those that an earlier run made: if one of them failed, running again must not take the next.
         unproven = _ids([machine for machine in machines if template_of(machine) == template]).items() - self._passed
-        self.waiter.gates({name: release for name, _ in sorted(unproven)})
+        self.waiter.ready({name: release for name, _ in sorted(unproven)})
         self._passed.update(unproven)
         return [machine for machine in machines if template_of(machine) != template]
-
-    def await_nodes(self, group: Resource) -> None:
-        """Wait until the machines of the group's template are Ready Nodes: a gate does not ask the master."""
-        pool, deadline = self._pool(group), time.monotonic() + self.waiter.timeout
-        while True:
-            current = {
-                m["name"] for m in machines_of(self.compute, group) if template_of(m) == template_of_group(group)
-            }
-            if not (unready := sorted(current - self.drainer.ready_nodes(pool))):
-                return
-            if time.monotonic() >= deadline:
-                message = f"after {self.waiter.timeout:g} s, these Nodes are not Ready: {abridged(unready, 5)}"
-                raise DeadlineError(NODES_NOT_READY.error(message, hint=NODES_NOT_READY.cure))
-            time.sleep(waiting.POLL_SECONDS)
 
     def recreate(self, group: Resource, machines: Sequence[Json], remark: str = "") -> None:
         """Drain the machines, and have the group make them again under their names, from its present template."""

@@ -63,7 +63,7 @@ class Options:
 @dataclass(frozen=True)
 class Outcome:
     api_server: str
-    ready: int | None  # how many machines passed their gates; None if we did not wait
+    ready: int | None  # how many machines are ready; None if we did not wait
 
 
 def up(
@@ -175,6 +175,7 @@ class _Run:
             self._finish_earlier_rollout(server)
             return
         self._await_masters()
+        self.waiter.ready(self._master_releases)
         live, wanted = self.proposal.live, {group.path for group in self.groups}
         pools = {rollout.pool for rollout in self.proposal.rollouts}
         removed = [
@@ -199,7 +200,6 @@ class _Run:
         if rollout.removed:  # machines that move to another zone arrive there first
             for group in filter(self._grows, groups):
                 roller.settle(group, self.releases[group.group.name])
-                roller.await_nodes(group)
         for group in groups:
             release = self.releases[group.group.name]
             if not rollout.updated:
@@ -231,18 +231,23 @@ class _Run:
         with connect(self.secrets, server) as kube:
             yield Drainer(kube, self.cluster.kubernetes, self.options.timeout, self.progress)
 
+    @property
+    def _master_releases(self) -> dict[str, str]:
+        return {master.resource_name: self.releases[master.name] for master in self.masters}
+
     def _await_masters(self) -> None:
+        """Only for their gates: a master's Node may need a pod network that needs the pools."""
         if self.masters_are_ready:
             return
         if len(self.masters) > 1:
-            self.waiter.masters({master.resource_name: self.releases[master.name] for master in self.masters})
+            self.waiter.masters(self._master_releases)
         for master in self.masters:
             self._await_master(master)
         self.masters_are_ready = True
 
     def _await_master(self, master: Group) -> None:
         secrets_value = self.secrets.metadata_value(self.cluster, master)
-        self.waiter.master(master.resource_name, self.releases[master.name], secrets_value)
+        self.waiter.updated(master.resource_name, self.releases[master.name], secrets_value)
         self.lock.require_held()
         record_passed_gate(self.compute, self.cluster, master)
         scrub(self.compute, self.cluster, self.secrets, instance=master.resource_name, progress=self.progress)
@@ -272,5 +277,5 @@ class _Run:
             pools = each(lambda group: (group.group.name, self.waiter.group(group)), self.groups)
         self._await_masters()
         nodes = {machine["name"]: self.releases[name] for name, machines in pools for machine in machines}
-        self.waiter.gates(nodes)
+        self.waiter.ready(self._master_releases | nodes)
         return len(self.masters) + len(nodes)

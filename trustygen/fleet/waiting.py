@@ -1,4 +1,4 @@
-"""Waits for groups to have their machines, and for machines to pass their gates."""
+"""Waits for groups to have their machines, and for machines to be ready."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ GROUP_TIMEOUT = Code(
 )
 SECRETS_TIMEOUT = Code(
     "secrets-timeout",
-    cause="The master had not reported storing its secrets when time ran out.",
-    cure="Run `trustygen status`, and `trustygen logs` for the master.",
+    cause="A machine had not reported storing its secrets when time ran out.",
+    cure="Run `trustygen status`, and `trustygen logs` for that machine.",
 )
 
 POLL_SECONDS = 3.0
@@ -49,11 +49,23 @@ class Waiter:
     progress: Progress
     grants_settle_at: float = 0  # until this monotonic time, a machine may be refused what it was just granted
 
-    def gates(self, releases: Mapping[str, str], earlier_boots: Collection[str] = ()) -> None:
-        """Wait until each machine has passed its gate on the release that `releases` gives for it."""
+    def ready(
+        self, releases: Mapping[str, str], earlier_boots: Collection[str] = (), *, gate_only: bool = False
+    ) -> None:
+        """Wait until each machine has passed its gate on its release and, unless `gate_only`, is a Ready Node."""
         while True:
             try:
-                return self._gates(releases, earlier_boots)
+                wait_for_machines(
+                    self.compute,
+                    releases,
+                    timeout=self.timeout,
+                    releases=releases,
+                    earlier_boots=earlier_boots,
+                    on_change=ChangePrinter(self.progress.note),
+                    interval=POLL_SECONDS,
+                    gate_only=gate_only,
+                )
+                return
             except MachineError as error:
                 if not any(self._awaits_grant(finding.message) for finding in error.findings):
                     raise
@@ -62,23 +74,12 @@ class Waiter:
     def _awaits_grant(self, failure: str) -> bool:
         return time.monotonic() < self.grants_settle_at and bool(_REFUSED.search(failure))
 
-    def _gates(self, releases: Mapping[str, str], earlier_boots: Collection[str]) -> None:
-        wait_for_machines(
-            self.compute,
-            releases,
-            timeout=self.timeout,
-            releases=releases,
-            earlier_boots=earlier_boots,
-            on_change=ChangePrinter(self.progress.note),
-            interval=POLL_SECONDS,
-        )
-
-    def master(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
-        """Wait until a master, or a node that updates in place, has these secrets and is ready on this release."""
+    def updated(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
+        """Wait until a machine has these secrets, and has passed its gate on this release."""
         started = time.monotonic()
         with self.progress.task(f"waiting for {name}"):
             while True:
-                status, waited = look_at(self.compute, name, release, earlier_boots), time.monotonic() - started
+                status, waited = look_at(self.compute, name, release, earlier_boots).at_gate, time.monotonic() - started
                 if status.report and status.report.secrets_sha256 == value_digest(secrets_value):
                     break
                 may_be_mended = status.report and waited < min(SECRETS_GRACE_SECONDS, self.timeout)
@@ -88,14 +89,14 @@ class Waiter:
                     message = f"{name} has not stored its secrets after {self.timeout:g} s ({status.doing})"
                     raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`"))
                 time.sleep(POLL_SECONDS)
-        self.gates({name: release}, earlier_boots)
+        self.ready({name: release}, earlier_boots, gate_only=True)
 
     def masters(self, releases: Mapping[str, str | None]) -> None:
-        """Wait until all these masters are ready in one etcd. None is blamed for a quorum while another boots."""
+        """Wait until these masters pass their gates in one etcd. None is blamed for a quorum while another boots."""
         started = quiet_since = time.monotonic()
         tell = ChangePrinter(self.progress.note)
         while True:
-            statuses, now = look_at_all(self.compute, releases, releases).values(), time.monotonic()
+            statuses, now = self._at_gates(releases), time.monotonic()
             for status in statuses:
                 tell(status)
             clusters = {status.report and status.report.etcd and status.report.etcd.cluster for status in statuses}
@@ -116,7 +117,7 @@ class Waiter:
         """Wait until these masters lack nothing but a place in etcd."""
         started, tell = time.monotonic(), ChangePrinter(self.progress.note)
         while True:
-            statuses, waited = look_at_all(self.compute, releases, releases).values(), time.monotonic() - started
+            statuses, waited = self._at_gates(releases), time.monotonic() - started
             for status in statuses:
                 tell(status)
             behind = [status for status in statuses if status.outcome != "ready" and not _awaits_etcd(status)]
@@ -129,9 +130,13 @@ class Waiter:
                 raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
             time.sleep(max(POLL_SECONDS, self.compute.guest_read_seconds))
 
+    def _at_gates(self, releases: Mapping[str, str | None]) -> list[MachineStatus]:
+        return [status.at_gate for status in look_at_all(self.compute, releases, releases).values()]
+
     def is_final(self, master: MachineStatus, waited: float) -> bool:
         """Whether it has failed, and neither new secrets nor the other masters can still be about to mend that."""
-        grace = QUORUM_GRACE_SECONDS if _lacks_peers(master) else SECRETS_GRACE_SECONDS if master.report else 0
+        is_of_others = _lacks_peers(master) or master.awaits_cluster
+        grace = QUORUM_GRACE_SECONDS if is_of_others else SECRETS_GRACE_SECONDS if master.report else 0
         has_lasted = waited >= min(grace, self.timeout)
         return master.outcome == "failed" and has_lasted and not self._awaits_grant(master.message)
 

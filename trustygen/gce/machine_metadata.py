@@ -26,6 +26,7 @@ GUEST_ATTRIBUTES_KEY = "enable-guest-attributes"
 HISTORY_KEY = "trustygen-history"
 DECLARED_KEY = "trustygen-declared"  # on a master: which of its labels and metadata keys came from the spec
 REVISION_KEY = "trustygen-revision"  # of the secrets folder from which a master was last updated
+RETRY_KEY = "trustygen-retry"  # any new value has the machine try a failed update again
 _HISTORY_FORMAT = 2
 _TOTAL_BYTES = 512_000
 

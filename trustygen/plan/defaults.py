@@ -143,7 +143,7 @@ FLAGS_AMONG_THREE: Mapping[str, tuple[Default, ...]] = {
 }
 
 HEALTH_URLS = {
-    "etcd": "http://127.0.0.1:2381/health",
+    "etcd": "http://127.0.0.1:2381/metrics",  # /health also fails without a quorum or room, which no restart mends
     "kube-apiserver": f"https://127.0.0.1:{layout.API_PORT}/readyz",
     "kube-controller-manager": "https://127.0.0.1:10257/healthz",
     "kube-scheduler": "https://127.0.0.1:10259/healthz",
@@ -157,8 +157,6 @@ def health_urls(cluster: Cluster) -> Mapping[str, str]:
     urls = dict(HEALTH_URLS)
     if cluster.kubernetes.minor >= _FIRST_MINOR_WITH_PROXY_LIVEZ:
         urls["kube-proxy"] = "http://127.0.0.1:10256/livez"
-    if cluster.has_balancer:  # /health needs a quorum, and the gate asks about this machine alone
-        urls["etcd"] = "http://127.0.0.1:2381/metrics"
     return urls
 
 

@@ -63,12 +63,12 @@ def _backup_settings(cluster: Cluster, group: Group) -> dict[str, object]:
 
 
 def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:
-    if not (group.is_master and cluster.has_balancer):
+    if not group.is_master:
         return {}
     quota = (cluster.components["etcd"].flags.get("quota-backend-bytes") or ("",))[-1]
+    members = " ".join(f"{master.name}={master.address}" for master in cluster.masters)
     return {
-        "MASTERS": " ".join(f"{master.name}={master.address}" for master in cluster.masters),
-        "ETCD_NAME": group.name,
+        **({"MASTERS": members, "ETCD_NAME": group.name} if cluster.has_balancer else {}),
         "ETCD_QUOTA": (int(quota) if quota.isascii() and quota.isdecimal() else 0) or _ETCD_DEFAULT_QUOTA,
     }
 

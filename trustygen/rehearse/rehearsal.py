@@ -223,8 +223,9 @@ def wait_until_ready(
     timeout: float,
     on_change: Callable[[MachineStatus], None] | None = None,
     fail_fast: bool = True,
+    gate_only: bool = False,
 ) -> dict[str, MachineStatus]:
-    """Wait until each has passed its gate, in its present boot, on the release that its metadata names."""
+    """Wait until each is ready, in its present boot, on the release that its metadata names."""
     names = list(machines)
     earlier = [boot for name in names for boot in sandbox.look(name).boot_ids[:-1]]
     with sandbox.entered():
@@ -236,4 +237,5 @@ def wait_until_ready(
             on_change=on_change,
             interval=_POLL_SECONDS,
             fail_fast=fail_fast,
+            gate_only=gate_only,
         )

@@ -56,8 +56,8 @@ def overview(statuses: Collection[MachineStatus], user_tasks: Collection[str] = 
             name = f"{status.name} and {len(same) - 1} more" if summed else status.name
             age = max((other.age or 0) for other in same) if summed and status.report else status.age
             release = (status.report and status.report.release_id) or "-"
-            rows.append((name, status.state, status.step or "-", duration(age), release[:12], status.message[:100]))
-            if status.outcome != "ready" and status.report and status.report.pods:
+            rows.append((name, status.state, status.step or "-", duration(age), release[:12], status.message))
+            if status.at_gate.outcome != "ready" and status.report and status.report.pods:
                 details += ["", f"static pods on {status.name}:"]
                 details += [f"  {line}" for pod in status.report.pods for line in pod_lines(pod)]
     details += ["", *table(members)] if (members := member_rows(statuses)) else []
@@ -169,7 +169,7 @@ class ChangePrinter:
         for job in status.report.jobs:
             if job.state == "failed":
                 say(f"job {job.name}", f"job {job.name} failed: {job.message}")
-        for pod in status.report.pods if status.outcome != "ready" else ():
+        for pod in status.report.pods if status.at_gate.outcome != "ready" else ():
             if pod.containers or pod.refusal:
                 summary, *more = pod_lines(pod)
                 ended = any(container.state == "exited" for container in pod.containers)

@@ -1,8 +1,8 @@
-"""What three masters report of their etcd, as a table and as findings."""
+"""What the masters report of their etcd, as a table and as findings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from trustygen.findings import Finding
 from trustygen.status import machine_codes as codes
@@ -28,16 +28,19 @@ def member_rows(statuses: Iterable[MachineStatus]) -> list[tuple[str, ...]]:
     return rows
 
 
-def quota_findings(statuses: Iterable[MachineStatus]) -> Iterator[Finding]:
-    """At most one. A full quota fails no gate, so that the update which raises it can pass."""
-    reports = _reports(statuses).values()
-    if largest := max(reports, key=lambda report: report.size_mib, default=None):
-        size = f"{largest.name} has {largest.size_mib} MiB of its {largest.quota_mib}"
-        if any(report.is_full for report in reports):
-            message = f"etcd has reached its quota and refuses all writes: {size}"
-            yield codes.ETCD_QUOTA_FULL.error(message, hint=codes.ETCD_QUOTA_FULL.cure)
-        elif largest.used_mib >= _FILLING * largest.quota_mib:
-            yield codes.ETCD_QUOTA_FILLING.warning(f"etcd nears its quota: {size}", hint=codes.ETCD_QUOTA_FILLING.cure)
+def quota_findings(statuses: Collection[MachineStatus]) -> Iterator[Finding]:
+    """At most one, and none if a machine's own failure says it already."""
+    current = [(status.name, status.report) for status in statuses if status.report and status.state != "silent"]
+    databases = {name: report.database for name, report in current if report.database}
+    if not databases or any(status.code == codes.ETCD_QUOTA_FULL.name for status in statuses):
+        return
+    name, largest = max(databases.items(), key=lambda item: item[1].size_mib)
+    size = f"{name} has {largest.size_mib} MiB of its {largest.quota_mib}"
+    if any(database.is_full for database in databases.values()):
+        message = f"etcd has reached its quota and refuses all writes: {size}"
+        yield codes.ETCD_QUOTA_FULL.error(message, hint=codes.ETCD_QUOTA_FULL.cure)
+    elif largest.used_mib >= _FILLING * largest.quota_mib:
+        yield codes.ETCD_QUOTA_FILLING.warning(f"etcd nears its quota: {size}", hint=codes.ETCD_QUOTA_FILLING.cure)
 
 
 def _reports(statuses: Iterable[MachineStatus]) -> dict[str, EtcdReport]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -35,7 +35,7 @@ _STOPPED = {"STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
 class MachineStatus:
     name: str
     outcome: Outcome
-    state: str  # the report's, or: missing, absent, stopped, starting, rebooting, silent
+    state: str  # the report's, or: missing, absent, stopped, starting, rebooting, silent, unready
     step: str | None = None
     code: str | None = None
     message: str = ""
@@ -49,6 +49,19 @@ class MachineStatus:
     @property
     def doing(self) -> str:
         return ": ".join(part for part in (self.state, self.step, self.message) if part)
+
+    @property
+    def awaits_cluster(self) -> bool:
+        """Whether the machine itself is well, and only its Node is not Ready or its API takes no writes."""
+        readiness = self.report and self.report.readiness
+        return bool(readiness and self.step == readiness.step and self.state in ("unready", "failed"))
+
+    @property
+    def at_gate(self) -> MachineStatus:
+        """The status by the machine's own gate, whatever other machines do."""
+        if not self.awaits_cluster:
+            return self
+        return replace(self, outcome="ready", state="ready", step="gate", code=None, message="")
 
     @property
     def backup_age(self) -> float | None:
@@ -128,10 +141,8 @@ def interpret(name: str, report: Report, release: str | None, now: float) -> Mac
 
     is_stale = age > _MISSED_HEARTBEATS * report.heartbeat + _CLOCK_SLACK_SECONDS
     is_behind = release is not None and report.release_id not in (release, None)
-    update = report.find_step("kube-update")
-    if is_behind and report.state != "updating" and update and update.state == "failed":  # noqa: SIM102
-        if update.message.startswith(str(release)):
-            return status("failed", "failed", update.name, update.code, update.message)
+    if release and (update := report.failed_update(release)) and (is_behind or not is_stale):
+        return status("failed", "failed", update.name, update.code, update.message)
     # A failure of the old release may be what the new one is there to mend.
     if report.state == "failed" and (not is_behind or is_stale or report.step == "kube-release"):
         return status("failed", "failed", report.step, codes.known(report.code).name, report.message)
@@ -140,6 +151,10 @@ def interpret(name: str, report: Report, release: str | None, now: float) -> Mac
         return status("failed", "silent", report.step, codes.HEARTBEAT_STOPPED.name, message)
     if is_behind and report.state != "booting":
         return status("pending", "updating", "kube-update", None, f"from release {report.release_id} to {release}")
+    if report.state == "ready" and (readiness := report.readiness) and readiness.state != "ok":
+        if readiness.state == "failed":
+            return status("failed", "failed", readiness.step, codes.known(readiness.code).name, readiness.message)
+        return status("pending", "unready", readiness.step, None, readiness.message)
     return status("ready" if report.state == "ready" else "pending", report.state, report.step, None, report.message)
 
 

@@ -142,8 +142,8 @@ UPDATE_REFUSED = Code(
 )
 UPDATE_ROLLED_BACK = Code(
     "update-rolled-back",
-    cause="The machine failed its gate on the new release, and went back to the old one.",
-    cure="Mend what the message names, and apply the spec again.",
+    cause="The machine failed its gate with the new release or secrets, and went back to the old ones.",
+    cure="Mend what the message names. `up` or `inject` then tries again, also if the spec has not changed.",
 )
 JOB_FAILED = Code(
     "job-failed",
@@ -206,8 +206,28 @@ POD_UNHEALTHY = Code(
 # Reported beside the gate
 NODE_MISSING = Code(
     "node-missing",
-    cause="The machine's Node was deleted, and kubelet did not register it again within deadlines.pods.",
+    cause="The master admits the machine, but kubelet has not registered its Node within deadlines.pods.",
     cure="Read /var/log/kubelet.log. The monitor goes on restarting kubelet.",
+)
+NODE_NOT_READY = Code(
+    "node-not-ready",
+    cause="The machine has passed its gate, but its Node has not been Ready for deadlines.pods.",
+    cure="The message has kubelet's reason. With network.cni: none, a Node is Ready only once your network runs on it.",
+)
+MASTER_UNREACHABLE = Code(
+    "master-unreachable",
+    cause="The machine has passed its gate, but has not reached the API server for deadlines.pods.",
+    cure="If the masters are well, look at firewall rules, routes and your own jobs. The machine keeps trying.",
+)
+WRITE_REFUSED = Code(
+    "write-refused",
+    cause="The master has passed its gate, but its API server has refused or lost every write for deadlines.pods.",
+    cure="The message has the API server's reason: look at etcd's disk, and at admission webhooks.",
+)
+CERTIFICATE_EXPIRED = Code(
+    "certificate-expired",
+    cause="A certificate on the machine has ended, so new connections with it fail.",
+    cure="Run `trustygen secrets renew`, then `trustygen up`. If it should still be valid, check the machine's clock.",
 )
 KUBELET_UNREACHABLE = Code(
     "kubelet-unreachable",
@@ -250,6 +270,11 @@ DISK_FILLING = Code(
     "disk-filling",
     cause="A disk is at least monitor.disk_warning_percent full.",
     cure="Free some space, or enlarge the disk.",
+)
+DISK_NOT_GROWN = Code(
+    "disk-not-grown",
+    cause="The master disk was enlarged, and resize2fs could not grow its file system. The monitor keeps trying.",
+    cure="Mend what the message names, or reboot the master.",
 )
 CERTIFICATE_EXPIRING = Code(
     "certificate-expiring",

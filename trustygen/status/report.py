@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 from trustygen.agent.redact import redact
@@ -101,6 +101,26 @@ class EtcdReport:
 
 
 @dataclass(frozen=True)
+class DatabaseReport:
+    """The room in a master's etcd."""
+
+    size_mib: int
+    used_mib: int
+    quota_mib: int
+    is_full: bool
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """Whether the cluster works with the machine, which its gate does not ask."""
+
+    state: str  # ok, waiting or failed
+    step: str  # node, or on a master write
+    code: str | None
+    message: str
+
+
+@dataclass(frozen=True)
 class Report:
     boot_id: str
     release_id: str | None
@@ -123,9 +143,16 @@ class Report:
     backup: BackupReport | None = None
     backup_answer: BackupAnswer | None = None
     etcd: EtcdReport | None = None
+    database: DatabaseReport | None = None
+    readiness: Readiness | None = None  # None from an agent that does not judge it
 
     def find_step(self, name: str) -> Step | None:
         return next((step for step in self.steps if step.name == name), None)
+
+    def failed_update(self, release: str) -> Step | None:
+        """The record of an update to this release, or of its secrets alone, that was refused or rolled back."""
+        update = self.find_step("kube-update") if self.state != "updating" else None
+        return update if update and update.state == "failed" and update.message.startswith(release) else None
 
 
 def parse_report(text: str) -> Report:
@@ -166,6 +193,8 @@ def parse_report(text: str) -> Report:
         backup=_backup(first["backup"]) if "backup" in first else None,
         backup_answer=_backup_answer(first["backup-request"]) if "backup-request" in first else None,
         etcd=_etcd(first["etcd"]) if "etcd" in first else None,
+        database=_database(sizes) if (sizes := first.get("database") or _fields(first.get("etcd", ""), 6)[5]) else None,
+        readiness=_readiness(first["readiness"]) if "readiness" in first else None,
     )
 
 
@@ -210,12 +239,20 @@ def _backup_answer(text: str) -> BackupAnswer:
 
 
 def _etcd(text: str) -> EtcdReport:
-    name, cluster, leader, voters, learners, size, used, quota, alarm, _ = _fields(text, 10)
+    name, cluster, leader, voters, learners, sizes = _fields(text, 6)
     voting, learning = (tuple(filter(_optional, names.split(","))) for names in (voters, learners))
-    size_mib, used_mib, quota_mib = (_integer(word) or 0 for word in (size, used, quota))
-    return EtcdReport(
-        name, cluster, _optional(leader), voting, learning, size_mib, used_mib, quota_mib, alarm == "full"
-    )
+    return EtcdReport(name, cluster, _optional(leader), voting, learning, *astuple(_database(sizes)))
+
+
+def _database(text: str) -> DatabaseReport:
+    *sizes, alarm, _ = _fields(text, 5)
+    size_mib, used_mib, quota_mib = (_integer(word) or 0 for word in sizes)
+    return DatabaseReport(size_mib, used_mib, quota_mib, alarm == "full")
+
+
+def _readiness(text: str) -> Readiness:
+    state, step, code, message = _fields(text, 4)
+    return Readiness(state, step, _optional(code), message)
 
 
 def _pods(records: list[tuple[str, str]]) -> tuple[PodReport, ...]:

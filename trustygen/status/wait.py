@@ -14,6 +14,8 @@ from trustygen.status.machine_codes import WAIT_TIMED_OUT
 
 _PARALLEL_REQUESTS = 8
 _FINDINGS_PER_CODE = 5
+# A machine that has long been without a master, or without a pod network, needs this long to notice their return.
+READINESS_GRACE_SECONDS = 90.0
 
 Releases = Mapping[str, str | None]
 
@@ -41,19 +43,22 @@ def wait_for_machines(
     on_change: Callable[[MachineStatus], None] | None = None,
     interval: float = 5.0,
     fail_fast: bool = True,
+    gate_only: bool = False,
 ) -> dict[str, MachineStatus]:
-    """Wait until every machine has passed its gate on its release: by default, the one that its metadata names.
+    """Wait until every machine is ready on its release: by default, the one that its metadata names.
 
     Raises MachineError at the first failure, or without `fail_fast` only if one is left at the end, and
-    DeadlineError when time runs out. Reports with a boot id in `earlier_boots` do not count.
+    DeadlineError when time runs out. Reports with a boot id in `earlier_boots` do not count. With `gate_only`,
+    a machine's Node need not be Ready.
     """
     deadline = time.monotonic() + timeout
     everyone = list(dict.fromkeys(names))
     releases = wanted_releases(compute, everyone) if releases is None else releases
     statuses: dict[str, MachineStatus] = {}
-    asking = everyone
+    asking, booted_at = everyone, time.monotonic()
     while True:
-        for name, status in look_at_all(compute, asking, releases, earlier_boots).items():
+        for name, found in look_at_all(compute, asking, releases, earlier_boots).items():
+            status = found.at_gate if gate_only else found
             if on_change and (name not in statuses or _visible_state(statuses[name]) != _visible_state(status)):
                 on_change(status)
             statuses[name] = status
@@ -66,7 +71,11 @@ def wait_for_machines(
             continue
         failed = [status for status in unready if status.outcome == "failed"]
         remaining = deadline - time.monotonic()
-        if failed and (fail_fast or remaining <= 0):
+        if any(status.at_gate.outcome == "pending" for status in unready):
+            booted_at = time.monotonic()
+        may_pass = time.monotonic() - booted_at < READINESS_GRACE_SECONDS
+        is_final = fail_fast and not (may_pass and all(status.awaits_cluster for status in failed))
+        if failed and (is_final or remaining <= 0):
             raise MachineError(*findings_of(failed))
         if remaining <= 0:
             raise DeadlineError(*_few_of_each(_timed_out(status, timeout) for status in unready))

@@ -8,6 +8,7 @@ import time
 
 from agent import processes, steps
 from agent.machine import PKI, RUN
+from agent.system import read_bytes
 from support import BUILT, MonitorCase
 
 
@@ -162,3 +163,10 @@ class Warnings(MonitorCase):
         self.look()
         (warning,) = self.lines("warning")
         self.assertRegex(warning, "^certificate-expiring soon.crt is valid until ")
+
+    def test_an_expired_certificate_fails_the_machine_until_it_is_replaced(self):
+        self.boot("node")
+        self.write(PKI + "/soon.crt", read_bytes(os.path.join(BUILT, "soon.crt")))
+        self.assertRegex(self.look(6 * 86400), "^failed certificates certificate-expired expired on .*: soon.crt$")
+        self.write(PKI + "/soon.crt", read_bytes(os.path.join(BUILT, "apiserver.crt")))
+        self.assertEqual(self.look(), "ready gate -")

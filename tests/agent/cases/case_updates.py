@@ -57,7 +57,8 @@ class Updates(MachineCase):
 
     def test_a_release_that_fails_its_gate_is_rolled_back_and_not_booted(self):
         self.begin("node")
-        self.assertRegex(self.refusal("node-broken", "update-rolled-back"), "is back: kubelet-down broken$")
+        message = self.refusal("node-broken", "update-rolled-back")
+        self.assertEqual(message, "{} was rolled back to {}: kubelet-down broken".format(self.wanted, self.first))
         self.assertFalse(os.path.exists(self.root + "/etc/broken"))
         self.assertEqual(self.init.calls, ["restart kubelet"] * 2)
         self.assertEqual(self.read(STATE + "/trial").split(), [self.wanted, self.first])

@@ -1,1 +1,1 @@
-"""Keeps three masters' etcd together. Only masters with master.count: 3 get this package."""
+"""Looks after etcd's members, one or three. Only masters get this package."""

@@ -188,9 +188,8 @@ class Membership:
                 ",".join(sorted(entry.name for entry in entries if entry.is_learner == kind)) or "-"
                 for kind in (False, True)
             )
-            sizes = [-(-size // 2**20) for size in (serving.size, serving.used, machine.number("ETCD_QUOTA"))]
-            fields = [machine["ETCD_NAME"], serving.cluster, leader, voters, learners] + list(map(str, sizes))
-            lines = [" ".join(["etcd"] + fields + ["full" if serving.is_full else "-"])]
+            fields = [machine["ETCD_NAME"], serving.cluster, leader, voters, learners]
+            lines = [" ".join(["etcd"] + fields + space.size_fields(machine, serving))]
         if read_text(machine.path(ETCD_LINES)).splitlines() != lines:
             write_file(machine.path(ETCD_LINES), "\n".join(lines))
         if not (serving and serving.leader == serving.id):

@@ -11,8 +11,7 @@ import ssl
 
 from .. import etcd, seat
 from ..machine import PKI, RUN, Machine
-from ..report import UPDATE_JOB
-from ..steps import Step
+from ..steps import UPDATE_JOB, Step
 from ..system import log, to_text, try_lock
 from ..web import Unreachable
 from .member import PATIENCE, Member, addresses

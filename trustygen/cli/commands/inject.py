@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--instance", metavar="NAME", required=True, help="The instance, in one of the cluster's zones.")
 @options.POOL
 @click.option("--replace", is_flag=True, help="Replace another's user-data or kube-env, after saving a private copy.")
-@click.option("--wait", is_flag=True, help="Wait until the machine has passed its gate on this release.")
+@click.option("--wait", is_flag=True, help="Wait until the machine is ready on this release.")
 @options.timeout(1200, "For --wait.")
 @deep_options(automatic=True)
 @common(remote=True)
@@ -78,11 +78,8 @@ def cli(
     _describe(run, done, f"the {bundle.name} release {bundle.release_id}", f"--project {project} --zone {zone}")
     if wait and not run.dry_run:
         waiter, earlier = Waiter(compute, timeout, run.progress), [done.earlier_boot] if done.earlier_boot else []
-        if bundle.role == "master":
-            value = secrets.metadata_value(cluster, group_of(cluster, bundle))
-            waiter.master(instance, bundle.release_id, value, earlier)
-        else:
-            waiter.gates({instance: bundle.release_id}, earlier)
+        waiter.updated(instance, bundle.release_id, secrets.metadata_value(cluster, group_of(cluster, bundle)), earlier)
+        waiter.ready({instance: bundle.release_id}, earlier)
         run.say(f"{instance} is ready on release {bundle.release_id}.")
     if bundle.role == "master" and "kube-secrets" in done.changed and not (run.dry_run or cluster.uses_secret_manager):
         scrub = run.command("secrets", "scrub", "--instance", instance)
