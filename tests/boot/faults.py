@@ -45,5 +45,5 @@ def warning(cluster, machine, code, words):
     return reported(cluster, machine, is_there)
 
 
-def recovered(cluster, *machines):
-    return cluster.wait(*machines, timeout=240, fail_fast=False)
+def recovered(cluster, *machines, **options):
+    return cluster.wait(*machines, timeout=240, fail_fast=False, **options)

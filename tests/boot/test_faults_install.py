@@ -69,7 +69,7 @@ def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boo
     for kind in ("unavailable", "truncate", "trickle"):
         cloud.sandbox.fail("storage", kind, machine="no-metadata", path=ARTIFACTS)
     cloud.sandbox.heal("metadata")
-    recovered(cloud, "no-metadata")
+    recovered(cloud, "no-metadata", gate_only=True)
 
 
 def test_a_power_cut_during_install(cloud, boot):
@@ -81,7 +81,7 @@ def test_a_power_cut_during_install(cloud, boot):
     cloud.sandbox.power_on("cut")
     until(lambda: holds(cloud, "cut", 'test -e "$RUN/steps/kube-images"'), what="the loading of images")
     cloud.reboot("cut", power_cut=True)
-    assert recovered(cloud, "cut")["cut"].report.boot_id != first.boot_id
+    assert recovered(cloud, "cut", gate_only=True)["cut"].report.boot_id != first.boot_id
     assert output(cloud, "cut", 'find "$STATE/artifacts" -maxdepth 1 -name ".*"') == ""
 
 

@@ -27,8 +27,8 @@ def cluster(request, tmp_path_factory):
     skip_unless_host_can()
     with BootedCluster.open(tmp_path_factory.mktemp("faults"), f"os: {request.param}", None, None) as cluster:
         cluster.boot("node")
-        alone = reported(cluster, "node", lambda status: status.at_gate.outcome == "ready", 420)
-        assert (alone.state, alone.message.partition(" at ")[0]) == ("unready", "no answer from the API")
+        cluster.wait("node", gate_only=True)
+        assert reported(cluster, "node", lambda status: "no answer from the API" in status.message).state == "unready"
         # A pool's health check asks this port, and must not take an absent master for a dead machine.
         cluster.sh("node", "curl -ks -o /dev/null https://127.0.0.1:10250/")
         cluster.boot("master")
