@@ -94,7 +94,8 @@ class Readiness:
         ready = node.ready_condition(found)
         if ready.get("status") != "True":
             return Failure("node-not-ready", "its Node is not Ready: " + ready.get("message", "it has no status"))
-        if not (self.has_passed(NODE) or self._is_from_this_kubelet(api, found)):
+        is_joining = Step(self._machine, "kube-join").state != "done"  # which may yet restart kubelet
+        if is_joining or not (self.has_passed(NODE) or self._is_from_this_kubelet(api, found)):
             return Failure("node-not-ready", "kubelet has not reported to the master since it started")
         return None
 

@@ -60,6 +60,8 @@ class Readiness(MonitorCase):
         self.api.error = ApiError(401, "Unauthorized")
         self.assertRegex(self.readiness(320), "^waiting node - the master has not admitted")
         self.api.error = None
+        self.assertRegex(self.readiness(325), "^waiting ")
+        steps.record(self.machine, "kube-join", "done")
         self.assertEqual(self.readiness(330), "ok node -")
 
     def test_a_node_that_stops_being_ready_gives_kubelets_reason(self):
