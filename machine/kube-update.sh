@@ -50,7 +50,8 @@ reconcile() {
 
 load_overrides
 while :; do
-  if recorded "$STEP" failed; then await_change 30; else await_change 300; fi
+  if recorded "$STEP" failed || [ -z "${is_prepared:-}" ]; then await_change 30; else await_change 300; fi
+  ! recorded kube-prepare 'done' || is_prepared=yes # before that, the secrets are not looked at
   reconcile
   sleep 1
 done
