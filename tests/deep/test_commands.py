@@ -17,6 +17,7 @@ from trustygen.deep.guest import process_family
 
 SPEC = 'os: noble\nkubernetes: "1.34"\n'
 BAD_ETCD = "--set=components.etcd.flags.auto-compaction-retention=1d"
+AT_HAND = "--set=kubernetes=1.34"  # CI has no binaries of the minor in the spec of `demo`
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_a_pass_is_remembered_by_what_was_judged(project, binaries):
 
 
 def test_up_changes_nothing_when_a_component_refuses(demo, cloud, binaries, automatic):  # noqa: F811
-    report = demo.json("up", "--yes", BAD_ETCD)
+    report = demo.json("up", "--yes", AT_HAND, BAD_ETCD)
     assert (report["status"], [finding["code"] for finding in report["findings"]]) == (1, ["component-refuses"])
     assert cloud.compute.writes == []
     assert demo.json("up", "--dry-run", "--no-deep", BAD_ETCD)["status"] == 0
@@ -54,9 +55,9 @@ def test_up_changes_nothing_when_a_component_refuses(demo, cloud, binaries, auto
 def test_inject_judges_one_pool_and_a_mistake_can_be_waived(demo, cloud, binaries, automatic):  # noqa: F811
     cloud.add("worker", address="10.0.0.20", disks=("boot",))
     bad = "--set=components.kubelet.config.registryBurst=-1"
-    assert demo.json("inject", "--role", "node", "--instance", "worker", bad)["status"] == 1
+    assert demo.json("inject", "--role", "node", "--instance", "worker", AT_HAND, bad)["status"] == 1
     assert cloud.compute.writes == []
-    assert deep(demo, bad, "--set=waive=[{code: component-refuses, match: registryBurst}]")["status"] == 0
+    assert deep(demo, AT_HAND, bad, "--set=waive=[{code: component-refuses, match: registryBurst}]")["status"] == 0
 
 
 def test_without_binaries_up_says_so_in_one_line_and_goes_on(demo, cloud, empty_cache, automatic):  # noqa: F811
