@@ -12,11 +12,12 @@ from trustygen.cli.run import Run, common
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @common()
 def cli(run: Run, force: bool) -> None:
-    """Write a short, commented cluster.yaml.
+    """Write a short, commented cluster.yaml, and have git ignore dist/.
 
     -c names another file, and each --set goes into it, as in: init --set name=demo --set os=noble
     """
     from trustygen.pipeline import load_cluster
+    from trustygen.spec.gitignore import ignore_dist
     from trustygen.spec.load import DEFAULT_SPEC
     from trustygen.spec.starter import starter_spec, write_starter
 
@@ -28,4 +29,7 @@ def cli(run: Run, force: bool) -> None:
     write_starter(path, starter_spec(cluster, run.overrides, path.parent), force=force)
     run.result["path"] = str(path)
     run.say(f"Wrote {path}. `trustygen explain` lists every key.")
+    # `build` writes dist/ where it is run, which for a spec outside this folder is not known.
+    if ignoring := ignore_dist(Path() if path.resolve().is_relative_to(Path.cwd().resolve()) else path.parent):
+        run.say(f"Added dist/, where `build` writes, to {ignoring}.")
     run.say("Next: trustygen build" + ("" if path == DEFAULT_SPEC else f" -c {path}") + " --role all")
