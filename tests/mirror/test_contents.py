@@ -178,3 +178,20 @@ def test_a_damaged_entry_is_an_error_of_the_spec(project, entry):
     project.spec(f"artifacts: {{prepared: [{entry}]}}")
     report = project.json("check")
     assert report["status"] == 1 and {finding["file"] for finding in report["findings"]} == {"cluster.yaml"}
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["this version's layer", "an earlier one's"])
+def test_an_extra_image_stays_until_it_is_skipped(world, is_recorded):
+    first, second = (f"registry.k8s.io/{name}:1" for name in ("first", "second"))
+    for name in (first, second):
+        world.registry.push(name.partition("/")[2], [tar_of({"program": name.encode()})])
+    world.made("--image", first)
+    if not is_recorded:
+        layer = world.project.folder / "mirror/artifacts.yaml"
+        layer.write_text("".join(line for line in layer.read_text().splitlines(True) if "--image" not in line))
+    world.made("--image", second)
+    assert not world.made()["changed"]
+    assert {first, second} <= images_of(world.build().plans[1])
+    world.made("--skip-image", first)
+    world.made()
+    assert {first, second} & images_of(world.build().plans[1]) == {second}

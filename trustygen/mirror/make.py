@@ -6,7 +6,7 @@ import fcntl
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -19,7 +19,7 @@ from trustygen.mirror import programs, registry
 from trustygen.mirror.archives import Workshop
 from trustygen.mirror.downloads import Downloads
 from trustygen.mirror.images import Image, archive_of, images_in
-from trustygen.mirror.layer import LAYER, layer_text, read_earlier
+from trustygen.mirror.layer import LAYER, Earlier, layer_text, read_earlier
 from trustygen.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
 from trustygen.pack.blob import Blob
 from trustygen.pack.output import write_blob
@@ -68,15 +68,24 @@ def make_mirror(cluster: Cluster, folder: Path, options: Options | None = None, 
         earlier = read_earlier(layer)
         maker = _Maker(cluster, plans, folder, progress)
         maker.add_artifacts(without=() if options.runtime else ("runtime", "runc"))
-        maker.add_images(maker.add_addons(), options, {} if options.refresh else earlier.manifests)
+        addons = maker.add_addons()
+        extra = _extra_images(options, earlier, wanted_images(cluster, plans, addons, ()))
+        maker.add_images(addons, replace(options, extra_images=extra), {} if options.refresh else earlier.manifests)
         files = tuple(sorted(set(maker.files), key=lambda file: (file.kind, file.path, file.source)))
-        text = layer_text(files, folder)
+        text = layer_text(files, folder, extra)
         if changed := not layer.exists() or layer.read_bytes() != text:
             write_file(layer, text)
         for path in set(folder.glob("files/*")) - {file.path for file in files}:
             if path.relative_to(folder).as_posix() in earlier.paths:
                 path.unlink()
     return Mirror(layer, files, changed or maker.wrote, tuple(dict.fromkeys(maker.warnings)))
+
+
+def _extra_images(options: Options, earlier: Earlier, of_spec: Collection[ImageName]) -> list[str]:
+    """Those of this run and of earlier ones, until `skipped_images` takes them out."""
+    names = set(map(ImageName.parse, (*options.extra_images, *earlier.extra_images)))
+    names |= set(map(ImageName.parse, earlier.unexplained_images)) - set(of_spec)
+    return sorted(str(name) for name in names if not any(_matches(name, p) for p in options.skipped_images))
 
 
 @contextmanager

@@ -22,9 +22,19 @@ def _registries(context: click.Context, option: click.Parameter, values: tuple[s
 
 @click.command("mirror")
 @options.out("DIR", "The mirror's folder.", "mirror")
-@click.option("--image", "images", metavar="NAME", multiple=True, help="One more image, for the nodes; repeatable.")
 @click.option(
-    "--skip-image", "skipped", metavar="PATTERN", multiple=True, help="Leave out these images; * matches anything."
+    "--image",
+    "images",
+    metavar="NAME",
+    multiple=True,
+    help="One more image, for the nodes; repeatable. Later runs keep it.",
+)
+@click.option(
+    "--skip-image",
+    "skipped",
+    metavar="PATTERN",
+    multiple=True,
+    help="Leave out these images, and forget them if --image named them; * matches anything.",
 )
 @click.option(
     "--registry",
