@@ -73,6 +73,8 @@ class Discovery:
         """Returns the method's description."""
         method, from_path = self._method(request.method, path)
         known = {**self._document["parameters"], **method["parameters"]}
+        if method["id"].endswith(".aggregatedList"):  # plain v1 has it; the document is of a dated version
+            known["returnPartialSuccess"] = {"enum": ["true", "false"]}
         given = {**request.query, **from_path}
         problems = [f"unknown parameter {name}" for name in given if name not in known]
         for name, parameter in known.items():

@@ -85,7 +85,7 @@ def test_guest_attributes_need_their_key_and_are_rate_limited(server, machine):
     assert put(0) == 403
     machine.metadata["enable-guest-attributes"] = "TRUE"
     server.clock = lambda: 0
-    assert [put(number) for number in range(11)] == [200] * 10 + [429]
+    assert [put(number) for number in range(12)] == [200] * 10 + [429, 503]
     assert machine.guest_attributes == {"space/key": "9"}
     server.clock = lambda: 61
     assert call(server, "instance/guest-attributes/space/key").text == "9"

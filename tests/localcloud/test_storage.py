@@ -1,7 +1,7 @@
 import pytest
 import requests
 
-from trustygen.localcloud.machines import Machine, Machines
+from trustygen.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, Machine, Machines
 from trustygen.localcloud.storage import StorageServer
 
 
@@ -9,6 +9,7 @@ from trustygen.localcloud.storage import StorageServer
 def server():
     with StorageServer(Machines(Machine("node"))) as server:
         server.create_bucket("bucket").put("a/b c", b"0123456789")
+        server.buckets["bucket"].viewers.add(f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}")
         yield server
 
 
@@ -70,6 +71,6 @@ def test_a_resumable_upload_takes_only_whole_chunks_in_order_and_checks_its_prec
 def test_a_policy_is_replaced_only_with_its_etag(server):
     url = f"{server.url}/storage/v1/b/bucket/iam"
     policy = requests.get(url).json()
-    policy["bindings"][0]["members"].append("user:ann@example.com")
+    policy["bindings"][-1]["members"].append("user:ann@example.com")
     assert [requests.put(url, json=policy).status_code for _ in range(2)] == [200, 412]
     assert "user:ann@example.com" in server.buckets["bucket"].viewers

@@ -10,6 +10,7 @@ from typing import Any
 from trustygen.localcloud.messages import Request, RpcError
 
 Json = dict[str, Any]
+PROJECT_NUMBER = "123456789012"
 
 
 class Accounts:
@@ -18,6 +19,8 @@ class Accounts:
     def __init__(self, project: str) -> None:
         self.project, self.lag = project, 0
         self.by_address: dict[str, Json] = {}
+        # The project's policy: members by role. As in a new organisation, no account is an editor.
+        self.roles: dict[str, set[str]] = {"roles/owner": {"user:owner@example.com"}}
         self._unknown_for: dict[str, int] = {}
         self._lock = threading.RLock()
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
+from trustygen.localcloud.messages import HttpError
+
 SERIAL_RING_BYTES = 1 << 20
 GUEST_QUERIES_PER_MINUTE = 10
 CLOUD_PLATFORM_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -37,6 +39,7 @@ class Machine:
     guest_attributes: dict[str, str] = field(default_factory=dict)  # by NAMESPACE/KEY
     guest_query_times: list[float] = field(default_factory=list, repr=False)  # those that count against the limit
     guest_attribute_reads: int = 0  # through the Compute API
+    guest_queries_refused: int = field(default=0, kw_only=True)
     token: str = field(default_factory=lambda: "ya29." + secrets.token_urlsafe(24), repr=False)
     _serial: bytearray = field(default_factory=bytearray, repr=False)
     _serial_start: int = field(default=0, repr=False)
@@ -61,9 +64,16 @@ class Machine:
         with self._lock:
             self.guest_query_times = [moment for moment in self.guest_query_times if now - moment < 60]
             if len(self.guest_query_times) >= per_minute:
+                self.guest_queries_refused += 1
                 return False
             self.guest_query_times.append(now)
             return True
+
+    def throttled(self, status: int) -> HttpError:
+        """The refusal of a query that was not admitted. Google also answers 503, and so does this every other time."""
+        if self.guest_queries_refused % 2:
+            return HttpError(status, "rateLimitExceeded", "Too many queries of guest attributes.")
+        return HttpError(503, "backendError", "Too many queries of guest attributes.")
 
     def write_serial(self, output: bytes) -> None:
         with self._lock:

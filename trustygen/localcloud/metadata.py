@@ -88,7 +88,7 @@ class MetadataServer(Server):
         if not self.machines.guest_attributes_enabled(machine):
             raise HttpError(403, "forbidden", "Guest attributes are disabled.")
         if not machine.admit_guest_query(self.clock(), self.guest_queries_per_minute):
-            raise HttpError(429, "rateLimitExceeded", "Too many queries of guest attributes.")
+            raise machine.throttled(429)
         if request.method == "GET":
             tree: dict[str, dict[str, str]] = defaultdict(dict)
             for name, value in list(machine.guest_attributes.items()):

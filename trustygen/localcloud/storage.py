@@ -13,7 +13,7 @@ import uuid
 from ipaddress import ip_address
 from urllib.parse import unquote
 
-from trustygen.localcloud.buckets import Bucket, StoredObject
+from trustygen.localcloud.buckets import Bucket, ProjectRoles, StoredObject, default_bindings
 from trustygen.localcloud.iam import Accounts
 from trustygen.localcloud.machines import Machine, Machines
 from trustygen.localcloud.messages import HttpError, Request, Response, json_response
@@ -34,8 +34,14 @@ class StorageServer(Server):
         self._uploads: dict[str, Upload] = {}
         self._lock = threading.Lock()
 
-    def create_bucket(self, name: str) -> Bucket:
-        return self.buckets.setdefault(name, Bucket(name))
+    def create_bucket(self, name: str, *, uniform_access: bool = True) -> Bucket:
+        """As at Google, machines can read it only with a grant of their own or a basic role on the project."""
+        bindings = default_bindings(uniform_access=uniform_access)
+        return self.buckets.setdefault(name, Bucket(name, bindings=bindings, has_uniform_access=uniform_access))
+
+    @property
+    def _project_roles(self) -> ProjectRoles:
+        return self.accounts.roles if self.accounts else {}
 
     def handle(self, request: Request) -> Response:
         with self._lock:
@@ -47,7 +53,7 @@ class StorageServer(Server):
             if machine:
                 if request.method != "GET" or not rest.startswith("/o"):
                     raise HttpError(403, "forbidden", "A machine may only read objects.")
-                bucket.require_reader(machine, unquote(rest.removeprefix("/o").removeprefix("/")))
+                bucket.require_reader(machine, unquote(rest.removeprefix("/o").removeprefix("/")), self._project_roles)
             elif not ip_address(request.caller).is_loopback and self.machines.at(request.caller):
                 raise HttpError(401, "required", "An anonymous caller has no access to this bucket.")
             if call["service"] == "/upload" and rest == "/o":
@@ -76,9 +82,9 @@ class StorageServer(Server):
         machine = self._machine_calling(request)
         bucket = self._bucket(bucket_name)
         if request.method in ("GET", "HEAD"):
-            bucket.require_reader(machine, unquote(name))
+            bucket.require_reader(machine, unquote(name), self._project_roles)
             return _media(request, bucket.find(unquote(name)))
-        bucket.require_writer(machine, unquote(name))
+        bucket.require_writer(machine, unquote(name), self._project_roles)
         if request.method == "DELETE":
             del bucket.objects[bucket.find(unquote(name)).name]
             return Response(204)
@@ -107,8 +113,7 @@ class StorageServer(Server):
         match request.method, rest:
             case "GET", "":
                 bucket.require("storage.buckets.get")
-                access = {"uniformBucketLevelAccess": {"enabled": bucket.has_uniform_access}}
-                return json_response({"kind": "storage#bucket", "name": bucket.name, "iamConfiguration": access})
+                return json_response(bucket.resource(full=request.query.get("projection") == "full"))
             case "GET", "/o":
                 bucket.require("storage.objects.list")
                 return self._list(request, bucket)

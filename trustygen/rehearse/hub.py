@@ -18,7 +18,7 @@ from trustygen.errors import TrustygenError
 from trustygen.gce.machine_metadata import ROLE_LABEL
 from trustygen.localcloud.buckets import WRITER_ROLE
 from trustygen.localcloud.dns import DnsServer
-from trustygen.localcloud.machines import STORAGE_WRITE_SCOPE, Machine, Machines
+from trustygen.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, STORAGE_WRITE_SCOPE, Machine, Machines
 from trustygen.localcloud.metadata import MetadataServer
 from trustygen.localcloud.secret_manager import SecretManagerServer
 from trustygen.localcloud.server import Server
@@ -46,7 +46,7 @@ class Hub:
         storage = StorageServer(self._machines, self._settings.storage_address, STORAGE_PORT)
         self._hypervisor = Hypervisor(self._machines, self._settings.gateway, disk_folder(state), self._new_guest)
         bucket, account = storage.create_bucket(BUCKET), f"serviceAccount:{self._hypervisor.store.default_account}"
-        bucket.viewers.add(account)
+        bucket.viewers.update((account, f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}"))
         bucket.bindings[WRITER_ROLE] = set(bucket.viewers)  # for backups; only a master has the scope
         accounts = storage.accounts = self._hypervisor.accounts
         self._servers: dict[str, Server] = {

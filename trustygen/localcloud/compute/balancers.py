@@ -61,6 +61,8 @@ class Balancers:
     def completed(self, kind: str, body: Json) -> Json:
         """As the API shows it."""
         if kind == "forwardingRules":
+            if "-" not in body.get("portRange", "-"):
+                body = body | {"portRange": f"{body['portRange']}-{body['portRange']}"}
             return body | {"IPAddress": self._address(body)["address"]}
         if kind == "backendServices":
             return body | {"fingerprint": fingerprint(body)}
@@ -80,6 +82,7 @@ class Balancers:
         require(service["loadBalancingScheme"] == scheme, "backendService", "It has another scheme.")
         require(address["addressType"] == scheme, "IPAddress", "It is of another type.")
         require(1 <= len(body.get("ports", ())) <= 5 or "portRange" in body, "ports", "Give one to five.")
+        require("portRange" not in body or (scheme == "EXTERNAL" and "ports" not in body), "portRange", "Use ports.")
         require(("subnetwork" in body) == (scheme == "INTERNAL"), "subnetwork", "An internal rule, alone, needs one.")
         self.instances.require_unused(address["address"])
 

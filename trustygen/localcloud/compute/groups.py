@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from trustygen.gce.compute import zone_in
+from trustygen.localcloud.compute import constraints
 from trustygen.localcloud.compute.instances import Instances
+from trustygen.localcloud.compute.probes import probes_arrive
 from trustygen.localcloud.compute.store import (
     LINK,
     Effect,
@@ -28,6 +30,23 @@ class Groups:
         self.store, self.instances = store, instances
         self.members: dict[str, dict[str, Json]] = {}  # by the group's path, then the machine's name
         self.coming_errors: list[HttpError] = []  # each fails one attempt to create a machine
+        self.unprobed_listings = 0  # how many more listings show health as UNKNOWN, as those of a new group do
+
+    def listed(self, path: str) -> list[Json]:
+        """The members, each running one with what the group's health check sees of it."""
+        is_probed, self.unprobed_listings = not self.unprobed_listings, max(0, self.unprobed_listings - 1)
+        return [self._with_health(path, member, is_probed=is_probed) for member in self.members[path].values()]
+
+    def _with_health(self, path: str, member: Json, *, is_probed: bool) -> Json:
+        instance, healing = self.instances.fields.get(member["name"]), self.store.get(path).get("autoHealingPolicies")
+        if not (healing and instance and member["currentAction"] == "NONE"):
+            return member
+        link = healing[0]["healthCheck"]
+        port = self.store.get(link)["tcpHealthCheck"]["port"]
+        answers = instance.get("status", "RUNNING") == "RUNNING" and probes_arrive(self.store, instance, port)
+        state = ("HEALTHY" if answers else "TIMEOUT") if is_probed else "UNKNOWN"
+        health = {"instanceHealth": [{"healthCheck": link, "detailedHealthState": state}]}
+        return member | health | ({} if state == "HEALTHY" else {"currentAction": "VERIFYING"})
 
     def check(self, body: Mapping[str, Any]) -> None:
         check_name(body["baseInstanceName"], "resource.baseInstanceName", 58)
@@ -146,6 +165,7 @@ class Groups:
         try:
             if self.coming_errors:
                 raise self.coming_errors.pop(0)
+            constraints.check_instance(self.store, properties)
             self.instances.check_quotas(properties["machineType"])
             self.instances.create(properties | {"name": name}, zone_in(path))
         except HttpError as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from trustygen.localcloud.compute import hardware
+from trustygen.localcloud.compute import constraints, hardware
 from trustygen.localcloud.compute.store import (
     LINK,
     Effect,
@@ -142,6 +142,7 @@ class Instances:
             raise already_exists(self.path(body["name"]))
         require(f"zones/{zone}/machineTypes/" in body["machineType"], "machineType", "The URL is malformed.")
         self.check_properties(body)
+        constraints.check_instance(self.store, body)
         self.check_quotas(_last(body["machineType"]))
         interface = body["networkInterfaces"][0]
         if address := interface.get("networkIP"):
@@ -206,6 +207,7 @@ class Instances:
         machine = self.machine(name)
         if action == "setMetadata":
             items = checked_metadata(body)
+            constraints.check_metadata(self.store, items)
             check_fingerprint(body.get("fingerprint"), fingerprint(machine.metadata))
             return lambda: self._set_metadata(machine, items)
         if action == "start":
@@ -230,6 +232,7 @@ class Instances:
         if action == "addAccessConfig":
             require(not names, "resource", "At most one access config currently supported.")
             self._check_access_config(body)
+            constraints.refuse(self.store, constraints.EXTERNAL_ADDRESS)
             return lambda: interface.update(accessConfigs=[body])
         if action == "deleteAccessConfig":
             require(query["accessConfig"] in names, "accessConfig", "No such access config.")
@@ -272,7 +275,7 @@ class Instances:
             raise HttpError(400, "badRequest", "Guest attributes endpoint access is disabled.")
         machine.guest_attribute_reads += 1
         if self.limits_guest_reads and not machine.admit_guest_query(time.monotonic(), GUEST_QUERIES_PER_MINUTE):
-            raise HttpError(403, "rateLimitExceeded", "Too many queries of guest attributes.")
+            raise machine.throttled(403)
         items = [
             {"namespace": path.partition("/")[0], "key": path.partition("/")[2], "value": value}
             for path, value in sorted(machine.guest_attributes.items())

@@ -31,7 +31,8 @@ class ComputeServer(Server):
     """Every Machine in `machines` is an instance.
 
     To misbehave, beyond `fail`: `store.delay` (seconds that an operation takes), `store.quotas`, `denied`
-    (permissions such as compute.networks.create), `disabled` (services such as compute) and `page_size`.
+    (permissions such as compute.networks.create), `disabled` (services such as compute), `unreachable` (zones),
+    `store.constraints` and `page_size`.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class ComputeServer(Server):
         self.accounts = Accounts(project)
         self.denied: set[str] = set()
         self.disabled: set[str] = set()
+        self.unreachable: set[str] = set()
         self.disk_types = set(hardware.DISK_TYPES)  # those that the zone offers
         self.zones_without_gpus: set[str] = set()
         self.page_size = 500
@@ -72,6 +74,11 @@ class ComputeServer(Server):
         service, path = request.path.split("/")[1], request.path.removeprefix("/compute/v1/")
         if service in self.disabled:
             raise permissions.service_disabled(service)
+        permissions.check_quota_project(request, self.store.project, self.denied)
+        if zone_in(path) in self.unreachable:
+            raise _unavailable()
+        if service == "cloudresourcemanager" and request.path.endswith(":getIamPolicy"):
+            return json_response(permissions.project_policy(request, self.accounts, self.denied))
         if service == "iam" and not request.path.endswith(":testIamPermissions"):
             return json_response(self._route_iam(request, request.path.removeprefix("/iam/")))
         if service in permissions.SERVICES:
@@ -130,11 +137,16 @@ class ComputeServer(Server):
         if (permission := f"compute.{kind}.list") in self.denied:
             raise HttpError(403, "forbidden", f"Required '{permission}' permission for '{path}'")
         found = list(map(self.instances.view, self.machines)) if kind == "instances" else self.store.of_kind(kind)
+        if self.unreachable and query.get("returnPartialSuccess") != "true":
+            raise _unavailable()
+        found = [item for item in found if zone_in(item["selfLink"]) not in self.unreachable]
         reply = page(list(map(self._with_users, found)) if kind == "disks" else found, query, self.page_size)
         scopes: Json = {f"zones/{zone}": {} for zone in sorted(self.store.zones)}
         for item in reply.get("items", ()):
             scopes[f"zones/{zone_in(item['selfLink'])}"].setdefault(kind, []).append(item)
-        return reply | {"items": scopes}
+        silent = [f"zones/{zone}" for zone in sorted(self.unreachable)]
+        scopes |= {scope: {"warning": {"code": "UNREACHABLE"}} for scope in silent}
+        return reply | {"items": scopes} | ({"unreachables": silent} if silent else {})
 
     def _with_users(self, disk: Json) -> Json:
         return disk | {"users": self.instances.users_of(disk["selfLink"])}
@@ -179,7 +191,7 @@ class ComputeServer(Server):
             return resource
         self.groups.retry_failed(path)
         size = self.page_size if resource.get("listManagedInstancesResults") == "PAGINATED" else 1000
-        return page(list(self.groups.members[path].values()), query, size, "managedInstances")
+        return page(self.groups.listed(path), query, size, "managedInstances")
 
     def _require_instance(self, path: str) -> None:
         name = path.rpartition("/")[2]
@@ -229,3 +241,7 @@ class ComputeServer(Server):
             self.collections.balancers.tell_machines()
         except HttpError as error:
             operation.update(error={"errors": [operation_failure(error)]}, httpErrorStatusCode=error.status)
+
+
+def _unavailable() -> HttpError:
+    return HttpError(503, "backendError", "The service is currently unavailable.")

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from trustygen.localcloud.iam import PROJECT_NUMBER
 from trustygen.localcloud.machines import Machines
 from trustygen.localcloud.messages import HttpError
 
@@ -31,12 +32,13 @@ class Store:
         self.machines, self.project, self.zone = machines, project, zone
         self.region = zone.rpartition("-")[0]
         self.zones = zones_near(zone)
-        self.default_account = "123456789012-compute@developer.gserviceaccount.com"
+        self.default_account = f"{PROJECT_NUMBER}-compute@developer.gserviceaccount.com"
         self.resources: dict[str, Json] = {}  # by path; instances are in `machines`
         self.images: dict[str, int] = {}  # the size in GB, by path
         self.images_without_gvnic: set[str] = set()
         self.images_without_uefi: set[str] = set()
         self.quotas: dict[str, int] = {}  # NETWORKS, FIREWALLS, INSTANCES, CPUS, N2_CPUS...
+        self.constraints: set[str] = set()  # the organisation's that are enforced
         self.delay = 0.0
         self.serials = itertools.count(1000)
         self._due: deque[tuple[float, Effect]] = deque()
