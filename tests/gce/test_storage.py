@@ -1,14 +1,17 @@
 """Google's client library against the local Cloud Storage."""
 
+import json
 import random
+from functools import partial
 
 import pytest
+from google.oauth2.credentials import Credentials
 
 from trustygen.errors import InputError, OperationError
 from trustygen.gce import storage as storage_module
-from trustygen.gce.credentials import is_emulator
+from trustygen.gce.credentials import authorized_session, find_credentials, is_emulator
 from trustygen.gce.storage import Storage
-from trustygen.localcloud.machines import DEFAULT_SERVICE_ACCOUNT
+from trustygen.localcloud.messages import HttpError, Response
 from trustygen.localcloud.storage import StorageServer
 
 SMALL = b"\r\n\r\n--small\r\n"
@@ -116,13 +119,42 @@ def test_a_lasting_failure_is_one_sentence(server, monkeypatch, kind, status, wo
         assert words in refusal(action).message
 
 
-def test_whether_an_account_may_read(bucket, storage):
-    assert storage.may_read(DEFAULT_SERVICE_ACCOUNT) is True
-    assert storage.may_read("other@example.com") is False
-    bucket.viewers.add("group:machines@example.com")
-    assert storage.may_read("other@example.com") is None
-    bucket.denied.add("storage.buckets.getIamPolicy")
-    assert storage.may_read(DEFAULT_SERVICE_ACCOUNT) is None
+def test_a_policys_412_is_not_taken_for_a_lost_race(server, storage):
+    refusal_412 = HttpError(
+        412, "conditionNotMet", "Request violates constraint 'constraints/gcp.restrictNonCmekServices'"
+    )
+    handle = server.handle
+    server.handle = lambda request: refusal_412.response() if request.method == "POST" else handle(request)
+    assert "policy gcp.restrictNonCmekServices forbids" in refusal(lambda: storage.create("name", SMALL)).message
+
+
+@pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b"{}", b'{"kind": "x", "items": [1], "name": 1}'])
+def test_a_success_without_its_content_is_one_sentence(server, storage, body):
+    server.handle = lambda request: Response(200, body)
+    for action in (
+        *(partial(call, "name") for call in (storage.stat, storage.read, storage.names, storage.sizes)),
+        *(partial(storage.create, "name", content) for content in (SMALL, LARGE)),
+        partial(storage.download, "name", pytest.fail),
+    ):
+        assert refusal(action).code == "bad-reply"
+
+
+def test_the_project_that_gcloud_stored_with_a_login_is_not_billed(monkeypatch, tmp_path):
+    login = dict.fromkeys(("client_id", "client_secret", "refresh_token"), "x")
+    (tmp_path / "login.json").write_text(json.dumps(login | {"type": "authorized_user", "quota_project_id": "old"}))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "login.json"))
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "any")
+    monkeypatch.delenv("GOOGLE_CLOUD_QUOTA_PROJECT", raising=False)
+    assert find_credentials().quota_project_id is None
+    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "chosen")
+    assert find_credentials().quota_project_id == "chosen"
+
+
+def test_an_empty_reply_in_place_of_a_token(server, monkeypatch):
+    login = Credentials(None, "x", token_uri=f"{server.url}/token", client_id="x", client_secret="x")
+    monkeypatch.setattr("trustygen.gce.credentials.find_credentials", lambda: login)
+    server.handle = lambda request: Response(200)
+    assert refusal(lambda: authorized_session().get(server.url)).code == "bad-reply"
 
 
 @pytest.mark.parametrize("content", [None, "", "[]", '{"type": "service_account"}'])

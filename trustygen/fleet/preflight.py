@@ -14,6 +14,7 @@ from trustygen.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.fleet.kinds.router import ROUTER
 from trustygen.fleet.kinds.subnet import subnet_path
 from trustygen.fleet.model import Owner, owner_of
+from trustygen.gce.bucket_access import BucketAccess
 from trustygen.gce.bucket_policy import BucketPolicy
 from trustygen.gce.compute import Compute, location_of, region_of, resource_path
 from trustygen.gce.compute_rest import Json, relative
@@ -50,7 +51,7 @@ SHARED_VPC = Code(
 )
 BUCKET_UNREADABLE = Code(
     "bucket-unreadable",
-    cause="The bucket's policy does not let the machines' service account read releases and artifacts.",
+    cause="Neither the bucket nor its project lets the machines' service account read releases and artifacts.",
     cure=f"Grant the account {VIEWER_ROLE} on the bucket.",
 )
 BUCKET_UNWRITABLE = Code(
@@ -91,38 +92,34 @@ def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
     yield from _check_network(compute, cluster)
 
 
-def check_bucket(storage: Storage, account: str, cluster: Cluster) -> Iterator[Finding]:
-    storage.require_bucket()
-    verdict, bucket = storage.may_read(account), f"gs://{storage.bucket_name}"
-    grant = f"--member serviceAccount:{account} --role {VIEWER_ROLE}"
-    hint = f"run `gcloud storage buckets add-iam-policy-binding {bucket} {grant}`"
+def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluster: Cluster) -> Iterator[Finding]:
+    """Whether machines can read their releases and write their backups. Managed accounts get their grants from `up`."""
+    access, bucket = BucketAccess(compute, storage), f"gs://{storage.bucket_name}"
     origin = cluster.origin("gce", "bucket")
-    if verdict is False:
-        yield BUCKET_UNREADABLE.error(f"the policy of {bucket} does not let {account} read it", origin, hint)
-    elif verdict is None:
-        message = f"cannot tell from the policy of {bucket} whether {account} may read it"
-        yield BUCKET_UNREADABLE.warning(message, origin, f"to be sure, {hint}")
+    accounts = {
+        group: shared_account if (own := group.options.service_account) in (None, DEFAULT_ACCOUNT) else str(own)
+        for group in cluster.groups
+        if not managed_account_id(cluster, group)
+    }
 
+    def grant(account: str, role: str) -> str:
+        flags = f"--member serviceAccount:{account} --role {role}"
+        return f"run `gcloud storage buckets add-iam-policy-binding {bucket} {flags}`"
 
-def check_uniform_access(compute: Compute, storage: Storage, cluster: Cluster) -> Iterator[Finding]:
+    for account in sorted(set(accounts.values())):
+        verdict, hint = access.may_read(account), grant(account, VIEWER_ROLE)
+        if verdict is False:
+            yield BUCKET_UNREADABLE.error(f"neither {bucket} nor its project lets {account} read it", origin, hint)
+        elif verdict is None:
+            message = f"cannot tell whether {account} may read {bucket}, from what you may see of it and of its project"
+            yield BUCKET_UNREADABLE.warning(message, origin, f"to be sure, {hint}")
     if cluster.gce.iam == "managed" and BucketPolicy(compute, storage).allows_conditions() is False:
-        bucket = f"gs://{storage.bucket_name}"
         message = f"{bucket} lacks uniform bucket-level access, without which no grant can be for a folder"
         hint = f"run `gcloud storage buckets update {bucket} --uniform-bucket-level-access`"
-        yield BUCKET_UNREADABLE.error(message, cluster.origin("gce", "bucket"), hint)
-
-
-def check_backup_access(storage: Storage, shared_account: str, cluster: Cluster) -> Iterator[Finding]:
-    """Only a warning: the grant may be on the project."""
-    if not cluster.backup or managed_account_id(cluster, cluster.masters[0]):
-        return
-    own = cluster.masters[0].options.service_account
-    account = own if own and own != DEFAULT_ACCOUNT else shared_account
-    if not storage.may_write(account):
-        bucket, grant = f"gs://{storage.bucket_name}", f"--member serviceAccount:{account} --role {WRITER_ROLE}"
-        message = f"the policy of {bucket} does not show that {account} may write backups"
-        hint = f"run `gcloud storage buckets add-iam-policy-binding {bucket} {grant}`"
-        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), hint)
+        yield BUCKET_UNREADABLE.error(message, origin, hint)
+    if cluster.backup and (writer := accounts.get(cluster.masters[0])) and not access.may_write(writer):
+        message = f"the policies of {bucket} and of its project do not show that {writer} may write backups"
+        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), grant(writer, WRITER_ROLE))
 
 
 def has_own_nat(compute: Compute, cluster: Cluster) -> bool:

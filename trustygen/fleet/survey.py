@@ -8,12 +8,14 @@ from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 from trustygen.fleet.kinds import BALANCER_KINDS, KINDS, OPTIONAL_KINDS
 from trustygen.fleet.kinds.address import balancer_address_path
-from trustygen.fleet.kinds.disk import DISK
+from trustygen.fleet.kinds.backend_service import BACKEND_SERVICE
+from trustygen.fleet.kinds.disk import DISK, recorded_zones
 from trustygen.fleet.kinds.instance import INSTANCE
 from trustygen.fleet.kinds.managed_group import MANAGED_GROUP
+from trustygen.fleet.kinds.template import TEMPLATE
 from trustygen.fleet.model import Live, Owner, Resource, Session, owner_of
-from trustygen.gce.compute import Compute, zone_in
-from trustygen.gce.compute_errors import ComputeError
+from trustygen.gce.compute import Compute, region_of, zone_in
+from trustygen.gce.compute_errors import ComputeError, zone_unreachable
 from trustygen.gce.compute_rest import Json
 from trustygen.gce.google_api import API_DISABLED, ApiError
 from trustygen.gce.managed_groups import is_leaving
@@ -29,6 +31,7 @@ OTHER_ZONE = Code(
 
 def survey(compute: Compute, cluster: Cluster, storage_endpoint: str | None = None) -> Live:
     session = Session(compute, cluster, storage_endpoint=storage_endpoint)
+    compute.unreachable.clear()
     try:
         compute.get(compute.path("zone"), fields="name")  # a wrong project or zone is one error, not one for each list
         lists = each(lambda kind: kind.list_live(compute, cluster), KINDS)
@@ -54,7 +57,20 @@ def survey(compute: Compute, cluster: Cluster, storage_endpoint: str | None = No
             else:
                 foreign[resource.path] = resource
     groups = [resource for resource in ours.values() if resource.kind == MANAGED_GROUP]
-    return Live(ours, foreign, dict(each(lambda group: (group.path, machines_of(compute, group)), groups)))
+    live = Live(ours, foreign, dict(each(lambda group: (group.path, machines_of(compute, group)), groups)))
+    _require_former_zones(compute, live)
+    return live
+
+
+def _require_former_zones(compute: Compute, live: Live) -> None:
+    """Raise if an unreachable zone has left the spec, and resources outside it show that the cluster is still there."""
+    backends = (backend for service in live.of_kind(BACKEND_SERVICE) for backend in service.body.get("backends", ()))
+    used = {zone_in(backend["group"]) for backend in backends}.union(*map(recorded_zones, live.of_kind(DISK)))
+    pools = [{live.pool_of(resource) for resource in live.of_kind(kind)} for kind in (TEMPLATE, MANAGED_GROUP)]
+    lacks_groups = bool(pools[0] - pools[1])
+    for zone in sorted(compute.unreachable):
+        if zone in used or (lacks_groups and region_of(zone) == region_of(compute.zone)):
+            raise zone_unreachable("list the cluster's resources", zone)
 
 
 def _of_further_masters(compute: Compute, cluster: Cluster, found: set[str]) -> list[list[Resource]]:

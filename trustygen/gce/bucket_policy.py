@@ -9,6 +9,7 @@ from trustygen.gce.compute import Compute
 from trustygen.gce.compute_rest import Json
 from trustygen.gce.google_api import GoogleApi
 from trustygen.gce.iam import change_policy
+from trustygen.gce.replies import require_fields
 from trustygen.gce.storage import Storage
 
 _ONE_WRITER = threading.Lock()  # our own threads would only refuse each other's etags
@@ -22,9 +23,15 @@ class BucketPolicy(GoogleApi):
     def bindings(self) -> list[Json]:
         return list(self._read().get("bindings", ()))
 
+    def bucket(self, **query: str) -> Json | None:
+        """The bucket's settings; None if the user may not see them."""
+        doing = f"read gs://{self._bucket}"
+        bucket = self.attempt(403, doing, "GET", f"b/{self._bucket}", **query)
+        return None if bucket is None else require_fields(doing, bucket, "name")
+
     def allows_conditions(self) -> bool | None:
         """Whether the bucket has uniform access, which conditions need; None if the user may not see that."""
-        bucket = self.attempt(403, f"read gs://{self._bucket}", "GET", f"b/{self._bucket}")
+        bucket = self.bucket()
         if bucket is None:
             return None
         return bool(bucket.get("iamConfiguration", {}).get("uniformBucketLevelAccess", {}).get("enabled"))
@@ -40,4 +47,5 @@ class BucketPolicy(GoogleApi):
 
     def _read(self) -> Json:
         doing = f"read the policy of gs://{self._bucket}"
-        return self.call(doing, "GET", f"b/{self._bucket}/iam", optionsRequestedPolicyVersion=3)
+        policy = self.call(doing, "GET", f"b/{self._bucket}/iam", optionsRequestedPolicyVersion=3)
+        return require_fields(doing, policy, "etag")

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trustygen.errors import InputError
 from trustygen.findings import Code
-from trustygen.gce.compute_errors import ComputeError
+from trustygen.gce.compute_errors import ComputeError, zone_unreachable
 from trustygen.gce.compute_rest import Json, Rest, last_part, pause
 from trustygen.gce.credentials import is_emulator
+from trustygen.gce.replies import bad_reply, items_of
 
 if TYPE_CHECKING:
     from trustygen.spec.groups import Group
@@ -45,6 +46,7 @@ class Compute(Rest):
         super().__init__(endpoint)
         self.project, self.zone = project, zone
         self.zones = tuple(dict.fromkeys((zone, *zones)))
+        self.unreachable: set[str] = set()  # the zones and regions that `in_every_zone` has had to leave out
         self._zone_of: dict[str, str] = {}  # of each instance that has been listed or found
         self.guest_read_seconds = 0.0 if is_emulator(self.endpoint) else GUEST_READ_SECONDS
         self._guest_reads: dict[tuple[str, str], tuple[float, dict[str, str] | ComputeError]] = {}
@@ -62,24 +64,35 @@ class Compute(Rest):
         """None if there is no such instance. One that is made again under the same name has another id."""
         return (self.find(self._instance_path(name), fields="id") or {}).get("id")
 
-    def instances(self, filter: str | None = None, fields: str | None = None) -> list[Json]:
-        """The zones' instances. Each carries its user-data, unless `fields` (such as `name,status`) leaves it out."""
+    def instances(self, filter: str | None = None, fields: str | None = None, zone: str | None = None) -> list[Json]:
+        """The instances of one zone or of all. Each carries its user-data, unless `fields` leaves it out."""
         wanted = f"nextPageToken,items({fields})" if fields else None
         instances = []
-        for zone in self.zones:
-            found = self.list_all(resource_path(self.project, zone, "zone", "instances"), filter=filter, fields=wanted)
-            self._note_zone(found, zone)
+        for each in (zone,) if zone else self.zones:
+            found = self.list_all(resource_path(self.project, each, "zone", "instances"), filter=filter, fields=wanted)
+            self._note_zone(found, each)
             instances += found
         return instances
 
     def in_every_zone(self, collection: str, filter: str) -> list[Json]:
-        """The project's zonal resources of one kind, wherever they are."""
+        """The project's zonal resources of one kind, wherever they are.
+
+        Raises if one of `zones` does not answer. Another that does not is added to `unreachable`.
+        """
         found: list[Json] = []
-        query = {"filter": filter}
+        doing, query = f"list {collection}", {"filter": filter, "returnPartialSuccess": "true"}
         while True:
-            page = self.get(f"projects/{self.project}/aggregated/{collection}", **query)
-            scopes = (listed for scope, listed in page.get("items", {}).items() if scope.startswith("zones/"))
-            found += (item for listed in scopes for item in listed.get(collection, ()))
+            page = self.read(f"projects/{self.project}/aggregated/{collection}", "items", **query)
+            scopes = page["items"]
+            if not isinstance(scopes, dict) or not all(isinstance(listed, dict) for listed in scopes.values()):
+                raise bad_reply(doing, "is not a list by zone")
+            silent = [scope for scope in scopes if scopes[scope].get("warning", {}).get("code") == "UNREACHABLE"]
+            self.unreachable |= (places := set(map(last_part, (*silent, *page.get("unreachables", ())))))
+            for zone in self.zones:
+                if places & {zone, region_of(zone)}:
+                    raise zone_unreachable(doing, zone)
+            for scope, listed in scopes.items():
+                found += items_of(doing, listed, collection) if scope.startswith("zones/") else ()
             if not page.get("nextPageToken"):
                 return found
             query["pageToken"] = page["nextPageToken"]
@@ -122,18 +135,21 @@ class Compute(Rest):
         attempts_left = _GUEST_READ_ATTEMPTS
         while True:
             try:
-                answer = self.find(path, queryPath=f"{namespace}/") or {}
-                return {item["key"]: item.get("value", "") for item in answer.get("queryValue", {}).get("items", [])}
+                answer = self.read(path, "queryValue", queryPath=f"{namespace}/")
+                items = items_of(f"read the guest attributes of {name}", answer["queryValue"], "items")
+                return {item["key"]: item.get("value", "") for item in items}
             except ComputeError as error:
+                if error.status == 404:
+                    return {}
                 attempts_left -= 1
-                if not (error.is_rate_limit and attempts_left):
+                if not (error.is_passing and attempts_left):  # Google also throttles with 503
                     raise
             time.sleep(self.guest_read_seconds)
 
     def serial_port(self, name: str, start: int = 0) -> tuple[str, int]:
         """The console's output from byte `start`, and the `start` for the next call."""
-        answer = self.get(self._instance_path(name, "serialPort"), port=1, start=start)
-        return answer.get("contents", ""), int(answer.get("next", start))
+        answer = self.read(self._instance_path(name, "serialPort"), "next", port=1, start=start)
+        return answer.get("contents", ""), int(answer["next"])
 
     def edit_metadata(self, name: str, edit: Callable[[Json], Mapping[str, str]]) -> bool:
         """Set the items that `edit` makes of the instance, asking it again if another writer came between.
@@ -161,11 +177,23 @@ class Compute(Rest):
             hint = "a name has lowercase letters, digits and dashes, and starts with a letter"
             raise InputError(BAD_INSTANCE_NAME.error(f"{name!r} is not the name of an instance", hint=hint))
         if name not in self._zone_of and len(self.zones) > 1:
-            for zone in self.zones:
+            self._search_zones(name)
+        return resource_path(self.project, self._zone_of.get(name, self.zone), "zone", "instances", name, *more)
+
+    def _search_zones(self, name: str) -> None:
+        """A zone that does not answer matters only if no other has the instance."""
+        failures = []
+        for zone in self.zones:
+            try:
                 if self.find(resource_path(self.project, zone, "zone", "instances", name), fields="name"):
                     self._zone_of[name] = zone
-                    break
-        return resource_path(self.project, self._zone_of.get(name, self.zone), "zone", "instances", name, *more)
+                    return
+            except ComputeError as error:
+                if not error.is_passing:
+                    raise
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
 
 def compute_for(cluster: Cluster, endpoint: str | None = None) -> Compute:

@@ -8,6 +8,7 @@ from typing import Any
 
 from trustygen.errors import OperationError
 from trustygen.findings import Code, Finding
+from trustygen.gce.org_policy import constraint_in, explain_constraint
 
 QUOTA_EXCEEDED = Code(
     "quota-exceeded",
@@ -69,8 +70,15 @@ class ComputeError(OperationError):
 
     @property
     def is_conflict(self) -> bool:
-        """Someone else changed the resource after we read its fingerprint."""
-        return self.status == 412 and self.reason in ("conditionNotMet", "CONDITION_NOT_MET")
+        """Someone else changed the resource after we read its fingerprint. A policy refuses with the same status."""
+        is_unmet = self.status == 412 and self.reason in ("conditionNotMet", "CONDITION_NOT_MET")
+        return is_unmet and not constraint_in(self.detail)
+
+
+def zone_unreachable(doing: str, zone: str) -> ComputeError:
+    return ComputeError(
+        doing, 503, "", f"the zone {zone} is unreachable, and the cluster may have machines or disks there"
+    )
 
 
 def request_error(doing: str, status: int, body: Any) -> ComputeError:
@@ -103,11 +111,9 @@ def explain(doing: str, status: int, reason: str, detail: str) -> Finding:
         return COMPUTE_DISABLED.error(f"{start}: the project has not enabled the Compute Engine API", hint=hint)
     if status in _BUSY_STATUSES or reason in _BUSY_REASONS:
         return COMPUTE_UNREACHABLE.error(f"{start}: Compute Engine keeps answering: {detail}", hint="run this again")
-    if "constraints/compute.requireShieldedVm" in detail:
-        hint = (
-            "trustygen's machines lack Secure Boot: have the project exempted, or make them yourself and use `inject`"
-        )
-        return COMPUTE_REFUSED.error(f"{start}: the organisation requires Shielded VMs", hint=hint)
+    if constraint := constraint_in(detail):
+        message, hint = explain_constraint(doing, constraint)
+        return COMPUTE_REFUSED.error(message, hint=hint)
     if status == 401:
         hint = "run `gcloud auth application-default login`"
         return COMPUTE_DENIED.error(f"{start}: Google does not accept your credentials", hint=hint)

@@ -16,6 +16,7 @@ from trustygen.errors import DeadlineError, OperationError
 from trustygen.findings import Code
 from trustygen.gce.compute_errors import COMPUTE_UNREACHABLE, ComputeError, operation_error, request_error
 from trustygen.gce.credentials import authorized_session, credentials_refused, is_emulator
+from trustygen.gce.replies import items_of, read_reply, require_fields
 
 OPERATION_TIMEOUT = Code(
     "operation-timeout",
@@ -52,7 +53,15 @@ class Rest:
         self._session.mount(self.endpoint, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
 
     def get(self, path: str, **query: Any) -> Json:
-        return self._call("GET", path, query, None, f"read {_short(path)}")
+        """A resource. It always has its name, so that an empty reply cannot pass for one without the `fields`."""
+        if fields := query.get("fields"):
+            query["fields"] = ",".join(dict.fromkeys(("name", *fields.split(","))))
+        return self.read(path, "name", **query)
+
+    def read(self, path: str, required: str, **query: Any) -> Json:
+        """Any reply to a GET, which must have the field `required`."""
+        doing = f"read {_short(path)}"
+        return require_fields(doing, self._call("GET", path, query, None, doing), required)
 
     def find(self, path: str, **query: Any) -> Json | None:
         try:
@@ -64,9 +73,10 @@ class Rest:
 
     def list_all(self, path: str, *, method: str = "GET", key: str = "items", **query: Any) -> list[Json]:
         items: list[Json] = []
+        doing = f"list {_short(path)}"
         while True:
-            page = self._call(method, path, query, None, f"list {_short(path)}")
-            items += page.get(key, [])
+            page = self._call(method, path, query, None, doing)
+            items += items_of(doing, page, key)
             if not page.get("nextPageToken"):
                 return items
             query["pageToken"] = page["nextPageToken"]
@@ -112,8 +122,7 @@ class Rest:
             pause(attempt)
 
     def _finish(self, operation: Json, doing: str) -> Json:
-        if "selfLink" not in operation:
-            raise request_error(doing, 200, None)
+        require_fields(doing, operation, "selfLink")
         deadline = time.monotonic() + _OPERATION_SECONDS
         waits = 0
         while operation.get("status") != "DONE":
@@ -146,10 +155,9 @@ class Rest:
                 message = f"cannot {doing}: Compute Engine's endpoint {self.endpoint!r} is not a URL"
                 raise OperationError(COMPUTE_UNREACHABLE.error(message, hint=f"see {ENDPOINT_VARIABLE}")) from error
             raise _NoAnswer(COMPUTE_UNREACHABLE.error(f"cannot {doing}: no answer from {self.endpoint}")) from error
-        answer = _decoded(reply)
-        if reply.ok and isinstance(answer, dict):
-            return answer
-        raise request_error(doing, reply.status_code, answer)
+        if reply.ok:
+            return read_reply(doing, reply.content)
+        raise request_error(doing, reply.status_code, _decoded(reply))
 
 
 class _NoAnswer(OperationError):
@@ -159,7 +167,7 @@ class _NoAnswer(OperationError):
 def _attempts_for(error: OperationError, method: str, path: str) -> int:
     if not isinstance(error, ComputeError):
         return _ATTEMPTS if isinstance(error, _NoAnswer) else 1
-    if error.is_rate_limit and path.endswith("/getGuestAttributes"):
+    if path.endswith("/getGuestAttributes"):
         return 1  # quick retries would use up the machine's own allowance
     # Rates are counted by the minute, and a resource that is not ready is in the middle of another operation.
     if error.is_rate_limit or (error.reason == "resourceNotReady" and method != "GET"):

@@ -14,6 +14,8 @@ from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute
 from trustygen.gce.compute_rest import Json, pause
 from trustygen.gce.credentials import authorized_session, credentials_refused, is_emulator
+from trustygen.gce.org_policy import constraint_in, explain_constraint
+from trustygen.gce.replies import items_of, read_reply
 
 API_DISABLED = Code(
     "api-disabled",
@@ -53,6 +55,8 @@ class GoogleApi:
             f"{compute.endpoint}/{service}" if is_emulator(compute.endpoint) else f"https://{service}.googleapis.com"
         )
         self.service, self.project, self.endpoint = service, compute.project, (endpoint or usual).rstrip("/")
+        # IAM must be enabled in the quota project, whichever project it is asked about.
+        self._headers = {"X-Goog-User-Project": compute.project} if service == "iam" else {}
 
     def call(self, doing: str, method: str, path: str, body: Mapping[str, Any] | None = None, **query: Any) -> Json:
         attempt = 0
@@ -81,26 +85,30 @@ class GoogleApi:
         query: dict[str, Any] = {"pageSize": 100}
         while True:
             page = self.call(doing, "GET", path, **query)
-            items += page.get(key, [])
+            items += items_of(doing, page, key)
             if not page.get("nextPageToken"):
                 return items
             query["pageToken"] = page["nextPageToken"]
 
     def _send(self, doing: str, method: str, path: str, body: Any, query: Mapping[str, Any]) -> Json:
+        headers = self._headers
         try:
             reply = _session_for(self.endpoint).request(
-                method, f"{self.endpoint}/v1/{path}", params=query, json=body, timeout=_TIMEOUTS
+                method, f"{self.endpoint}/v1/{path}", params=query, json=body, headers=headers, timeout=_TIMEOUTS
             )
         except google.auth.exceptions.RefreshError as error:
             raise credentials_refused() from error
         except (requests.RequestException, google.auth.exceptions.TransportError) as error:
             raise ApiError(API_FAILED.error(f"cannot {doing}: no answer from {self.endpoint}")) from error
+        if reply.ok:
+            return read_reply(doing, reply.content)
+        if headers and "USER_PROJECT_DENIED" in reply.text:  # naming one takes serviceusage.services.use
+            self._headers = {}
+            return self._send(doing, method, path, body, query)
         try:
             answer = reply.json()
         except ValueError:
             answer = None
-        if reply.ok and isinstance(answer, dict):
-            return answer
         if reply.status_code == 401:
             raise credentials_refused()
         refusal = answer.get("error") if isinstance(answer, dict) else None
@@ -113,6 +121,9 @@ class GoogleApi:
             name = f"{self.service}.googleapis.com"
             hint = f"run `gcloud services enable {name} --project {self.project}`"
             finding = API_DISABLED.error(f"cannot {doing}: the project has not enabled {name}", hint=hint)
+        elif constraint := constraint_in(detail):
+            message, hint = explain_constraint(doing, constraint)
+            finding = API_DENIED.error(message, hint=hint)
         elif status == 403:
             finding = API_DENIED.error(f"cannot {doing}: {detail}", hint="docs/team.md lists the roles")
         else:

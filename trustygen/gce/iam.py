@@ -8,7 +8,7 @@ from collections.abc import Callable
 from trustygen.errors import OperationError
 from trustygen.gce.compute import Compute
 from trustygen.gce.compute_rest import Json, pause
-from trustygen.gce.google_api import GoogleApi
+from trustygen.gce.google_api import API_DENIED, GoogleApi
 
 # Google says that a change usually takes two minutes to reach every service, and sometimes seven or more.
 PROPAGATION_SECONDS = 600.0
@@ -55,7 +55,9 @@ def change_policy(read_and_write: Callable[[], Json], *, expects_new_accounts: b
 
     def may_pass(error: OperationError) -> bool:
         status = getattr(error, "status", None)
-        is_conflict = status in (409, 412) and "uniform" not in str(error)  # a bucket without it answers 412 too
+        # A bucket also answers 412 when it lacks uniform access, and when the organisation's policy forbids the change.
+        is_refusal = "uniform" in str(error) or error.findings[0].code == API_DENIED.name
+        is_conflict = status in (409, 412) and not is_refusal
         return is_conflict or (expects_new_accounts and status == 400 and "does not exist" in str(error))
 
     until_propagated(read_and_write, may_pass)

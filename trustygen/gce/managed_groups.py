@@ -22,6 +22,11 @@ def is_settled(machine: Mapping[str, Any]) -> bool:
     return machine.get("currentAction") in ("NONE", "VERIFYING")
 
 
+def health_of(machine: Mapping[str, Any]) -> str | None:
+    """What the group's health check sees: HEALTHY, UNHEALTHY, TIMEOUT, DRAINING or UNKNOWN. None if it says nothing."""
+    return next((health.get("detailedHealthState") for health in machine.get("instanceHealth", ())), None)
+
+
 def template_of(machine: Mapping[str, Any]) -> str:
     return relative(machine.get("version", {}).get("instanceTemplate", ""))
 

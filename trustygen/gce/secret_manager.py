@@ -18,6 +18,7 @@ from trustygen.gce.compute import Compute
 from trustygen.gce.compute_rest import Json, last_part, pause
 from trustygen.gce.google_api import API_FAILED, ApiError, GoogleApi
 from trustygen.gce.iam import change_policy
+from trustygen.gce.replies import require_fields
 from trustygen.secrets.reference import ENDPOINT_VARIABLE
 
 ACCESSOR_ROLE = "roles/secretmanager.secretAccessor"
@@ -41,7 +42,9 @@ class SecretManager(GoogleApi):
         return self.list_all("list the secrets", self._secrets, "secrets")
 
     def find(self, name: str) -> Json | None:
-        return self.attempt(404, f"read the secret {name}", "GET", f"{self._secrets}/{name}")
+        doing = f"read the secret {name}"
+        secret = self.attempt(404, doing, "GET", f"{self._secrets}/{name}")
+        return None if secret is None else require_fields(doing, secret, "name")
 
     def create(self, name: str, body: Json) -> bool:
         """False if it exists."""
@@ -135,7 +138,7 @@ class SecretManager(GoogleApi):
         path, doing = f"{self._secrets}/{name}", f"change the secret {name}"
         dropped: set[str] = set()
         for attempt in range(_CONFLICT_ATTEMPTS):
-            secret = self.call(doing, "GET", path)
+            secret = require_fields(doing, self.call(doing, "GET", path), "etag")
             fields = edit(secret)
             dropped |= set(secret.get("versionAliases", {}).values())
             try:
@@ -161,7 +164,8 @@ class SecretManager(GoogleApi):
 
     def _policy(self, name: str) -> Json:
         path, query = f"{self._secrets}/{name}:getIamPolicy", {"options.requestedPolicyVersion": 3}
-        return self.call(f"read the policy of the secret {name}", "GET", path, None, **query)
+        doing = f"read the policy of the secret {name}"
+        return require_fields(doing, self.call(doing, "GET", path, None, **query), "etag")
 
 
 def _alias(digest: str, number: int) -> str:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.gce.credentials import authorized_session, find_credentials, is_emulator
-from trustygen.gce.storage_errors import BAD_STORAGE_ENDPOINT, plain_error, status_of
+from trustygen.gce.storage_errors import BAD_STORAGE_ENDPOINT, check_reply, constraint_of, plain_error, status_of
 
 UPLOAD_CORRUPTED = Code(
     "upload-corrupted",
@@ -29,15 +29,7 @@ FIRST_PAUSE_SECONDS = 0.25
 CHUNK_BYTES = 16 << 20  # of a resumable upload: what is held in memory, and what a failure repeats
 
 VIEWER_ROLE = "roles/storage.objectViewer"
-_READING_ROLES = frozenset(
-    f"roles/storage.{name}"
-    for name in ("objectViewer", "objectUser", "objectAdmin", "admin", "legacyObjectReader", "legacyObjectOwner")
-)
 WRITER_ROLE = "roles/storage.objectUser"
-_WRITING_ROLES = frozenset(
-    f"roles/storage.{name}"
-    for name in ("objectUser", "objectAdmin", "admin", "legacyBucketWriter", "legacyBucketOwner")
-)
 _ATTEMPTS = 3
 
 
@@ -70,11 +62,13 @@ class Storage:
         self.bucket_name, _, prefix = bucket_url.removeprefix("gs://").rstrip("/").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
         self.endpoint = _checked(endpoint or os.environ.get("STORAGE_EMULATOR_HOST"))
+        session = authorized_session(self.endpoint)
+        session.hooks["response"].append(check_reply)
         client = Client(
             project=None,
-            credentials=find_credentials(self.endpoint),
+            credentials=getattr(session, "credentials", None) or find_credentials(self.endpoint),
             client_options={"api_endpoint": self.endpoint} if self.endpoint else None,
-            _http=authorized_session(self.endpoint) if is_emulator(self.endpoint) else None,
+            _http=session,
         )
         self._bucket = client.bucket(self.bucket_name)
         patience = EMULATOR_RETRY_SECONDS if is_emulator(self.endpoint) else RETRY_SECONDS
@@ -150,7 +144,7 @@ class Storage:
                 except Exception as error:
                     if status_of(error) == 400 and "crc32c" in str(error).lower():
                         continue
-                    if status_of(error) != 412:
+                    if status_of(error) != 412 or constraint_of(error):
                         raise
                     # When a reply is lost, the retry is refused because of our own write.
                     found = self.stat(name)
@@ -182,38 +176,6 @@ class Storage:
     def require_bucket(self) -> None:
         self.missing_permissions(["storage.objects.get"])
 
-    def may_write(self, service_account: str) -> bool | None:
-        """As `may_read`, for creating and deleting objects."""
-        return self._has_role(service_account, _WRITING_ROLES)
-
-    def may_read(self, service_account: str) -> bool | None:
-        """Whether the bucket's own policy lets the account read objects; None where that cannot be told.
-
-        False does not rule out a grant on the project.
-        """
-        return self._has_role(service_account, _READING_ROLES)
-
-    def _has_role(self, service_account: str, roles: frozenset[str]) -> bool | None:
-        policy = None
-        action = f"read the policy of gs://{self.bucket_name}"
-        with self._calling(action, "storage.buckets.getIamPolicy"), _ignoring(403):
-            policy = self._bucket.get_iam_policy(requested_policy_version=3, retry=self._retry)
-        if policy is None:
-            return None
-        names = {f"serviceAccount:{service_account}", "allUsers", "allAuthenticatedUsers"}
-        verdict: bool | None = False
-        for binding in policy.bindings:
-            members, suffices = set(binding["members"]), binding["role"] in roles
-            if names & members and suffices and not binding.get("condition"):
-                return True
-            custom_role = not binding["role"].startswith("roles/")
-            through_others = any(
-                member.startswith(("group:", "domain:", "project", "principalSet:")) for member in members
-            )
-            if (suffices or custom_role) and (names & members or through_others):
-                verdict = None
-        return verdict
-
     @contextmanager
     def _calling(self, action: str, permission: str) -> Iterator[None]:
         try:
@@ -242,7 +204,7 @@ def _ignoring(*statuses: int) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if status_of(error) not in statuses:
+        if status_of(error) not in statuses or constraint_of(error):
             raise
 
 

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Any
+from urllib.parse import urlsplit
 
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.gce.credentials import credentials_refused
+from trustygen.gce.org_policy import constraint_in, explain_constraint
+from trustygen.gce.replies import bad_reply, items_of, read_reply, require_fields
 
 BAD_STORAGE_ENDPOINT = Code(
     "bad-storage-endpoint",
@@ -36,6 +40,34 @@ def status_of(error: BaseException) -> int | None:
     return status
 
 
+def constraint_of(error: BaseException) -> str | None:
+    """The organisation's constraint behind one of the client's exceptions."""
+    return constraint_in(_explanation(error)) if status_of(error) else None
+
+
+def check_reply(response: Any, **_: Any) -> None:
+    """A hook for the client's session. The client takes the content of every success on trust."""
+    doing, request = "use Cloud Storage", response.request
+    address = urlsplit(request.url)
+    if response.status_code not in (200, 206) or request.method == "DELETE":
+        return
+    if "alt=media" in address.query:
+        if not response.headers.get("X-Goog-Generation", "").isdecimal():
+            raise bad_reply(doing, "is not an object's content")
+    elif request.method == "POST" and "uploadType=resumable" in address.query:
+        if "Location" not in response.headers:
+            raise bad_reply(doing, "names no address for the upload")
+    elif address.path.endswith("/iam/testPermissions"):
+        require_fields(doing, read_reply(doing, response.content), "kind")
+    else:
+        reply = read_reply(doing, response.content)
+        is_list = request.method == "GET" and address.path.rpartition("/b/")[2].split("/")[1:] == ["o"]
+        for stored in items_of(doing, require_fields(doing, reply, "kind"), "items") if is_list else [reply]:
+            require_fields(doing, stored, "name", "crc32c")
+            if not all(str(stored[field]).isdecimal() for field in ("size", "generation")):
+                raise bad_reply(doing, "gives an object no size or no generation")
+
+
 def plain_error(
     error: BaseException, action: str, permission: str, bucket: str, endpoint: str | None
 ) -> OperationError | None:
@@ -53,6 +85,9 @@ def plain_error(
         return OperationError(STORAGE_FAILED.error(f"cannot {action}: it was damaged on its way", hint="try again"))
     if status == 401 or (isinstance(error, GoogleAuthError) and not isinstance(error, TransportError)):
         return credentials_refused()
+    if constraint := constraint_of(error):
+        message, hint = explain_constraint(action, constraint)
+        return OperationError(STORAGE_DENIED.error(message, hint=hint))
     if status == 403:
         return _denied(action, permission, bucket, _explanation(error))
     if status == 404:

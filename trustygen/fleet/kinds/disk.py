@@ -21,7 +21,9 @@ from trustygen.fleet.model import (
 from trustygen.gce.compute import (
     Compute,
     location_of,
+    region_of,
     resource_path,
+    zone_in,
 )
 from trustygen.gce.compute_rest import Json, last_part
 from trustygen.gce.machine_metadata import CLUSTER_LABEL
@@ -36,6 +38,7 @@ ENCRYPTION_LABEL = "trustygen-encryption"  # set before a master gets the key
 REVISION_LABEL = "trustygen-revision"  # of the secrets folder; set before any machine gets its secrets
 # These are set once a master has passed its gate.
 VERSION_LABEL, SERVICES_LABEL, DNS_LABEL = "trustygen-kubernetes", "trustygen-services", "trustygen-dns"
+_ZONES_LABEL = "trustygen-zones"  # their last letters, such as a-b-f
 _FIXED_NETWORK_KEYS = {SERVICES_LABEL: "services", DNS_LABEL: "dns"}
 
 
@@ -108,7 +111,14 @@ def data_disk_path(cluster: Cluster, master: Group) -> str:
 
 def record_passed_gate(compute: Compute, cluster: Cluster, master: Group) -> None:
     """Label the disk, so that a later master is held to the same version and addresses."""
-    add_labels(compute, data_disk_path(cluster, master), _proven_labels(cluster))
+    zones = "-".join(sorted(zone.rpartition("-")[2] for zone in compute.zones))
+    add_labels(compute, data_disk_path(cluster, master), _proven_labels(cluster) | {_ZONES_LABEL: zones})
+
+
+def recorded_zones(disk: Resource) -> set[str]:
+    """The zones that the cluster had when this disk's master last passed its gate."""
+    letters = disk.body.get("labels", {}).get(_ZONES_LABEL, "").split("-")
+    return {f"{region_of(zone_in(disk.path))}-{letter}" for letter in letters if letter}
 
 
 def _proven_labels(cluster: Cluster) -> dict[str, str]:

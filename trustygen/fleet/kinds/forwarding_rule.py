@@ -47,6 +47,9 @@ class ForwardingRule(Kind):
             )
 
     def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+        first, _, last = found.get("portRange", "").partition("-")
+        if first:  # gcloud turns --ports into a range for an external rule
+            found = found | {"ports": [first if last in ("", first) else found["portRange"]]}
         reserved = context.live.ours.get(body["IPAddress"])
         yield from difference("address", found.get("IPAddress"), reserved and reserved.body["address"], "replace")
         yield from differences(body, found, "replace", *(key for key in body if key != "IPAddress"))
