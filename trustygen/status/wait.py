@@ -5,13 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from trustygen.errors import DeadlineError, MachineError
-from trustygen.findings import Finding
+from trustygen.errors import DeadlineError, MachineError, OperationError
+from trustygen.findings import Code, Finding
 from trustygen.gce.compute import Compute
 from trustygen.gce.parallel import in_parallel
 from trustygen.status.machine import MachineStatus, look_at, wanted_release
 from trustygen.status.machine_codes import WAIT_TIMED_OUT
 
+MACHINE_UNKNOWN = Code(
+    "machine-unknown",
+    cause="Compute Engine did not answer for a machine or for its zone, so nothing is known of it. It may be running.",
+    cure="The message gives the reason. Ask again later.",
+)
+
+UNKNOWN = "unknown"  # the state of a machine that could not be asked
 _PARALLEL_REQUESTS = 8
 _FINDINGS_PER_CODE = 5
 
@@ -29,6 +36,22 @@ def look_at_all(
         return name, look_at(compute, name, releases.get(name), earlier_boots)
 
     return dict(in_parallel(look, names, _PARALLEL_REQUESTS))
+
+
+def look_at_each(compute: Compute, names: Collection[str]) -> dict[str, MachineStatus]:
+    """Each machine against the release that its metadata names. One that cannot be asked is unknown."""
+
+    def look(name: str) -> tuple[str, MachineStatus]:
+        try:
+            return name, look_at(compute, name, wanted_release(compute, name))
+        except OperationError as error:
+            return name, unknown_status(name, str(error))
+
+    return dict(in_parallel(look, names, _PARALLEL_REQUESTS))
+
+
+def unknown_status(name: str, cause: str) -> MachineStatus:
+    return MachineStatus(name, "pending", UNKNOWN, code=MACHINE_UNKNOWN.name, message=cause)
 
 
 def wait_for_machines(
@@ -74,7 +97,13 @@ def wait_for_machines(
 
 
 def findings_of(statuses: Iterable[MachineStatus]) -> list[Finding]:
-    return _few_of_each(finding for status in statuses for finding in status.findings())
+    return _few_of_each(finding for status in statuses for finding in _findings(status))
+
+
+def _findings(status: MachineStatus) -> list[Finding]:
+    if status.state == UNKNOWN:
+        return [MACHINE_UNKNOWN.error(f"{status.name}: {status.message}", hint="ask again later")]
+    return status.findings()
 
 
 def _few_of_each(findings: Iterable[Finding]) -> list[Finding]:

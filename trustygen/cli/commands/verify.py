@@ -104,6 +104,8 @@ def _expected_nodes(run: Run, target: Target) -> list[str]:
         return []
     try:
         inventory = take_inventory(target.compute(), target.cluster)
+        for zone, failure in inventory.unreachable.items():
+            run.progress.note(f"machines in {zone} that have not joined will go unnoticed: {failure}")
         return [*inventory.names, *(status.name for status in inventory.missing)]
     except OperationError as error:
         run.progress.note(f"machines that have not joined will go unnoticed: {error}")

@@ -28,7 +28,7 @@ from trustygen.spec.model import Cluster
 if TYPE_CHECKING:
     from trustygen.fleet.terraform import Module
 
-_HEALTH_CHECKERS = ["130.211.0.0/22", "35.191.0.0/16"]
+HEALTH_CHECKERS = ["130.211.0.0/22", "35.191.0.0/16"]
 _EXTERNAL_BALANCERS_CHECKERS = ["209.85.152.0/22", "209.85.204.0/22"]
 _IDENTITY_AWARE_PROXY = ["35.235.240.0/20"]  # `gcloud compute ssh --tunnel-through-iap`, which IAM guards
 # Left out of a wanted rule, but somebody may have set them since.
@@ -99,9 +99,9 @@ def firewall_rules(cluster: Cluster) -> Iterator[Resource]:
 
     yield rule("internal", [str(cluster.network.nodes), str(cluster.network.pods)], ("master", "node"))
     yield rule("ssh", _IDENTITY_AWARE_PROXY, ("master", "node"), 22)
-    yield rule("health", _HEALTH_CHECKERS, ("node",), *kubelet_ports(cluster) or [kubelet_port(cluster)])
+    yield rule("health", HEALTH_CHECKERS, ("node",), *kubelet_ports(cluster) or [kubelet_port(cluster)])
     if cluster.has_balancer:
-        checkers = _HEALTH_CHECKERS + (_EXTERNAL_BALANCERS_CHECKERS if has_public_api(cluster) else [])
+        checkers = HEALTH_CHECKERS + (_EXTERNAL_BALANCERS_CHECKERS if has_public_api(cluster) else [])
         yield rule("api-health", checkers, ("master",), API_PORT)
     if cluster.gce.api_networks:
         yield rule("api", [str(network) for network in cluster.gce.api_networks], ("master",), API_PORT)
