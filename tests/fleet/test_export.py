@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -167,3 +168,63 @@ def test_opentofu_reads_a_quoted_string_as_it_was(tofu, tmp_path):
     (tmp_path / "main.tf").write_text(f'output "text" {{\n  value = {quoted(AWKWARD)}\n}}\n')
     tofu(tmp_path, "apply", "-auto-approve")
     assert json.loads(tofu(tmp_path, "output", "-json", "text")) == AWKWARD
+
+
+@pytest.mark.parametrize(("options", "oldest"), [([], "6.0"), (VARIANTS["three"], "7.32")])
+def test_the_module_asks_for_a_provider_that_knows_its_blocks(demo, options, oldest):
+    demo.run("export", "terraform", "-o", "tf", *options)
+    assert f'version = ">= {oldest}"' in Path("tf/main.tf").read_text()
+
+
+def test_an_apply_restarts_no_master_of_three_but_one_that_is_named(tofu, demo):
+    """The provider is mocked, so this holds what OpenTofu itself decides."""
+    demo.run("export", "terraform", "-o", "tf", *VARIANTS["three"], "--set=master.machine_type=e2-standard-16")
+    main = Path("tf/main.tf")
+    main.write_text(main.read_text().replace('"e2-standard-16"', "var.type"))
+    demo.write("tf/type.tf", 'variable "type" {}\n')
+    types = ", ".join(f"google_compute_instance.{name}.machine_type" for name in ("master", "master_2", "master_3"))
+    demo.write(
+        "tf/day-two.tftest.hcl",
+        f"""
+        mock_provider "google" {{}}
+        variables {{
+          node_secrets = "x"
+          type         = "new"
+        }}
+        run "create" {{
+          variables {{
+            type = "old"
+          }}
+        }}
+        run "change" {{
+          command         = plan
+          expect_failures = [check.master, check.master_2, check.master_3]
+          assert {{
+            condition     = join(" ", [{types}]) == "old old old"
+            error_message = "a master would be stopped"
+          }}
+        }}
+        run "replace_one" {{
+          command         = plan
+          expect_failures = [check.master, check.master_3]
+          override_resource {{
+            target = google_compute_instance.master_2
+            values = {{ instance_id = "2" }}
+          }}
+          plan_options {{
+            replace = [google_compute_instance.master_2]
+          }}
+          assert {{
+            condition     = join(" ", [{types}]) == "old new old"
+            error_message = "other masters changed"
+          }}
+        }}
+        """,
+    )
+    tofu("tf", "init")
+    shown = tofu("tf", "test", "-verbose")
+    assert "3 passed" in shown
+    assert re.findall(r"# (\S+) will be replaced", shown) == [
+        "google_compute_instance.master_2",
+        "google_compute_instance_group_membership.master_2",
+    ]

@@ -50,7 +50,8 @@ class Module:
         self._addresses = {r.path: f"{r.kind.terraform_type}.{self.label(r)}" for r in resources}
 
     def blocks(self) -> Iterator[Block]:
-        provider = Block("required_providers", google={"source": "hashicorp/google", "version": ">= 6.0"})
+        oldest = "7.32" if self.cluster.has_balancer else "6.0"  # 7.32 brought connection_tracking_policy
+        provider = Block("required_providers", google={"source": "hashicorp/google", "version": f">= {oldest}"})
         yield Block("terraform", provider, required_version=">= 1.6")
         for name, group in secrets_variables(self.cluster).items():
             export = f"trustygen export metadata --role node --pool {group.pool}"
@@ -76,6 +77,9 @@ class Module:
         place = {"global": {}, "region": {"region": region_of(zone)}, "zone": {"zone": zone}}[resource.kind.scope]
         header = f'resource "{resource.kind.terraform_type}" "{self.label(resource)}"'
         return Block(header, *children, **{"name": resource.name, "project": project, **place, **attributes})
+
+    def address(self, path: str) -> str:
+        return self._addresses[path]
 
     def link(self, path: str, attribute: str = "self_link") -> Expression | str:
         """A reference to a resource of the module; the path itself for one of the user's."""

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from trustygen.fleet.compare import differences
 from trustygen.fleet.fields import Fields
-from trustygen.fleet.hcl import Block
+from trustygen.fleet.hcl import Block, Expression
 from trustygen.fleet.kinds.address import has_public_api
 from trustygen.fleet.kinds.api_health_check import api_check_path
-from trustygen.fleet.kinds.instance_group import group_path
+from trustygen.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path
 from trustygen.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
 from trustygen.gce.compute import region_of, zone_in
 from trustygen.gce.compute_rest import Json, last_part, relative
@@ -76,6 +76,11 @@ class BackendService(Kind):
             load_balancing_scheme=body["loadBalancingScheme"],
             protocol=body["protocol"],
             health_checks=[module.link(check) for check in body["healthChecks"]],
+            # A group has a network, and so can be a backend, only once it has an instance.
+            depends_on=[
+                Expression(group.code.replace(INSTANCE_GROUP.terraform_type, MEMBERSHIP_TYPE))
+                for group in module.all_of(INSTANCE_GROUP)
+            ],
         )
 
 

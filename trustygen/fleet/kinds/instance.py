@@ -49,6 +49,12 @@ if TYPE_CHECKING:
 
 _IMAGE_LABEL = "trustygen-image"  # an instance does not remember the family that it was made from
 _DISK_TYPE_LABEL = "trustygen-boot-disk"  # nor does it show its boot disk's type
+# Terraform would stop or replace three masters together for these, and cannot wait for one to be back in etcd.
+_NEEDS_RESTART = (
+    *("machine_type", "boot_disk", "service_account", "scheduling", "shielded_instance_config"),
+    *(f"network_interface[0].{name}" for name in ("subnetwork", "network_ip", "alias_ip_range")),
+    *(f"labels[{quoted(label)}]" for label in (_IMAGE_LABEL, _DISK_TYPE_LABEL)),
+)
 
 
 class Instance(Kind):
@@ -166,7 +172,9 @@ class Instance(Kind):
         ]
         guards = [] if module.cluster.uses_secret_manager else guards  # `inject` then brings only a reference
         ignored = [Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY)]
-        if not resource.group.options.boot_disk_type:  # or a new default would replace a running master
+        if is_one_of_three := module.cluster.has_balancer:
+            ignored += map(Expression, _NEEDS_RESTART)
+        elif not resource.group.options.boot_disk_type:  # or a new default would replace a running master
             ignored.append(Expression("boot_disk[0].initialize_params[0].type"))
         parameters = Block(
             "initialize_params",
@@ -180,9 +188,11 @@ class Instance(Kind):
             Block("attached_disk", source=module.link(data["source"]), device_name=data["deviceName"]),
             *machine.terraform_blocks(body, module),
             Block("lifecycle", *guards, ignore_changes=ignored),
-            allow_stopping_for_update=True,
+            allow_stopping_for_update=not is_one_of_three,
             **machine.terraform_attributes(body, resource.group, module),
         )
+        if is_one_of_three:
+            yield _hardware_check(resource, module)
         yield Block(f'output "{module.label(resource)}"', value=module.link(resource.path, "name"))
 
 
@@ -200,6 +210,34 @@ def keep_attached_disks(compute: Compute, instance_path: str) -> None:
                 autoDelete="false",
                 deviceName=disk["deviceName"],
             )
+
+
+def _hardware_check(master: Resource, module: Module) -> Block:
+    """Makes each plan name a master that has yet to take up a change of `_NEEDS_RESTART`."""
+    body, it = master.body, module.address(master.path)
+    account, alias = machine.service_account(body), body["networkInterfaces"][0]["aliasIpRanges"][0]["ipCidrRange"]
+    secure_boot = "true" if "shieldedInstanceConfig" in body else "false"
+    same = [
+        f"{it}.machine_type == {quoted(last_part(body['machineType']))}",
+        f"{it}.boot_disk[0].initialize_params[0].size == {int(body['disks'][0]['initializeParams']['diskSizeGb'])}",
+        *(
+            f'lookup({it}.labels, {quoted(label)}, "") == {quoted(body["labels"].get(label, ""))}'
+            for label in (_IMAGE_LABEL, _DISK_TYPE_LABEL)
+        ),
+        f"{it}.service_account[0].scopes == toset([{', '.join(map(quoted, account['scopes']))}])",
+        f'endswith({it}.service_account[0].email, "-compute@developer.gserviceaccount.com")'
+        if account["email"] == "default"
+        else f"{it}.service_account[0].email == {quoted(account['email'])}",
+        f"try({it}.shielded_instance_config[0].enable_secure_boot, false) == {secure_boot}",
+        f"endswith({it}.network_interface[0].alias_ip_range[0].ip_cidr_range, {quoted('/' + last_part(alias))})",
+    ]
+    message = (
+        f"{master.name} still has its former machine type, image, boot disk, account or pod range. "
+        f"Replace one master at a time: apply with -replace={it}, then run "
+        f"`trustygen inject --role master --instance {master.name} --wait` and `trustygen secrets scrub`."
+    )
+    condition = Expression(" && ".join(same))
+    return Block(f'check "{module.label(master)}"', Block("assert", condition=condition, error_message=message))
 
 
 def _forbid_key(key: str, message: str) -> Block:

@@ -17,6 +17,8 @@ from trustygen.spec.model import Cluster
 if TYPE_CHECKING:
     from trustygen.fleet.terraform import Module
 
+MEMBERSHIP_TYPE = "google_compute_instance_group_membership"
+
 
 class InstanceGroup(Kind):
     """`instance` is no field of the API's: it is added and listed by calls of its own."""
@@ -56,7 +58,16 @@ class InstanceGroup(Kind):
         yield Command("compute instance-groups unmanaged add-instances", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
-        yield module.block(resource, instances=[module.link(body["instance"])])
+        yield module.block(resource)
+        # A recreated instance has left its group and kept its link, so the group's own list would show no change.
+        yield Block(
+            f'resource "{MEMBERSHIP_TYPE}" "{module.label(resource)}"',
+            Block("lifecycle", replace_triggered_by=[module.link(body["instance"], "instance_id")]),
+            project=module.link(resource.path, "project"),
+            zone=module.link(resource.path, "zone"),
+            instance_group=module.link(resource.path, "name"),
+            instance=module.link(body["instance"]),
+        )
 
 
 INSTANCE_GROUP = InstanceGroup()
