@@ -42,6 +42,7 @@ def master(release, tmp_path, monkeypatch):
     with MetadataServer(machines) as metadata, StorageServer(machines) as storage:
         master = Master(tmp_path, programs, *release, instance, storage.url)
         master.storage, master.bucket, storage.page_size = storage, storage.create_bucket("bucket"), 2
+        master.bucket.viewers.add(f"serviceAccount:{instance.service_account}")
         master.bucket.bindings[WRITER_ROLE] = set(master.bucket.viewers)
         monkeypatch.setenv("GCE_METADATA_HOST", metadata.url.removeprefix("http://"))
         monkeypatch.setattr(etcd, "client", lambda machine: master.client)

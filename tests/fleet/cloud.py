@@ -39,6 +39,7 @@ class Cloud:
     def __init__(self):
         self.storage = StorageServer()
         self.bucket = self.storage.create_bucket("bucket")
+        self.bucket.viewers.add(f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}")
         self.machines = Machines()
         self.compute = StrictComputeServer(discovery(), self.machines, project=PROJECT, zone=ZONE)
         self.compute.page_size = 2

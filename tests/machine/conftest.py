@@ -26,6 +26,7 @@ class Box:
     def __init__(self, root, machine, metadata, storage):
         self.root, self.machine, self.metadata, self.storage = root, machine, metadata, storage
         self.bucket = storage.create_bucket("bucket")
+        self.bucket.viewers.add(f"serviceAccount:{machine.service_account}")
         self.put("/opt/kubernetes/bin/sync", SYNC.encode(), 0o755)
         self.put("/opt/kubernetes/bin/initctl", b"#!/bin/sh\n", 0o755)  # never the host's own
 

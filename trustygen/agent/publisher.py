@@ -52,7 +52,7 @@ class Publisher:
         head = ["trustygen-report 1", "time {} {}".format(int(machine.clock.time()), now)]
         lines = [self._redact(line) for line in head + body[:_MOST_LINES]] + ["end"]
         status = _put("".join(line + "\n" for line in lines))
-        if status is not None and status < 500:
+        if status is not None and (status < 500 or status == 503):  # Google also throttles with 503
             write_file(self._times_path, " ".join(map(str, recent + [now])) + "\n")
         if status == 200:
             self._sent_news, self._sent_body = report.news, body

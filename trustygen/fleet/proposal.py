@@ -43,7 +43,6 @@ from trustygen.layout import SECRETS_KEY
 from trustygen.pipeline import Build
 from trustygen.secrets.model import Secrets
 from trustygen.secrets.store import check_live_secrets
-from trustygen.spec.accounts import managed_account_id
 from trustygen.spec.model import Cluster
 from trustygen.targets import Version
 
@@ -93,11 +92,7 @@ def propose(
         error.findings = (*error.findings, *access)
         raise
     if not access:
-        own = {group.options.service_account for group in cluster.groups if not managed_account_id(cluster, group)}
-        for reader in sorted({account if name in (None, "default") else str(name) for name in own}):
-            findings += preflight.check_bucket(storage, reader, cluster)
-        findings += preflight.check_uniform_access(compute, storage, cluster)
-        findings += preflight.check_backup_access(storage, account, cluster)
+        findings += preflight.check_bucket(compute, storage, account, cluster)
         findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
     instances = {
         group.name: live.ours.get(INSTANCE.path(cluster, group.resource_name, group=group)) for group in cluster.masters

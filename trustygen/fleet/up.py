@@ -26,6 +26,7 @@ from trustygen.fleet.master_checks import leaving_masters
 from trustygen.fleet.master_rollout import MasterRoller
 from trustygen.fleet.model import Resource, Session
 from trustygen.fleet.preflight import Preflight
+from trustygen.fleet.probes import await_probes
 from trustygen.fleet.proposal import Proposal, propose
 from trustygen.fleet.rollout import Roller
 from trustygen.fleet.secret_records import destroy_unused_values, record_revision
@@ -164,6 +165,8 @@ class _Run:
             self._forget_former_nodes(self.options.server or server)
         if self.options.selection.pool is None:
             mark_rolled_out(self.cluster, self.secrets)
+        pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
+        await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
         return Outcome(server, ready)
 
     def _has_run_before(self) -> bool:

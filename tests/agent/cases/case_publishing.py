@@ -22,6 +22,13 @@ class Publishing(MachineCase):
         self.assertGreater(len(times), 20)
         self.assertGreater(min(later - earlier for earlier, later in zip(times, times[5:])), 60)
 
+    def test_a_write_that_is_throttled_with_503_counts_against_the_limit(self):
+        self.status = 503
+        for self.clock.now in range(100, 400):
+            self.publisher.publish(Report(self.machine, "ready"))
+        times = [moment for moment, _ in self.sent]
+        self.assertGreater(min(later - earlier for earlier, later in zip(times, times[5:])), 60)
+
     def test_progress_leaves_room_for_a_change_of_state(self):
         for self.clock.now in range(100, 150):
             self.publisher.publish(Report(self.machine, "booting", "x", "-", str(self.clock.now)))
