@@ -208,3 +208,36 @@ def test_up_goes_on_after_an_interruption_at_every_change(demo, cloud, monkeypat
     assert demo.json("diff")["changed"] is False
     assert "ca.key" in read_as(cloud, cloud.master, "demo-master")
     assert [live_versions(cloud, f"demo-{name}") for name in ("master", "node", "team")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("spec", [SPEC, STORE], ids=["metadata", "secret-manager"])
+@pytest.mark.parametrize("way_back", ["add", "remove", "edit", "supersede"])
+def test_a_change_that_was_taken_back_does_not_return_with_a_stale_folder(demo, cloud, spec, way_back):
+    demo.spec(spec)
+    add(demo, "pin", b"good")
+    shutil.copytree("secrets", "first")
+    add(demo, "other" if way_back == "remove" else "pin", b"leaked")
+    assert outcome(demo.json("up", "--yes")) == (0,)
+    shutil.copytree("secrets", "stale")
+    if way_back == "add":
+        add(demo, "pin", b"good")
+    elif way_back == "remove":
+        demo.run("secrets", "remove", "other")
+    elif way_back == "edit":
+        Path("secrets/user.pin").write_bytes(b"good")
+    else:
+        shutil.copytree("first", "secrets", dirs_exist_ok=True)
+        demo.run("secrets", "supersede", Path("stale/revisions").read_text().split()[-1])
+    assert outcome(demo.json("up", "--yes")) == (0,)
+    assert demo.json("diff")["changed"] is False
+
+    assert outcome(demo.json("up", "--yes", "--secrets=stale")) == (1, "stale-secrets")
+    assert outcome(demo.json("inject", "--role=master", "--instance=demo-master", "--secrets=stale"))[1:] == (
+        "stale-secrets",
+    )
+    if spec == STORE:
+        assert outcome(demo.json("secrets", "push", "--secrets=stale")) == (1, "stale-secrets")
+        for folder in ("stale", "first"):
+            assert demo.json("secrets", "pull", f"--secrets={folder}")["outcome"] == "updated"
+            assert Path(folder, "user.pin").read_bytes() == b"good"
+            assert demo.json("diff", f"--secrets={folder}")["changed"] is False

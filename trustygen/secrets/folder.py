@@ -36,6 +36,7 @@ _ADDED_IN_FORMAT_2 = ("user", "encryption")
 INDEX = "index.json"
 # Not in the index, so that an older trustygen still opens the folder.
 REVISIONS, _REVISIONS_FORMAT = "revisions", 1
+_CONTENT_DIGITS = 16  # of a revision's 32, those that always come from the secrets alone
 KUBECONFIG = "admin.kubeconfig"
 RESTORE = "restore the folder from a backup, or copy it from a colleague"
 
@@ -149,20 +150,30 @@ def read_revisions(folder: Path, index: Index) -> tuple[str, ...]:
     text = (read_file(folder, REVISIONS) or b"").decode(errors="replace")
     if header := re.match(r"format ([0-9]{1,9})", text):
         require_format(folder / REVISIONS, int(header[1]), _REVISIONS_FORMAT)
-    return _ending_with(re.findall(r"[0-9a-f]{32}", text), _revision(folder, index, {}))
+    return _ending_with(re.findall(r"[0-9a-f]{32}", text), _digest(folder, index, {}))
 
 
 def encode_revisions(revisions: Sequence[str]) -> bytes:
     return "\n".join([f"format {_REVISIONS_FORMAT}", *revisions, ""]).encode()
 
 
-def _revision(folder: Path, index: Index, changed: Mapping[str, bytes]) -> str:
+def _digest(folder: Path, index: Index, changed: Mapping[str, bytes]) -> str:
     files = {name: changed.get(name) or read_file(folder, name) or b"" for name in index.secret_names()}
     return hashlib.sha256(format_value(files).encode()).hexdigest()[:32]
 
 
-def _ending_with(revisions: Sequence[str], last: str) -> tuple[str, ...]:
-    return (*dict.fromkeys(revision for revision in revisions if revision != last), last)
+def _ending_with(revisions: Sequence[str], digest: str) -> tuple[str, ...]:
+    """The history of a folder whose secrets now have this digest.
+
+    Secrets that return to an earlier state get a new revision, which a copy from before the return cannot have had.
+    """
+    history = tuple(reversed(dict.fromkeys(reversed(revisions))))
+    content = digest[:_CONTENT_DIGITS]
+    if history and history[-1].startswith(content):
+        return history
+    if any(revision.startswith(content) for revision in history):
+        digest = content + hashlib.sha256(" ".join(history).encode()).hexdigest()[: len(digest) - len(content)]
+    return (*history, digest)
 
 
 def commit(folder: Path, index: Index, files: Mapping[str, bytes], superseding: Sequence[str] = ()) -> None:
@@ -171,7 +182,7 @@ def commit(folder: Path, index: Index, files: Mapping[str, bytes], superseding: 
     A secret of the user's that leaves the index is deleted. `superseding` are revisions to count as earlier ones.
     """
     earlier = read_revisions(folder, former) if (former := read_index(folder)) else ()
-    revisions = _ending_with([*earlier, *superseding], _revision(folder, index, files))
+    revisions = _ending_with([*earlier, *superseding], _digest(folder, index, files))
     files = {**files, REVISIONS: encode_revisions(revisions)}
     draft = folder / _DRAFT
     protect(folder)

@@ -1,7 +1,7 @@
 """Tells a current secrets folder from an older copy, or from one that was changed separately.
 
-A revision is a digest of the folder's secrets. A folder lists those that it has had, and the cloud records the last
-one that it was given.
+A revision names one state in the folder's history, and is never used twice. A folder lists those that it has had, and
+the cloud records the last one that it was given.
 """
 
 from __future__ import annotations

@@ -52,7 +52,7 @@ def unpack_folder(cluster: Cluster, folder: Path, packed: bytes) -> Pulled:
         if own:
             revisions = disk.read_revisions(folder, own)
             if revisions[-1] == copy.revision:
-                # The copy may have come back to this revision through others, which the cluster has recorded.
+                # The copy may have superseded revisions that the cluster has recorded.
                 disk.commit(folder, own, {}, superseding=copy.revisions)
                 return "current"
             if revisions[-1] not in copy.revisions:
