@@ -23,6 +23,24 @@ _NAME = (
 _VALUE = r"""(?:\\?"(?P<double>(?:[^"\\\n]|\\[^"\n])+)|'(?P<single>[^'\n]+)|(?P<plain>[^\s"'\\,{}\[|>][^\s"',}]*))"""
 _ASSIGNMENT = rf"""(?i)(?P<name>{_NAME})\\?["']?(?P<sign>[ \t]{{0,20}}[:=][ \t]{{0,20}}){_VALUE}"""
 _POD_VARIABLE = rf"""(?i)(?P<name>{_NAME})["']?,?\s{{1,80}}"?value"?:[ \t]{{0,20}}{_VALUE}"""
+# A flag's value as the next word: of a command line, of one that is continued, or of a YAML or JSON list.
+_FLAG = rf"(?<![\w-])--?[\w.-]{{0,60}}?(?:{_NAME}|(?<![a-z])(?:pass|pwd|credentials?))"
+_QUOTE_IN_QUOTES = "'\"'\"'"  # as shlex writes it
+_WORD = (
+    rf"{_QUOTE_IN_QUOTES}.*?{_QUOTE_IN_QUOTES}|\\\"(?:(?!\\\").)*\\\""
+    rf"""|(?:"(?:[^"\\]|\\.){{0,4000}}"|'[^']{{0,4000}}'|\\{{1,8}} (?!$)|\\\S|[^\s\\])+"""
+)
+_AFTER_FLAG = (
+    rf"""(?im)^[ \t]*- +["']?{_FLAG}["']?(?:[ \t]+#.*)?\n(?:[ \t]*(?:#.*)?\n)*([ \t]*)- +(?!["']?--)"""
+    r"(?P<secret>.+(?:\n+\1 .*)*)",
+    rf"""(?im){_FLAG}(?:\\?["'])?(?:,\s*|(?:[ \t]|\\\r?\n|\\\\\\n)+)(?![\\"']*--)(?P<secret>{_WORD})""",
+    # A command that is folded over lines; and --flag=value in quotes or in a list, where it may hold spaces.
+    rf"""(?im)(?<!- ){_FLAG}\r?\n[ \t]+(?!["']?-)(?P<secret>{_WORD})""",
+    rf"(?im)^[ \t]*- +{_FLAG}=(?P<secret>.+)",
+    rf"(?i)[\[,]\s{{0,80}}{_FLAG}=(?P<secret>[^\n,\]]+)",
+    rf"""(?i)'{_FLAG}=(?P<secret>(?:{_QUOTE_IN_QUOTES}|[^']){{1,4000}})'""",
+    rf"""(?i)"{_FLAG}=(?P<secret>(?:[^"\\\n]|\\.)+)""",
+)
 _TOKEN_PREFIXES = ("ya29.", "ghp_", "ghs_", "github_pat_", "glpat-")  # Google, GitHub, GitLab
 _QUERY_KEY = r"[\w-]{0,20}(?:token|signature|password|secret|api[-_]?key)|sig|key"
 
@@ -78,12 +96,15 @@ def kind_of_setting(name: str, value: str) -> str | None:
 def mask_credentials(text: str, *, prose: bool = False) -> str:
     """The text, with as many lines, and with whatever may be a credential replaced by MASK.
 
-    Give it a whole file where there is one: keys and Secrets span lines. In `prose`, "token: words" is left alone.
+    Give it a whole file where there is one: keys and Secrets span lines. In `prose`, "token: words" and
+    "--token words" are left alone.
     """
     text = re.sub(_PRIVATE_KEY, lambda match: match[1] + _masked_lines(match[2]), text)
     if "Secret" in text:
         text = "".join(map(_without_secret_data, re.split(r"(?m)^(?=---)", text)))
     spans = [(found.start, found.end) for found in _by_form(text)]
+    if not prose:
+        spans += (match.span("secret") for pattern in _AFTER_FLAG for match in re.finditer(pattern, text))
     for match in _assignments(text):
         group = match.lastgroup or 0
         if match[group].lower() in _KEYWORDS or (prose and group == "plain" and not match[0].count("=")):
@@ -95,9 +116,11 @@ def mask_credentials(text: str, *, prose: bool = False) -> str:
     pieces, done = [], 0
     for start, end in sorted(spans):
         if start >= done and not text.startswith(MASK, start):
-            pieces += [text[done:start], MASK]
+            pieces += [text[done:start], _masked_lines(text[start:end]) or MASK]
         elif start >= done:
             continue
+        else:
+            pieces.append("\n" * text.count("\n", done, end))
         done = max(done, end)
     return "".join(pieces) + text[done:]
 
