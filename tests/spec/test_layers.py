@@ -28,7 +28,7 @@ def layered(project, upper, *overrides):
     project.write("base/motd", "base")
     project.write("prod/motd", "prod")
     project.write("base/cluster.yaml", BASE)
-    project.write("prod/more.yaml", upper)
+    project.write("prod/more.yaml", upper or "{}")
     cluster, findings = read_spec([Path("base/cluster.yaml"), Path("prod/more.yaml")], overrides)
     assert findings == []
     return cluster

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 
 from trustygen import layout
 from trustygen.errors import InputError
-from trustygen.findings import Finding, Origin
+from trustygen.findings import Code, Finding, Origin
 from trustygen.plan.document import MALFORMED_MANIFEST, read_documents
 from trustygen.plan.inputs import UserFiles
 from trustygen.plan.model import Addon, File, Pod
@@ -23,8 +24,15 @@ from trustygen.saltbase.template import render_text
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Cluster, RemoteAddon, Template
 
+EMPTY_ADDON = Code(
+    "empty-addon",
+    cause="An add-on's source holds no object, as after a failed download. Pruning would delete all that it held.",
+    cure="Put its content back, or take it out of `addons`. A template may leave objects out with {% if %}.",
+)
+
 _documents = lru_cache(maxsize=256)(read_documents)
 _ADDON_SUFFIXES = (".yaml", ".yml", ".json")
+_DIGEST_OF_NOTHING = f"sha256:{hashlib.sha256().hexdigest()}"
 _NEEDS = {
     "kube-apiserver": ("etcd",),
     **dict.fromkeys(("kube-controller-manager", "kube-scheduler", "kube-proxy"), ("kube-apiserver",)),
@@ -96,10 +104,16 @@ def plan_workloads(
         if isinstance(addon, RemoteAddon):
             name = workloads.unused_name(posixpath.basename(urlsplit(addon.url).path.rstrip("/")) or "addon")
             workloads.addons.append(Addon(name, user=True, url=addon.url, digest=addon.digest))
+            if addon.digest == _DIGEST_OF_NOTHING:
+                problems.append(EMPTY_ADDON.error("this sha256 is that of an empty file", addon.origin))
             continue
         path = f"{layout.ADDONS}/user-{number:03}-{_file_name(addon).rpartition('.')[0]}.yaml"
         try:
-            workloads.add_addon(_addon_name(addon), *_render(addon, path, variables))
+            rendered, file = _render(addon, path, variables)
+            if not any(_is_object(document.data) for document in _documents(rendered)) and not _may_choose(addon):
+                message = f"the add-on {addon.name} holds no object"
+                raise InputError(EMPTY_ADDON.error(message, addon.origin, EMPTY_ADDON.cure))
+            workloads.add_addon(_addon_name(addon), rendered, file)
         except InputError as error:
             problems += error.findings
     workloads.pods = [_with_table_columns(pod, recipe, files) for pod in workloads.pods]
@@ -112,6 +126,19 @@ def _render(template: Template, path: str, variables: dict[str, Any]) -> tuple[R
         return Rendered(template.name, template.text, template.text), File(path, template.verbatim, origin=origin)
     rendered = render_text(template.name, template.text, variables)
     return rendered, File(path, rendered.text.encode(), origin=origin)
+
+
+def _is_object(data: Any) -> bool:
+    """False for a list without objects, which `kubectl get` prints when it finds nothing."""
+    if isinstance(data, dict) and str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
+        return any(map(_is_object, data["items"]))
+    return True
+
+
+def _may_choose(template: Template) -> bool:
+    """Whether it has Jinja code, outside comments, that could yield objects with other values."""
+    code = re.sub(r"(?s:\{#.*?#\})|(?m:^[ \t]*#.*)", "", template.text)
+    return template.verbatim is None and ("{%" in code or "{{" in code)
 
 
 def _addon_name(addon: Template) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trustygen.errors import InputError, require_format
-from trustygen.findings import Finding, in_reading_order
+from trustygen.findings import Code, Finding, Origin, in_reading_order
 from trustygen.spec.convert import to_cluster
 from trustygen.spec.credentials import check_settings
 from trustygen.spec.layers import apply_override, merge
@@ -22,6 +22,12 @@ from trustygen.spec.values import Values
 
 DEFAULT_SPEC = Path("cluster.yaml")
 SPEC_FORMAT = 1
+
+EMPTY_LAYER = Code(
+    "empty-layer",
+    cause="One of several spec files is empty, as after a failed download. Its settings would be dropped unseen.",
+    cure="Put its content back. If it is meant to set nothing, write {} or a comment in it.",
+)
 
 # Without one of these the checks would judge a cluster that the user never meant. None stands for any name.
 _DECISIVE: tuple[tuple[str | None, ...], ...] = (
@@ -65,7 +71,8 @@ def _layered(paths: list[Path], overrides: Sequence[str], findings: list[Finding
     complete = True
     for path in paths:
         try:
-            if (document := _read_file(path, findings)) is not None:
+            # One empty file alone is like no file, from which the default cluster builds.
+            if (document := _read_file(path, findings, is_layer=len(paths) > 1)) is not None:
                 root = merge(root, document, spec_schema())
         except InputError as error:
             findings += error.findings
@@ -79,8 +86,11 @@ def _layered(paths: list[Path], overrides: Sequence[str], findings: list[Finding
     return root if complete else None
 
 
-def _read_file(path: Path, findings: list[Finding]) -> Node | None:
-    document = parse(Source(str(path), read_text(path), path.parent), findings)
+def _read_file(path: Path, findings: list[Finding], *, is_layer: bool) -> Node | None:
+    text = read_text(path)
+    if is_layer and not text.strip():
+        raise InputError(EMPTY_LAYER.error("this layer is empty", Origin(str(path), 1), EMPTY_LAYER.cure))
+    document = parse(Source(str(path), text, path.parent), findings)
     if document is None:
         return None
     if not isinstance(document.value, dict):
