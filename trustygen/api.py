@@ -61,7 +61,7 @@ def deep_check(build: Build, binaries: str | os.PathLike[str] | None = None, *, 
 
 def write(build: Build, folder: str | os.PathLike[str] = "dist") -> None:
     """Write a build as `trustygen build` does: all of it, or nothing."""
-    write_dist(Path(folder), build.bundles)
+    write_dist(Path(folder), build.cluster, build.bundles)
 
 
 def stage(build: Build) -> list[str]:

@@ -38,7 +38,7 @@ def test_an_empty_folder_builds_a_master(project):
     assert result.stdout.splitlines()[-1].startswith("Next: trustygen stage")
     assert sorted(tree(project.folder)) == [
         f"dist/master/{name}"
-        for name in ("cloud-config.yaml", "metadata.json", "release.tar.gz", "release.tar.gz.sha256")
+        for name in ("cloud-config.yaml", "metadata.json", "release.tar.gz", "release.tar.gz.sha256", "settings.json")
     ]
 
 

@@ -116,6 +116,17 @@ def test_a_node_is_emptied_within_its_budgets_and_removed(api):
     assert kube.find(f"{PODS}/guarded") is None
 
 
+def test_pods_that_no_controller_brings_back_are_named(api):
+    kube, version = api
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1"}
+    add_pod(kube, "bare", "n")
+    add_pod(kube, "only-owned", "n", ownerReferences=[owner])
+    add_pod(kube, "controlled", "n", ownerReferences=[owner | {"controller": True}])
+    add_pod(kube, "mirror", "n", annotations={"kubernetes.io/config.mirror": "x"})
+    add_pod(kube, "beside", "m")
+    assert Drainer(kube, version, 0, SILENT).bare_pods(["n"]) == ["default/bare", "default/only-owned"]
+
+
 def test_pods_are_awaited_unless_their_node_is_dead(api):
     kube, version = api
     for node, ready in (("alive", "True"), ("dead", "Unknown")):

@@ -114,7 +114,7 @@ def test_a_renamed_pool_warns_of_lost_capacity_and_goes_in_batches(demo, running
     running.compute.writes.clear()
     assert outcome(demo.json("up", "--yes", "--strict"))[:2] == (1, "capacity-loss")
     assert running.compute.writes == []
-    assert "pool web: drain and remove 5 machines, 2 at a time" in demo.run("up", "--yes").stdout
+    assert "pool web: drain and remove 5 machines, 2 at a time" in demo.run("up", "--yes", "--allow-loss").stdout
     assert sum(write.endswith("/deleteInstances") for write in running.compute.writes) == 3
     assert (running.nodes(), running.retiring) == ([], {})
 

@@ -1,12 +1,15 @@
-"""Shows what would change, coloured as a diff."""
+"""Shows what would change, coloured as a diff, and gets consent to it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 
 import click
 
-from trustygen.cli.run import Run
+from trustygen.cli.run import NOT_CONFIRMED, Run
+from trustygen.errors import InputError
+from trustygen.findings import Finding
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "red", "@": "cyan"}
 
@@ -18,3 +21,22 @@ def show(run: Run, lines: Iterable[str], *, before_asking: bool = False) -> None
         if run.format == "json" and before_asking:
             click.echo(coloured, err=True)
         run.say(coloured)
+
+
+def confirm_plan(run: Run, question: str, name: str, losses: Sequence[Finding], *, yes: bool, allow_loss: bool) -> None:
+    """Get consent to a plan for the cluster `name`. Its losses take --allow-loss, or that name typed out."""
+    from trustygen.deploy.losses import refuse_losses
+
+    if losses and not allow_loss:
+        run.note(losses)
+    if run.dry_run:
+        return
+    if allow_loss or not losses:
+        run.confirm(question, yes=yes)
+    elif yes or not sys.stdin.isatty():
+        refuse_losses(losses)
+    else:
+        lost = "".join(f"Loss: {loss.message}.\n" for loss in losses)
+        prompt = f"\n{lost}{question} To accept the loss, type the cluster's name"
+        if click.prompt(prompt, default="", show_default=False, err=True).strip() != name:
+            raise InputError(NOT_CONFIRMED.error("not confirmed; nothing was changed"))

@@ -53,6 +53,9 @@ SERVER = click.option(
     help="The API's address, such as a tunnel's, in place of the kubeconfig's.",
 )
 YES = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+ALLOW_LOSS = click.option(
+    "--allow-loss", is_flag=True, help="Consent to a change that destroys data or its protection. --yes does not."
+)
 
 
 def out(metavar: str, help: str, default: str | None = None) -> Option:

@@ -10,9 +10,10 @@ import yaml
 
 from trustygen.deploy.master import LiveMachine
 from trustygen.emit.bundle import Bundle
+from trustygen.emit.cloud_config import DELIVERED
 from trustygen.findings import Code, Finding
 from trustygen.gce.machine_metadata import kube_env_of
-from trustygen.layout import ADDONS, RELEASE_ENV, USER_DATA_KEY
+from trustygen.layout import ADDON_TABLE, ADDONS, RELEASE_ENV, USER_DATA_KEY
 from trustygen.spec.model import Cluster
 
 CANNOT_CHANGE = Code(
@@ -34,7 +35,7 @@ def check_fixed_settings(cluster: Cluster, bundle: Bundle, master: LiveMachine) 
         return
     if kube_env.release_id == bundle.release_id:
         return
-    running = _files_in(master.metadata.get(USER_DATA_KEY, ""))
+    running = files_in(master.metadata.get(USER_DATA_KEY, ""))
     wanted = {file.path: file.content.decode(errors="replace") for file in bundle.files if _is_read(file.path)}
     before, after = _dns_address(running), _dns_address(wanted)
     if before and after and before != after:
@@ -53,16 +54,16 @@ def check_fixed_settings(cluster: Cluster, bundle: Bundle, master: LiveMachine) 
 
 def setting_in(user_data: str, name: str) -> str | None:
     """A one-word value of the release.env that the user-data holds."""
-    match = re.search(rf"(?m)^{name}=(\w+)$", _files_in(user_data).get(RELEASE_ENV, ""))
+    match = re.search(rf"(?m)^{name}=([\w-]+)$", files_in(user_data).get(RELEASE_ENV, ""))
     return match[1] if match else None
 
 
 def _is_read(path: str) -> bool:
-    return path == RELEASE_ENV or path.startswith(f"{ADDONS}/")
+    return path in (RELEASE_ENV, ADDON_TABLE, DELIVERED) or path.startswith(f"{ADDONS}/")
 
 
-def _files_in(user_data: str) -> dict[str, str]:
-    """release.env and the add-ons, by path. Empty if somebody has edited the user-data out of shape."""
+def files_in(user_data: str) -> dict[str, str]:
+    """The settings, the add-ons and the file list, by path. Empty if somebody has edited the user-data out of shape."""
     try:
         entries = yaml.load(user_data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["write_files"]
         return {

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from trustygen.atomic import write_files
 from trustygen.deploy.encryption import require_same_key
 from trustygen.deploy.fixed_settings import check_fixed_settings
+from trustygen.deploy.losses import master_losses, refuse_losses
 from trustygen.deploy.master import LiveMachine, find_master, group_of, master_metadata
 from trustygen.deploy.needs import unmet_needs
 from trustygen.deploy.publish import publish
@@ -76,11 +77,12 @@ def inject(
     replace_saving_to: Path | None = None,
     dry_run: bool = False,
     on_warnings: Callable[[Sequence[Finding]], None] = lambda warnings: None,
+    on_losses: Callable[[Sequence[Finding]], None] = refuse_losses,
     progress: Progress = SILENT,
 ) -> Injection:
     """Somebody else's keys are replaced only with `replace_saving_to`, a folder in which to keep a private copy.
 
-    `on_warnings` is called before anything changes, and may raise to stop.
+    `on_warnings` and `on_losses` are called before anything changes, and may raise to stop.
     """
     require_trustygen(cluster)
     client = compute or compute_for(cluster)
@@ -99,6 +101,7 @@ def inject(
         after = kept | _our_keys(cluster, bundle, secrets, former, endpoint_for_machines(storage_endpoint))
         require_room(name, after)
         on_warnings(_warnings(name, after))
+        on_losses(tuple(master_losses(cluster, former)) if former and bundle.role == "master" else ())
         if cluster.uses_secret_manager:
             publish(client, cluster, secrets, [group_of(cluster, bundle)], dry_run=dry_run)
         saved = None

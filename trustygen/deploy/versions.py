@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding
+from trustygen.findings import Code, Finding, Origin
 from trustygen.spec.model import Cluster
 from trustygen.spec.target import allowed_skew
 from trustygen.targets import Version
@@ -54,7 +54,10 @@ def parse_version(text: str) -> Version | None:
 
 
 def check_master_change(cluster: Cluster, running: Version | None) -> Iterator[Finding]:
-    wanted, origin = cluster.kubernetes, cluster.origin("kubernetes")
+    return check_master_step(running, cluster.kubernetes, cluster.origin("kubernetes"))
+
+
+def check_master_step(running: Version | None, wanted: Version, origin: Origin | None) -> Iterator[Finding]:
     if running and wanted < running:
         message = f"the master runs {running}, and cannot go back to {wanted}"
         yield DOWNGRADE.error(message, origin, f'set kubernetes: "{running.number}"')
@@ -69,8 +72,9 @@ def check_node_change(cluster: Cluster, master: Version | None) -> Iterator[Find
         yield NODE_NEWER.error(message, cluster.origin("kubernetes"), "upgrade the master first")
 
 
-def check_nodes_keep_up(cluster: Cluster, pool: str, running: Version | None) -> Iterator[Finding]:
-    wanted = cluster.kubernetes
+def check_nodes_keep_up(
+    pool: str, running: Version | None, wanted: Version, origin: Origin | None
+) -> Iterator[Finding]:
     if running and wanted.minor - running.minor > allowed_skew(wanted):
         message = f"nodes of the pool {pool} still run {running}, too far behind a master of {wanted}"
-        yield NODE_TOO_OLD.error(message, cluster.origin("kubernetes"), "finish the earlier upgrade first")
+        yield NODE_TOO_OLD.error(message, origin, "finish the earlier upgrade first")

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import SupportsBytes
+from typing import NamedTuple, SupportsBytes
 
 from trustygen.atomic import exchange_folder, recover, write_files
 from trustygen.emit.bundle import Bundle, Deferred
+from trustygen.emit.cloud_settings import cloud_settings
 from trustygen.emit.kube_env import KubeEnv
 from trustygen.emit.release import DAMAGED_BUILD, read_release
-from trustygen.errors import InputError
+from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
 from trustygen.layout import KUBE_ENV_KEY
+from trustygen.spec.model import Cluster
 
 RELEASE = "release.tar.gz"
 _CHECKSUM, _CLOUD_CONFIG, _METADATA = f"{RELEASE}.sha256", "cloud-config.yaml", "metadata.json"
+_SETTINGS, _SETTINGS_FORMAT = "settings.json", 1
 
 FOREIGN_OUTPUT = Code(
     "foreign-output",
@@ -28,6 +31,16 @@ SECRETS_IN_DIST = Code(
     cause="Secrets were to be written into the output of build, which is meant to be safe to share.",
     cure="Choose another folder with -o, or leave -o out.",
 )
+
+
+class Dist(NamedTuple):
+    bundles: Sequence[Bundle]
+    settings: Mapping[str, Mapping[str, str]]  # by the bundle's name; builds before trustygen 0.3 record none
+
+    @classmethod
+    def of(cls, cluster: Cluster, bundles: Sequence[Bundle]) -> Dist:
+        groups = {group.name: group for group in cluster.groups}
+        return cls(bundles, {bundle.name: cloud_settings(cluster, groups[bundle.name]) for bundle in bundles})
 
 
 def refuse_secrets_in_dist(folder: Path) -> None:
@@ -42,7 +55,7 @@ def refuse_secrets_in_dist(folder: Path) -> None:
         raise InputError(SECRETS_IN_DIST.error(message, hint="choose another folder, or leave -o out"))
 
 
-def write_dist(folder: Path, bundles: Sequence[Bundle]) -> None:
+def write_dist(folder: Path, cluster: Cluster, bundles: Sequence[Bundle]) -> None:
     """Replace these bundles' folders, all or none. With any pool's, the folders of pools that are gone go too."""
     recover(folder)
     names = {bundle.name for bundle in bundles}
@@ -56,6 +69,9 @@ def write_dist(folder: Path, bundles: Sequence[Bundle]) -> None:
     files: dict[str, SupportsBytes] = {
         f"{bundle.name}/{name}": content for bundle in bundles for name, content in _files(bundle).items()
     }
+    for name, settings in Dist.of(cluster, bundles).settings.items():
+        text = json.dumps({"format": _SETTINGS_FORMAT, "settings": settings}, indent=2)
+        files[f"{name}/{_SETTINGS}"] = f"{text}\n".encode()
     if not _exchange(folder, files, names | set(stale)):
         write_files(folder, files, remove=stale)
 
@@ -91,17 +107,36 @@ def _foreign_entry(folder: Path) -> Path | None:
     """The first entry that build did not write."""
     if not folder.is_dir():
         return folder if folder.exists() else None
-    ours = (RELEASE, _CHECKSUM, _CLOUD_CONFIG, _METADATA, ".DS_Store")
+    ours = (RELEASE, _CHECKSUM, _CLOUD_CONFIG, _METADATA, _SETTINGS, ".DS_Store")
     return next((path for path in sorted(folder.iterdir()) if path.name not in ours), None)
 
 
 def read_dist(folder: Path) -> tuple[Bundle, ...]:
     """The bundles of an earlier build, or of one of its folders, exactly as they were written."""
+    return tuple(map(_read_bundle, _bundle_folders(folder)))
+
+
+def read_dist_with_settings(folder: Path) -> Dist:
+    bundles = {path: _read_bundle(path) for path in _bundle_folders(folder)}
+    files = {bundle.name: path / _SETTINGS for path, bundle in bundles.items()}
+    return Dist(tuple(bundles.values()), {name: _read_settings(path) for name, path in files.items() if path.exists()})
+
+
+def _bundle_folders(folder: Path) -> list[Path]:
     recover(folder)
     releases = [folder / RELEASE] if (folder / RELEASE).is_file() else sorted(folder.glob(f"[!.]*/{RELEASE}"))
     if not releases:
         raise InputError(DAMAGED_BUILD.error(f"{folder} holds no build", hint="name the folder that build wrote"))
-    return tuple(_read_bundle(release.parent) for release in releases)
+    return [release.parent for release in releases]
+
+
+def _read_settings(path: Path) -> dict[str, str]:
+    try:
+        stored = json.loads(path.read_bytes())
+        require_format("this file", stored["format"], _SETTINGS_FORMAT, Origin(str(path)))
+        return {key: str(value) for key, value in stored["settings"].items()}
+    except (OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(DAMAGED_BUILD.error("this is not as build wrote it", Origin(str(path)))) from error
 
 
 def _read_bundle(folder: Path) -> Bundle:

@@ -1,4 +1,4 @@
-"""Warns of a plan that takes most of a cluster's nodes away."""
+"""Finds a plan that takes most of a cluster's nodes away."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from trustygen.checks.machine_types import machine_size
 from trustygen.findings import Code, Finding
-from trustygen.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled
+from trustygen.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled, pool_of
 from trustygen.fleet.model import Live, Resource
+from trustygen.fleet.selection import Selection
 from trustygen.gce.managed_groups import template_of
 from trustygen.spec.model import Cluster
 from trustygen.wording import counted
@@ -16,15 +17,19 @@ from trustygen.wording import counted
 CAPACITY_LOSS = Code(
     "capacity-loss",
     cause="The plan leaves the nodes less than half of their CPUs or memory, so evicted pods may find no room.",
-    cure="If that is not meant, add the new machines first. A new pool with `size: auto` starts with one machine.",
+    cure="Add the new machines first: a pool with `size: auto` starts with one. If it is meant, pass --allow-loss.",
 )
 
 
-def check_capacity(cluster: Cluster, wanted: Sequence[Resource], live: Live) -> Iterator[Finding]:
-    templates = (template_of(machine) for machines in live.machines.values() for machine in machines)
-    before = Counter(live.ours[path].body["properties"]["machineType"] for path in templates if path in live.ours)
+def check_capacity(cluster: Cluster, wanted: Sequence[Resource], live: Live, selection: Selection) -> Iterator[Finding]:
+    before: Counter[str] = Counter()
     after: Counter[str] = Counter()
-    for group in (resource for resource in wanted if resource.kind == MANAGED_GROUP):
+    for group in live.of_kind(MANAGED_GROUP):
+        templates = (live.ours.get(template_of(machine)) for machine in live.machines[group.path])
+        types = [template.body["properties"]["machineType"] for template in templates if template]
+        before.update(types)
+        after.update(() if selection.takes(pool_of(cluster, live, group)) else types)
+    for group in (item for item in wanted if item.kind == MANAGED_GROUP and selection.takes(item.group.pool)):
         keeps_its_size = is_autoscaled(cluster, group) and group.path in live.machines
         size = len(live.machines[group.path]) if keeps_its_size else group.body["targetSize"]
         after[group.group.hardware.machine_type] += size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,10 @@ class Drainer:
     def ready_nodes(self, pool: str) -> set[str]:
         nodes = self.kube.items(_NODES, labelSelector=f"{POOL_LABEL}={pool}")
         return {node["metadata"]["name"] for node in nodes if is_ready(node)}
+
+    def bare_pods(self, nodes: Iterable[str]) -> list[str]:
+        """The pods that a drain of these Nodes would end for good, as no controller brings them back."""
+        return sorted(_name(pod) for node in nodes for pod in self._pods_to_move(node) if _is_bare(pod))
 
     @contextlib.contextmanager
     def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Object]]:
@@ -105,12 +109,15 @@ class Drainer:
             patch = {"metadata": {"annotations": {_CORDONED: None}}, "spec": {"unschedulable": None}}
             self.kube.patch(f"{_NODES}/{node['metadata']['name']}", patch)
 
+    def _pods_to_move(self, node: str) -> Iterator[Object]:
+        return filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+
     def _empty(self, nodes: Mapping[str, Object]) -> None:
         deadline = time.monotonic() + self.timeout
         while True:
             staying = []
             for name, node in nodes.items():
-                for pod in filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")):
+                for pod in self._pods_to_move(name):
                     reason = None if pod["metadata"].get("deletionTimestamp") else self._evict(pod)
                     # Without a kubelet, nothing will ever confirm that a pod has ended.
                     if reason or is_ready(node):
@@ -136,7 +143,7 @@ class Drainer:
             if error.status in (403, 409, 429):
                 return error.detail
             raise
-        if not pod["metadata"].get("ownerReferences"):
+        if _is_bare(pod):
             self.progress.note(f"evicted {_name(pod)}, which no controller will bring back")
         return None
 
@@ -149,6 +156,10 @@ def _must_move(pod: Object) -> bool:
     # An evicted pod ends before its volumes are unmounted. kubelet takes its grace period away when they are.
     is_torn_down = has_ended and not metadata.get("deletionGracePeriodSeconds")
     return not (is_static or is_daemon or is_torn_down)
+
+
+def _is_bare(pod: Object) -> bool:
+    return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
 
 
 def _name(pod: Object) -> str:

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from trustygen.deploy import versions
 from trustygen.deploy.encryption import require_same_key
 from trustygen.deploy.fixed_settings import check_fixed_settings
+from trustygen.deploy.losses import refuse_losses
 from trustygen.deploy.master import LiveMachine, ca_mark, find_master, group_of, master_metadata, require_same_ca
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding, has_errors
 from trustygen.fleet import preflight
 from trustygen.fleet.capacity import check_capacity
-from trustygen.fleet.changes import Change, Rollout, resource_changes, rollouts
+from trustygen.fleet.changes import Change, resource_changes, rollouts
 from trustygen.fleet.data_safety import check_data_disks, check_unused_backups
+from trustygen.fleet.deployed import lags, managed_machines
+from trustygen.fleet.difference import Difference
 from trustygen.fleet.kinds.disk import CA_LABEL, DISK, ENCRYPTION_LABEL, VERSION_LABEL
 from trustygen.fleet.kinds.instance import INSTANCE
 from trustygen.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.fleet.kinds.network import NETWORK
 from trustygen.fleet.kinds.router import ROUTER
 from trustygen.fleet.kinds.subnet import SUBNET
-from trustygen.fleet.kinds.template import TEMPLATE, template_of_group
+from trustygen.fleet.kinds.template import TEMPLATE
+from trustygen.fleet.losses import blind_pruning, deletion_losses, lost_backups
 from trustygen.fleet.master_checks import check_master_changes, check_quorum_of_disks
 from trustygen.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
 from trustygen.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.fleet.preflight import Preflight
 from trustygen.fleet.quotas import check_quotas
-from trustygen.fleet.releases import Deployed, ReleaseChange, against_deployed
+from trustygen.fleet.releases import against_deployed, unstaged
 from trustygen.fleet.secret_records import check_revision
 from trustygen.fleet.selection import Selection, check_in_place, check_pool_alone
 from trustygen.fleet.survey import survey
@@ -57,17 +61,14 @@ Masters = dict[str, LiveMachine]  # those that exist, by the name of their group
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Proposal(Difference):
     wanted: tuple[Resource, ...] = field(repr=False)
     live: Live = field(repr=False)
-    changes: tuple[Change, ...]
-    rollouts: tuple[Rollout, ...]
-    releases: tuple[ReleaseChange, ...]
-    warnings: tuple[Finding, ...]
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.changes or self.rollouts)
+
+def approve_unless_lossy(proposal: Proposal, accepted: Collection[Finding] = ()) -> None:
+    """For callers that ask nobody. `accepted` are losses to which the user has consented."""
+    refuse_losses([loss for loss in proposal.losses if loss not in accepted])
 
 
 def propose(
@@ -124,7 +125,6 @@ def propose(
         *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
         *check_master_changes(cluster, live, masters, changes, secrets),
         *_check_versions(cluster, live, masters, replacements),
-        *check_capacity(cluster, wanted, live),
     )
     if checks.permissions:
         access += check_permissions(compute, cluster, changes, account)
@@ -135,13 +135,23 @@ def propose(
         raise (InputError if has_errors(findings) else OperationError)(*findings, *access)
 
     planned = rollouts(cluster, wanted, live, in_place=selection.in_place)
-    deployed = _deployed(build, live, masters, replacements, selection)
+    deployed = managed_machines(compute, build, live, masters, replacements, selection)
+    releases = against_deployed(deployed, storage_endpoint)
+    losses = (
+        *deletion_losses(cluster, changes),
+        *(lost_backups(cluster, live, masters) if selection.pool is None else ()),
+        *blind_pruning(cluster, releases),
+        *check_capacity(cluster, wanted, live, selection),
+    )
     return Proposal(
         wanted=tuple(chosen),
         live=live,
         changes=tuple(changes),
         rollouts=tuple(rollout for rollout in planned if selection.takes(rollout.pool)),
-        releases=tuple(against_deployed(deployed, storage_endpoint)),
+        releases=tuple(releases),
+        lags=lags(deployed),
+        unstaged=unstaged(deployed, storage_endpoint),
+        losses=losses,
         warnings=tuple(findings),
     )
 
@@ -230,7 +240,8 @@ def _check_versions(cluster: Cluster, live: Live, masters: Masters, replacements
         for template in sorted({template_of(machine) for machine in machines} & live.ours.keys()):
             if kube_env := kube_env_of(metadata_of(live.ours[template].body["properties"])):
                 node = versions.parse_version(kube_env.kubernetes_version)
-                yield from versions.check_nodes_keep_up(cluster, pool_of(cluster, live, live.ours[path]), node)
+                pool = pool_of(cluster, live, live.ours[path])
+                yield from versions.check_nodes_keep_up(pool, node, cluster.kubernetes, cluster.origin("kubernetes"))
 
 
 def _version_of_data(live: Live, masters: Masters) -> Version | None:
@@ -238,22 +249,3 @@ def _version_of_data(live: Live, masters: Masters) -> Version | None:
     running = [m.version for m in masters.values() if m.report and m.report.state in ("ready", "healing", "updating")]
     labels = (disk.body.get("labels", {}).get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
     return max(filter(None, running or map(versions.parse_version, labels)), default=None)
-
-
-def _deployed(
-    build: Build, live: Live, masters: Masters, replacements: list[Change], selection: Selection
-) -> Iterator[Deployed]:
-    bundles = {bundle.name: bundle for bundle in build.bundles}
-    replaced = {change.resource.group.name for change in replacements}
-    for name, master in masters.items():
-        if selection.pool is None and (kube_env := kube_env_of(master.metadata)):
-            yield Deployed(name, kube_env, bundles[name], "replaced" if name in replaced else "in-place")
-    names = {pool: group.name for pool, group in build.cluster.node_groups.items() if selection.takes(pool)}
-    for group in live.of_kind(MANAGED_GROUP):
-        if not (name := names.get(pool_of(build.cluster, live, group), "")):
-            continue
-        # Halfway through a rollout, the machines run an older template than their group's.
-        templates = {template_of(machine) for machine in live.machines[group.path]} or {template_of_group(group)}
-        for template in sorted(templates & live.ours.keys()):
-            if kube_env := kube_env_of(metadata_of(live.ours[template].body["properties"])):
-                yield Deployed(name, kube_env, bundles[name], "in-place" if selection.in_place else "replaced")

@@ -22,7 +22,7 @@ def cli(run: Run, role: str, out: Path, deep: bool, binaries: Path | None) -> No
 
     build = build_and_judge(run, role, deep, binaries)
     cluster = build.cluster
-    write_dist(out, build.bundles)
+    write_dist(out, cluster, build.bundles)
 
     run.result |= {"kubernetes": str(cluster.kubernetes), "os": cluster.os.name, "notes": notes(cluster), "bundles": []}
     run.say(f"Built {cluster.name}: Kubernetes {cluster.kubernetes} on {cluster.os.name}, with {cluster.runtime}")

@@ -19,20 +19,29 @@ def cli(run: Run, old: Path | None, new: Path | None) -> None:
     Alone, it compares the live cluster with the spec. OLD and NEW are folders that build wrote; NEW defaults to
     the spec. Secrets are masked. It only reads, and works without the secrets folder.
     """
-    from trustygen.emit.dist import read_dist
+    from trustygen.emit.dist import Dist, read_dist_with_settings
     from trustygen.fleet import display
-    from trustygen.fleet.diff import Difference, against_live
-    from trustygen.fleet.releases import between_builds
+    from trustygen.fleet.diff import against_live, between_dists
 
+    is_whole = True
     if old:
-        before = read_dist(old)
-        difference = Difference(releases=tuple(between_builds(before, read_dist(new) if new else run.build().bundles)))
+        before, origin = read_dist_with_settings(old), None
+        if new:
+            after = read_dist_with_settings(new)
+        else:
+            build = run.build()
+            after, origin = Dist.of(build.cluster, build.bundles), build.cluster.origin("kubernetes")
+        difference, is_whole = between_dists(before, after, origin)
+        run.result["settings_compared"] = is_whole
     else:
         build = run.build()
         folder, is_named = run.secrets_folder(build.cluster), bool(run.secrets_option)
-        difference = against_live(build, folder, require_secrets=is_named, progress=run.progress)
-        run.result["secrets_compared"] = difference.secrets_compared
-    parts = difference.changes, difference.rollouts, difference.releases
-    run.result.update(display.as_json(*parts))
-    show(run, display.as_lines(*parts) or ["No changes."])
-    run.note(difference.warnings)
+        difference, run.result["secrets_compared"] = against_live(
+            build, folder, require_secrets=is_named, progress=run.progress
+        )
+    run.result.update(display.plan_json(difference))
+    lines = display.plan_lines(difference, offline=bool(old))
+    show(run, lines or ["No changes." if is_whole else "The machines' files do not differ."])
+    if not is_whole:
+        run.say("Sizes, machine types and the keys under gce are not compared: builds before 0.3 do not record them.")
+    run.note((*difference.warnings, *difference.losses))

@@ -1,16 +1,19 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli import options
+from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
     from trustygen.deploy.inject import Injection
+    from trustygen.findings import Finding
 
 
 @click.command("inject")
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 @click.option("--instance", metavar="NAME", required=True, help="The instance, in one of the cluster's zones.")
 @options.POOL
 @click.option("--replace", is_flag=True, help="Replace another's user-data or kube-env, after saving a private copy.")
+@options.ALLOW_LOSS
 @click.option("--wait", is_flag=True, help="Wait until the machine has passed its gate on this release.")
 @options.timeout(1200, "For --wait.")
 @deep_options(automatic=True)
@@ -28,6 +32,7 @@ def cli(
     instance: str,
     pool: str | None,
     replace: bool,
+    allow_loss: bool,
     wait: bool,
     timeout: float,
     deep: bool | None,
@@ -40,6 +45,10 @@ def cli(
     """
     from trustygen.deploy.inject import inject
     from trustygen.deploy.master import group_of, master_at
+    from trustygen.fleet.deployed import injected_machine
+    from trustygen.fleet.display import pruning_lines
+    from trustygen.fleet.losses import blind_pruning
+    from trustygen.fleet.releases import against_deployed
     from trustygen.fleet.waiting import Waiter
     from trustygen.gce.compute import compute_for, location_of
     from trustygen.secrets.store import open_secrets
@@ -54,6 +63,15 @@ def cli(
     secrets = open_secrets(cluster, run.secrets_folder(cluster))
     judge(run, build, deep, binaries)
     compute = compute_for(cluster)
+
+    def approve(losses: Sequence[Finding]) -> None:
+        may_prune = role == "master" and cluster.prune_addons
+        releases = against_deployed(injected_machine(compute, cluster, instance, bundle)) if may_prune else []
+        losses = (*losses, *blind_pruning(cluster, releases))
+        run.result["pruned"] = [name for release in releases for name in release.pruning.deleted]
+        show(run, [*pruning_lines(releases), *(f"! loss: {loss.message}" for loss in losses)])
+        confirm_plan(run, "", cluster.name, losses, yes=True, allow_loss=allow_loss)
+
     done = inject(
         cluster,
         bundle,
@@ -63,6 +81,7 @@ def cli(
         replace_saving_to=secrets.folder / "replaced" if replace else None,
         dry_run=run.dry_run,
         on_warnings=run.note,
+        on_losses=approve,
         progress=run.progress,
     )
     run.result.update(

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import show
+from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 from trustygen.wording import counted
@@ -14,6 +14,7 @@ from trustygen.wording import counted
 
 @click.command("up")
 @options.YES
+@options.ALLOW_LOSS
 @click.option("--pool", metavar="NAME", help="Update this pool alone, and leave the master and the others as they are.")
 @click.option("--in-place", is_flag=True, help="Update running nodes without draining or replacing them.")
 @click.option("--wait/--no-wait", default=True, help="Wait at the end until every machine is ready (the default).")
@@ -25,6 +26,7 @@ from trustygen.wording import counted
 def cli(
     run: Run,
     yes: bool,
+    allow_loss: bool,
     pool: str | None,
     in_place: bool,
     wait: bool,
@@ -37,11 +39,13 @@ def cli(
     """Check, build and stage the spec, and make Compute Engine match it.
 
     It shows what will change, and asks. The master updates in place; nodes are drained and replaced in batches.
-    Run it again after any interruption, and it goes on.
+    Run it again after any interruption, and it goes on. For a plan that destroys data or its protection, it asks for
+    the cluster's name, and --yes needs --allow-loss.
     """
     from trustygen.deploy.stage import stage
     from trustygen.deploy.versions import require_trustygen
     from trustygen.fleet import display
+    from trustygen.fleet.bare_pods import with_bare_pods
     from trustygen.fleet.kinds.account import ACCOUNT
     from trustygen.fleet.preflight import Preflight
     from trustygen.fleet.project_roles import project_role_lines
@@ -64,17 +68,17 @@ def cli(
     judge(run, build, deep, binaries)
 
     def approve(proposal: Proposal) -> None:
-        parts = proposal.changes, proposal.rollouts, proposal.releases
-        run.result.update(display.as_json(*parts))
+        proposal = with_bare_pods(proposal, cluster, secrets, server)
+        run.result.update(display.plan_json(proposal))
         run.note(proposal.warnings)
         if proposal.is_empty:
             run.say(f"No changes: {'Compute Engine' if pool is None else f'the pool {pool}'} matches the spec.")
             return
-        show(run, display.as_lines(*parts), before_asking=not (yes or run.dry_run))
+        show(run, display.plan_lines(proposal), before_asking=not (yes or run.dry_run))
         if any(change.action == "create" and change.resource.kind == ACCOUNT for change in proposal.changes):
             run.say("\n".join(["", *project_role_lines(cluster)]))
-        if not run.dry_run:
-            run.confirm(f"Apply this to {cluster.name} in {cluster.gce.project}?", yes=yes)
+        question = f"Apply this to {cluster.name} in {cluster.gce.project}?"
+        confirm_plan(run, question, cluster.name, proposal.losses, yes=yes, allow_loss=allow_loss)
 
     selection = Selection(pool, in_place)
     if run.dry_run or secrets is None:
