@@ -4,6 +4,7 @@ import io
 
 import pytest
 
+from tests.backup.test_commands import OLD, backed, lose_master_and_disk  # noqa: F401 (a fixture)
 from tests.fleet.cloud import SPEC, outcome
 from tests.fleet.test_masters import THREE, report_etcd
 from trustygen.errors import InputError
@@ -94,7 +95,18 @@ def test_inject_needs_the_same_consent(demo, cloud, case):
     assert (allowed["status"], allowed["changed"]) == (0, True)
 
 
-def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud):
+@pytest.mark.usefixtures("backed")
+def test_a_restore_that_applies_the_spec_needs_the_same_consent(demo, cloud):
+    lose_master_and_disk()
+    restore = ("backup", "restore", OLD, "--yes", "--set=pools.web.size=1")
+    assert "loss-not-allowed" in outcome(demo.json(*restore))
+    assert (len(cloud.nodes()), cloud.resources("disks")) == (3, {})
+    assert demo.json(*restore, "--allow-loss")["status"] == 0
+    assert len(cloud.nodes()) == 1
+
+
+def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud, monkeypatch):
+    monkeypatch.setattr(bare_pods.Drainer, "bare_pods", lambda self, nodes: [f"default/on-{name}" for name in nodes])
     demo.spec(SPEC + "  db: {size: 2}\n")
     start(demo, cloud)
     assert sorted(demo.json("diff", "--set=pools.web.instance.labels.a=b")["bare_pods"]) == pods_on(cloud.nodes())
@@ -104,6 +116,7 @@ def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud):
     assert [line.split()[3] for line in shown.splitlines() if line.startswith("- end pod")] == [f"default/on-{drained}"]
     demo.spec(SPEC.replace("size: 3", "size: 2"))
     assert sorted(demo.json("diff")["bare_pods"]) == pods_on(cloud.nodes("db"))
+    assert demo.json("replace", cloud.nodes()[0].name, "--dry-run")["bare_pods"] == pods_on(cloud.nodes()[:1])
 
 
 def test_a_plan_says_when_it_could_not_ask_for_the_pods(demo, running, monkeypatch):

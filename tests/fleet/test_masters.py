@@ -39,9 +39,9 @@ def no_grace(monkeypatch):
     monkeypatch.setattr(waiting, "QUORUM_GRACE_SECONDS", 0)
 
 
-def apply(demo, *options):
+def apply(demo, *options, consent=()):
     assert demo.run("secrets", "init", *options).exit_code == 0
-    return demo.json("up", "--yes", "--timeout=20", *options)
+    return demo.json("up", "--yes", "--timeout=20", *consent, *options)
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_growing_and_shrinking_keep_the_ca_the_disk_and_the_public_address(demo,
     assert demo.json("diff", *THREE, PUBLIC)["changed"] is False
 
     certificate = Path("secrets/apiserver.crt").read_bytes()
-    assert apply(demo, ZONES, PUBLIC)["api_server"] == server
+    assert apply(demo, ZONES, PUBLIC, consent=["--allow-loss"])["api_server"] == server
     assert (Path("secrets/ca.crt").read_bytes(), Path("secrets/apiserver.crt").read_bytes()) == (ca, certificate)
     assert cloud.resource_names() == before and cloud.seen("delete-node") == MASTERS[1:]
     assert cloud.resources("disks")["demo-master-pd"]["id"] == disk["demo-master-pd"]["id"]
@@ -129,7 +129,7 @@ def test_the_only_master_is_left_alone_until_the_new_ones_have_installed(demo, r
 
 def test_a_failed_shrink_deletes_no_master(demo, three):
     three.fails = lambda machine: machine.name == "demo-master"
-    assert outcome(demo.json("up", "--yes", "--no-wait", ZONES)) == (4, "update-rolled-back")
+    assert outcome(demo.json("up", "--yes", "--allow-loss", "--no-wait", ZONES)) == (4, "update-rolled-back")
     assert backends(three) == MASTERS and len(three.resources("disks")) == 3
 
 

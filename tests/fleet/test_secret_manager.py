@@ -67,7 +67,7 @@ def test_a_running_cluster_moves_over_and_back(demo, running):
     assert demo.json("diff")["changed"] is False
 
     demo.spec(SPEC)
-    assert demo.json("up", "--yes")["status"] == 0
+    assert demo.json("up", "--yes", "--allow-loss")["status"] == 0
     assert (running.secret_manager.secrets, running.compute.accounts.by_address) == ({}, {})
     assert "kube-secrets" not in running.master.metadata
 

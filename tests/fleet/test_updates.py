@@ -58,7 +58,7 @@ def test_nodes_stay_as_they_are_when_the_master_rolls_back(demo, running):
 def test_pools_grow_shrink_and_go_with_a_drain_first(demo, running):
     assert demo.json("up", "--yes", "--set=pools.web.size=4", "--set=pools.db.size=2")["ready"] == 7
     before = {machine.name for machine in running.machines}
-    assert demo.json("up", "--yes", "--set=pools.web.size=2")["ready"] == 3
+    assert demo.json("up", "--yes", "--allow-loss", "--set=pools.web.size=2")["ready"] == 3
     assert set(running.seen("drain")) == before - {machine.name for machine in running.machines}
     assert len(running.seen("drain")) == 4
     assert len(running.resources("instanceTemplates")) == 1

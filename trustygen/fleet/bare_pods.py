@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from trustygen.fleet.access import connect
 from trustygen.fleet.drain import Drainer
@@ -21,18 +22,24 @@ from trustygen.spec.model import Cluster
 def with_bare_pods(
     proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
 ) -> Proposal:
-    """They stay unknown without the secrets folder, or if the API does not answer: the plan may be what mends that."""
     if not any(rollout.drains for rollout in proposal.rollouts):
         return proposal
+    return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
+
+
+def find_bare_pods(
+    cluster: Cluster, secrets: Secrets | None, server: str | None, choose_nodes: Callable[[Drainer], Iterable[str]]
+) -> tuple[str, ...] | None:
+    """None without the secrets folder, or if the API does not answer: the plan may be what mends that."""
     if secrets is None:
-        return replace(proposal, bare_pods=None)
+        return None
     known = server_of(secrets.kubeconfig_path.read_bytes()) if secrets.kubeconfig_path.is_file() else None
     try:
         with connect(secrets, server or (known[0] if known else cluster.endpoint.url)) as kube:
             drainer = Drainer(kube, cluster.kubernetes, 0, SILENT)
-            return replace(proposal, bare_pods=tuple(drainer.bare_pods(_drained(proposal, cluster, drainer))))
+            return tuple(drainer.bare_pods(choose_nodes(drainer)))
     except KubeError:
-        return replace(proposal, bare_pods=None)
+        return None
 
 
 def _drained(proposal: Proposal, cluster: Cluster, drainer: Drainer) -> Iterator[str]:

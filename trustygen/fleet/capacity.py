@@ -25,7 +25,7 @@ def check_capacity(cluster: Cluster, wanted: Sequence[Resource], live: Live, sel
     before: Counter[str] = Counter()
     after: Counter[str] = Counter()
     for group in live.of_kind(MANAGED_GROUP):
-        templates = (live.ours.get(template_of(machine)) for machine in live.machines[group.path])
+        templates = (live.ours.get(template_of(machine)) for machine in live.machines[group.path] if "id" in machine)
         types = [template.body["properties"]["machineType"] for template in templates if template]
         before.update(types)
         after.update(() if selection.takes(pool_of(cluster, live, group)) else types)

@@ -26,7 +26,7 @@ def plan_lines(plan: Difference, *, offline: bool = False) -> list[str]:
         [redact(f"~ {item.key}: {item.old} -> {item.new}") for item in plan.settings],
         [f"+ stage {item.url} ({', '.join(item.groups)}: it is not in the bucket)" for item in plan.unstaged],
         as_lines(plan.changes),
-        [*(line for rollout in plan.rollouts for line in _rollout_lines(rollout)), *_pod_lines(plan.bare_pods)],
+        [*(line for rollout in plan.rollouts for line in _rollout_lines(rollout)), *pod_lines(plan.bare_pods)],
         pruning_lines(plan.releases, offline=offline),
         [f"! loss: {loss.message}" for loss in plan.losses],
     ]
@@ -76,7 +76,7 @@ def _lag_line(lag: Lag) -> str:
     return f"{head}, because {lag.wanted} was {cause}" + (f"; {lag.wanted} is tried again" if lag.retried else "")
 
 
-def _pod_lines(bare_pods: Sequence[str] | None) -> list[str]:
+def pod_lines(bare_pods: Sequence[str] | None) -> list[str]:
     if bare_pods is None:
         return ["~ any pods without a controller end for good; the API could not be asked which there are"]
     return [f"- end pod {name} (no controller will bring it back)" for name in bare_pods]

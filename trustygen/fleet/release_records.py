@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from trustygen.deploy.master import LiveMachine
@@ -42,17 +42,17 @@ def recorded_backups(disk: Resource) -> int:
     return int(kept) if kept.isdecimal() else 0
 
 
-def record_update(compute: Compute, build: Build, live: Live, masters: Iterable[Group]) -> None:
-    """Before the masters get the build."""
-    for master in masters:
-        if (disk := data_disk_path(build.cluster, master)) in live.ours:
-            labels = _labels(build, master)
-            if instance := live.ours.get(INSTANCE.path(build.cluster, master.resource_name, group=master)):
-                machine = LiveMachine.read(compute, instance.body)
-                kube_env, report = kube_env_of(machine.metadata), machine.report
-                if kube_env and report and report.release_id == kube_env.release_id:
-                    labels[_RAN] = _label(kube_env.release_id, kube_env.release_sha256)
-            add_labels(compute, disk, labels)
+def record_update(compute: Compute, build: Build, live: Live, masters: Sequence[Group]) -> None:
+    """Before the masters get the build. Only on the first one's disk: the others may never have their turn."""
+    if not masters or (disk := data_disk_path(build.cluster, first := masters[0])) not in live.ours:
+        return
+    labels = _labels(build, first)
+    if instance := live.ours.get(INSTANCE.path(build.cluster, first.resource_name, group=first)):
+        machine = LiveMachine.read(compute, instance.body)
+        kube_env, report = kube_env_of(machine.metadata), machine.report
+        if kube_env and report and report.release_id == kube_env.release_id:
+            labels[_RAN] = _label(kube_env.release_id, kube_env.release_sha256)
+    add_labels(compute, disk, labels)
 
 
 def record_running(compute: Compute, build: Build, master: Group) -> None:
