@@ -58,7 +58,7 @@ def test_nodes_stay_as_they_are_when_the_master_rolls_back(demo, running):
 def test_pools_grow_shrink_and_go_with_a_drain_first(demo, running):
     assert demo.json("up", "--yes", "--set=pools.web.size=4", "--set=pools.db.size=2")["ready"] == 7
     before = {machine.name for machine in running.machines}
-    assert demo.json("up", "--yes", "--set=pools.web.size=2")["ready"] == 3
+    assert demo.json("up", "--yes", "--allow-loss", "--set=pools.web.size=2")["ready"] == 3
     assert set(running.seen("drain")) == before - {machine.name for machine in running.machines}
     assert len(running.seen("drain")) == 4
     assert len(running.resources("instanceTemplates")) == 1
@@ -114,7 +114,7 @@ def test_a_renamed_pool_warns_of_lost_capacity_and_goes_in_batches(demo, running
     running.compute.writes.clear()
     assert outcome(demo.json("up", "--yes", "--strict"))[:2] == (1, "capacity-loss")
     assert running.compute.writes == []
-    assert "pool web: drain and remove 5 machines, 2 at a time" in demo.run("up", "--yes").stdout
+    assert "pool web: drain and remove 5 machines, 2 at a time" in demo.run("up", "--yes", "--allow-loss").stdout
     assert sum(write.endswith("/deleteInstances") for write in running.compute.writes) == 3
     assert (running.nodes(), running.retiring) == ([], {})
 
