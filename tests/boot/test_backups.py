@@ -81,7 +81,7 @@ def test_a_restore_after_the_loss_of_master_and_disk(fleet):
 def test_a_master_that_boots_without_its_data_is_restored_and_a_later_node_finds_its_way_back(fleet):
     former = fleet.node
     fleet.kubectl("delete pods --all --wait=false")
-    fleet.up(pools={"web": {"size": 0}})
+    fleet.up("--allow-loss", pools={"web": {"size": 0}})
     fleet.up(pools={"web": {"size": 1}})
     (fleet.node,) = fleet.nodes()
     fleet.sh(fleet.master, "mv /mnt/master-pd/etcd/member /mnt/master-pd/gone && sync /mnt/master-pd")

@@ -203,7 +203,7 @@ def test_one_grows_to_three_and_shrinks_again(system, tmp_path):
         grow(fleet, "grow", "--in-place")
         with writing(fleet, "shrink") as writer:
             writer.server = f"https://{fleet.rehearsal.cluster.master.address}:6443"
-            fleet.up("--no-deep", master={"count": 1})
+            fleet.up("--no-deep", "--allow-loss", master={"count": 1})
         assert fleet.kubectl("get configmaps -l writer=grow -o name")
         assert sorted(fleet.instances()) == [MASTERS[0], node]
         assert fleet.kubectl("get nodes -o name").split() == [f"node/{MASTERS[0]}", f"node/{node}"]

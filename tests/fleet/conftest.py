@@ -5,7 +5,7 @@ import pytest
 
 from tests.fleet.cloud import SPEC, Cloud
 from trustygen.deploy import retry
-from trustygen.fleet import drain, replacement, up, waiting
+from trustygen.fleet import bare_pods, drain, replacement, up, waiting
 from trustygen.gce import compute_rest
 from trustygen.pipeline import load_cluster
 from trustygen.secrets.store import init_secrets
@@ -52,6 +52,9 @@ def new_cloud(monkeypatch):
             def ready_nodes(self, pool):
                 return {m.name for m in cloud.nodes(pool) if "state ready" in m.guest_attributes["trustygen/report"]}
 
+            def bare_pods(self, nodes):
+                return []
+
             def cordoned(self, instances):
                 return contextlib.nullcontext()
 
@@ -75,6 +78,7 @@ def new_cloud(monkeypatch):
                 cloud.events += [("forget", name) for name in cloud.seen("boot") if is_gone(name)]
 
         monkeypatch.setattr(up, "Drainer", Recorder)
+        monkeypatch.setattr(bare_pods, "Drainer", Recorder)
         monkeypatch.setattr(replacement, "Drainer", Recorder)
         with cloud.storage, cloud.compute, cloud.secret_manager:
             monkeypatch.setenv("TRUSTYGEN_SECRET_MANAGER_ENDPOINT", cloud.secret_manager.url)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trustygen.agent import etcd
 from trustygen.agent.backup import request as protocol
@@ -25,7 +26,7 @@ from trustygen.fleet.kinds.instance import INSTANCE
 from trustygen.fleet.lock import Lock
 from trustygen.fleet.model import Session
 from trustygen.fleet.preflight import Preflight
-from trustygen.fleet.proposal import Proposal, propose
+from trustygen.fleet.proposal import Proposal, approve_unless_lossy, propose
 from trustygen.fleet.up import Options, up
 from trustygen.gce.compute import Compute, metadata_items, metadata_of
 from trustygen.kube.client import KubeError
@@ -79,7 +80,15 @@ class Restorer:
                 self._make_master(intent.proposal, request, lock)
             warnings = self._await_restore(request, instance)
         if request.rebuilds:
-            up(self.build, self.secrets, options=self.options, compute=self.compute, progress=self.progress)
+            again = partial(approve_unless_lossy, accepted=intent.proposal.losses if intent.proposal else ())
+            up(
+                self.build,
+                self.secrets,
+                approve=again,
+                options=self.options,
+                compute=self.compute,
+                progress=self.progress,
+            )
         self._forget_former_nodes()
         # Last: it tells the next run that this one was interrupted.
         request.withdraw(self.compute, instance)

@@ -27,7 +27,8 @@ from trustygen.fleet.master_rollout import MasterRoller
 from trustygen.fleet.model import Resource, Session
 from trustygen.fleet.preflight import Preflight
 from trustygen.fleet.probes import await_probes
-from trustygen.fleet.proposal import Proposal, propose
+from trustygen.fleet.proposal import Proposal, approve_unless_lossy, propose
+from trustygen.fleet.release_records import record_running, record_update
 from trustygen.fleet.rollout import Roller
 from trustygen.fleet.secret_records import destroy_unused_values, record_revision
 from trustygen.fleet.selection import Selection
@@ -71,7 +72,7 @@ def up(
     build: Build,
     secrets: Secrets,
     *,
-    approve: Callable[[Proposal], None] = lambda proposal: None,
+    approve: Callable[[Proposal], None] = approve_unless_lossy,
     options: Options | None = None,
     compute: Compute | None = None,
     progress: Progress = SILENT,
@@ -111,6 +112,7 @@ class _Run:
     ) -> None:
         self.cluster, self.secrets, self.proposal, self.options = build.cluster, secrets, proposal, options
         self.compute, self.lock, self.progress = compute, lock, progress
+        self.build = build
         self.releases = {bundle.name: bundle.release_id for bundle in build.bundles}
         self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
         self.applier = Applier(Session(compute, self.cluster, secrets, options.storage_endpoint), lock, progress)
@@ -132,6 +134,7 @@ class _Run:
             self.waiter = replace(self.waiter, grants_settle_at=time.monotonic() + iam.PROPAGATION_SECONDS)
         self.lock.require_held()
         record_revision(self.compute, self.cluster, self.secrets)
+        record_update(self.compute, self.build, self.proposal.live, self.masters)
         rest = [change for change in others if change.resource.kind != MANAGED_GROUP]
         roller = MasterRoller(self.cluster, self.applier, self.waiter, self._await_master)
         leaving = leaving_masters(deletions)
@@ -253,6 +256,7 @@ class _Run:
         self.waiter.updated(master.resource_name, self.releases[master.name], secrets_value)
         self.lock.require_held()
         record_passed_gate(self.compute, self.cluster, master)
+        record_running(self.compute, self.build, master)
         scrub(self.compute, self.cluster, self.secrets, instance=master.resource_name, progress=self.progress)
 
     def _forget_masters(self, server: str, names: list[str]) -> None:

@@ -142,7 +142,15 @@ class Rehearsal:
         bundle, secrets, endpoint = self.bundle_for(machine), self.secrets(), self.sandbox.storage_endpoint
         with self.sandbox.entered():
             compute = compute_of(self.sandbox)
-            return inject(self.cluster, bundle, secrets, machine, compute=compute, storage_endpoint=endpoint)
+            return inject(
+                self.cluster,
+                bundle,
+                secrets,
+                machine,
+                compute=compute,
+                storage_endpoint=endpoint,
+                on_losses=lambda losses: None,  # a rehearsal holds no data of value
+            )
 
     @contextmanager
     def kube(self) -> Iterator[KubeClient]:

@@ -5,7 +5,7 @@ import time
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import show
+from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.run import Run, common
 
 
@@ -62,11 +62,14 @@ def list_(run: Run) -> None:
 @cli.command("restore")
 @click.argument("backup_id", metavar="ID|latest")
 @options.YES
+@options.ALLOW_LOSS
 @click.option("--preflight/--no-preflight", default=True, help="Check quotas and permissions first (the default).")
 @options.timeout(1200, "For each wait.")
 @options.SERVER
 @common(remote=True)
-def restore(run: Run, backup_id: str, yes: bool, preflight: bool, timeout: float, server: str | None) -> None:
+def restore(
+    run: Run, backup_id: str, yes: bool, allow_loss: bool, preflight: bool, timeout: float, server: str | None
+) -> None:
     """Return the cluster to a backup, making the master and its disk again if they are gone.
 
     It checks the backup, says what will be lost, and asks. The data that it replaces is kept. Run it again after any
@@ -76,6 +79,7 @@ def restore(run: Run, backup_id: str, yes: bool, preflight: bool, timeout: float
     from trustygen.backup.requests import require_backups
     from trustygen.backup.restore import Intent, Restorer
     from trustygen.fleet import display
+    from trustygen.fleet.bare_pods import with_bare_pods
     from trustygen.fleet.up import Options
     from trustygen.gce.compute import compute_for
     from trustygen.secrets.store import open_secrets
@@ -97,12 +101,12 @@ def restore(run: Run, backup_id: str, yes: bool, preflight: bool, timeout: float
             "    The API is down meanwhile. Any data that the master has now is kept in /mnt/master-pd/replaced.",
         ]
         if proposal:
-            parts = proposal.changes, proposal.rollouts, proposal.releases
-            run.result.update(display.as_json(*parts))
-            lines += () if proposal.is_empty else display.as_lines(*parts)
+            proposal = with_bare_pods(proposal, cluster, secrets, server)
+            run.result.update(display.plan_json(proposal))
+            lines += display.plan_lines(proposal)
         show(run, lines, before_asking=not (yes or run.dry_run))
-        if not run.dry_run:
-            run.confirm(f"Restore {cluster.name} in {cluster.gce.project}?", yes=yes)
+        question, losses = f"Restore {cluster.name} in {cluster.gce.project}?", proposal.losses if proposal else ()
+        confirm_plan(run, question, cluster.name, losses, yes=yes, allow_loss=allow_loss)
 
     chosen = Options(timeout=timeout, server=server, preflight=preflight)
     restorer = Restorer(build, secrets, compute_for(cluster), catalog, chosen, run.progress)

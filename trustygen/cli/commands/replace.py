@@ -18,6 +18,8 @@ def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -
     A node is made from its group's present template, and a master around its disk. No change to the spec is applied.
     One of three masters is also made again if it is gone, with or without its disk.
     """
+    from trustygen.fleet.bare_pods import find_bare_pods
+    from trustygen.fleet.display import pod_lines
     from trustygen.fleet.replacement import Replacer
     from trustygen.gce.compute import compute_for
     from trustygen.secrets.store import open_secrets
@@ -29,7 +31,8 @@ def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -
     run.result.update(machine=machine, replaced=False)
 
     def approve(plan: str) -> None:
-        run.say(f"This will {plan}.")
+        run.result["bare_pods"] = pods = find_bare_pods(cluster, secrets, server, lambda drainer: [machine])
+        run.say("\n".join([f"This will {plan}.", *pod_lines(pods)]))
         if not run.dry_run:
             run.confirm(f"Replace {machine} in {cluster.gce.project}?", yes=yes)
 
