@@ -119,7 +119,7 @@ def test_a_repaired_machine_gets_a_node_with_its_own_pod_range(system, tmp_path)
     spec = {"name": "demo", "os": system, "pools": {"first": {"size": 1}}, "network": {"cni": "none"}}
     with BootedFleet.start(tmp_path, spec | {"addons": ["network.yaml"]}, "--max-machines", "3") as fleet:
         fleet.up(pools={"first": {"size": 1}, "second": {"size": 1}})
-        fleet.up(pools={"second": {"size": 1}})  # which frees a lower range
+        fleet.up("--allow-loss", pools={"second": {"size": 1}})  # which frees a lower range
         ((name, old_id),) = fleet.nodes().items()
         former = fleet.kubectl(f"get node {name} -o jsonpath={{.spec.podCIDR}}")
         assert fleet.trustygen("rehearse", "destroy", name).returncode == 0

@@ -69,7 +69,7 @@ class Cloud:
         if machine.name not in self._running:
             return
         kube_env = KubeEnv.parse(machine.metadata["kube-env"])
-        offer = kube_env, machine.metadata.get("trustygen-retry")
+        offer = kube_env, machine.metadata.get("trustygen-retry"), machine.metadata.get("kube-secrets")
         if self._rejected.get(machine.name) == offer:
             return
         if self.fails(machine):

@@ -104,3 +104,31 @@ def test_status_shows_a_rollback_of_secrets_alone_with_its_whole_reason(demo, ru
     running.report(running.master, "ready gate -", step)
     shown = demo.run("status")
     assert (shown.exit_code, reason in shown.stdout) == (4, True)
+
+
+@pytest.mark.parametrize("victim", ["master", "node"])
+def test_a_rolled_back_release_is_tried_again_by_the_next_up(demo, running, victim):
+    running.fails = is_changed_node if victim == "node" else lambda machine: not is_node(machine)
+    assert outcome(demo.json("up", "--yes", "--in-place", CHANGE)) == (4, "update-rolled-back")
+    running.fails = lambda machine: False
+    assert outcome(demo.json("up", "--yes", "--in-place", CHANGE)) == (0,)
+    assert sorted(running.seen("update")) == sorted(machine.name for machine in running.machines)
+
+
+def test_and_by_the_next_inject(demo, running):
+    inject = ("inject", "--role=master", "--instance=demo-master", "--wait", CHANGE)
+    running.fails = lambda machine: True
+    assert outcome(demo.json("stage", CHANGE)) == (0,)
+    assert outcome(demo.json(*inject)) == (4, "update-rolled-back")
+    running.fails = lambda machine: False
+    assert [demo.json(*inject)["retried"] for _ in range(2)] == [True, False]
+    assert running.seen("update") == ["demo-master"]
+
+
+def test_secrets_that_have_been_mended_are_not_preceded_by_another_try_of_the_bad_ones(demo, running):
+    running.fails = lambda machine: True
+    assert outcome(demo.json("up", "--yes", CHANGE)) == (4, "update-rolled-back")
+    running.fails = lambda machine: False
+    demo.run("secrets", "renew")
+    assert outcome(demo.json("up", "--yes", CHANGE)) == (0,)
+    assert "trustygen-retry" not in running.master.metadata

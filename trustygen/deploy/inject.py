@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from trustygen.deploy.losses import master_losses, refuse_losses
 from trustygen.deploy.master import LiveMachine, find_master, group_of, master_metadata
 from trustygen.deploy.needs import unmet_needs
 from trustygen.deploy.publish import publish
+from trustygen.deploy.retry import retry_failed_update
 from trustygen.deploy.stage import require_staged
 from trustygen.deploy.versions import check_master_change, check_node_change, require_trustygen
 from trustygen.emit.bundle import Bundle
@@ -64,6 +65,7 @@ class Injection:
     replaced: tuple[str, ...]  # keys that were somebody else's
     saved: Path | None  # their private copy
     earlier_boot: str | None  # a boot whose reports are about its former role
+    retried: bool = False  # it had failed at this very update, and tries again
 
 
 def inject(
@@ -123,7 +125,10 @@ def inject(
 
     with progress.task(f"{'reading' if dry_run else 'setting'} the metadata of {name}"):
         client.edit_metadata(name, merge)
-    return outcomes[-1]
+    if dry_run or outcomes[-1].changed:
+        return outcomes[-1]
+    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    return replace(outcomes[-1], retried=retry_failed_update(client, name, bundle.release_id, value, progress))
 
 
 def _our_keys(

@@ -111,9 +111,8 @@ def _deployed(
         return None
     given = kube_env.release_id
     running = (report and report.release_id) or given
-    update = report.find_step("kube-update") if report else None
     cause: Cause | None = None
-    if update and update.state == "failed" and update.message.startswith(given):
+    if report and (update := report.failed_update(given)):
         cause = "rolled-back" if update.code == UPDATE_ROLLED_BACK.name else "refused"
     elif running != given:
         cause = "unfinished"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
+from trustygen.deploy.retry import retry_failed_update
 from trustygen.deploy.scrub import scrub
 from trustygen.deploy.stage import stage
 from trustygen.deploy.versions import require_trustygen
@@ -20,7 +21,7 @@ from trustygen.fleet.kinds.disk import DISK, VERSION_LABEL, record_passed_gate
 from trustygen.fleet.kinds.instance import INSTANCE
 from trustygen.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.fleet.kinds.optional import OptionalKind
-from trustygen.fleet.kinds.template import TEMPLATE
+from trustygen.fleet.kinds.template import TEMPLATE, template_of_group
 from trustygen.fleet.lock import Lock
 from trustygen.fleet.master_checks import leaving_masters
 from trustygen.fleet.master_rollout import MasterRoller
@@ -36,6 +37,7 @@ from trustygen.fleet.waiting import Waiter
 from trustygen.fleet.wanted import require_manageable
 from trustygen.gce import iam
 from trustygen.gce.compute import Compute, compute_for
+from trustygen.gce.managed_groups import template_of
 from trustygen.gce.parallel import each
 from trustygen.gce.storage import Storage
 from trustygen.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIED
@@ -119,6 +121,7 @@ class _Run:
         self.waiter = Waiter(compute, options.timeout, progress)
         self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
         self.masters_are_ready = False
+        self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
 
     def carry_out(self) -> Outcome:
         deletions = [change for change in self.proposal.changes if change.action == "delete"]
@@ -136,6 +139,7 @@ class _Run:
         record_revision(self.compute, self.cluster, self.secrets)
         record_update(self.compute, self.build, self.proposal.live, self.masters)
         rest = [change for change in others if change.resource.kind != MANAGED_GROUP]
+        self._retry_masters()
         roller = MasterRoller(self.cluster, self.applier, self.waiter, self._await_master)
         leaving = leaving_masters(deletions)
         if self.cluster.has_balancer:
@@ -149,6 +153,7 @@ class _Run:
         if of_groups and self._has_run_before():
             self._await_masters()
         self.applier.apply(of_groups)
+        self._retry_nodes()
         try:
             self._roll(self.options.server or server)
         except KubeError as error:
@@ -171,6 +176,26 @@ class _Run:
         pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
         await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
         return Outcome(server, ready)
+
+    def _retry_masters(self) -> None:
+        replaced = {change.resource.name for change in self.proposal.changes if change.action == "replace"}
+        for master in self.masters:
+            if master.name in self.lagging and master.resource_name not in replaced:
+                self._retry(master.resource_name, master)
+
+    def _retry_nodes(self) -> None:
+        """One at a time, as in a rollout. A node with an older template is left to that."""
+        for group in self.groups:
+            for machine in self.proposal.live.machines.get(group.path, ()):
+                if (name := machine["name"]) in self.lagging and template_of(machine) == template_of_group(group):
+                    self._await_masters()
+                    self._retry(name, group.group)
+                    self.waiter.ready({name: self.releases[group.group.name]})
+
+    def _retry(self, name: str, group: Group) -> None:
+        self.lock.require_held()
+        value = self.secrets.metadata_value(self.cluster, group)
+        retry_failed_update(self.compute, name, self.releases[group.name], value, self.progress)
 
     def _has_run_before(self) -> bool:
         has_passed = any(VERSION_LABEL in disk.body.get("labels", {}) for disk in self.proposal.live.of_kind(DISK))

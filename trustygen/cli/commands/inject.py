@@ -90,6 +90,7 @@ def cli(
         release_url=bundle.release_url,
         changed=bool(done.changed),
         changed_keys=list(done.changed),
+        retried=done.retried,
         takes_effect=done.effect,
         replaced_keys=list(done.replaced),
         saved=str(done.saved) if done.saved else None,
@@ -107,7 +108,9 @@ def cli(
 
 def _describe(run: Run, done: Injection, release: str, location: str) -> None:
     name = done.instance
-    if not done.changed:
+    if done.retried:
+        run.say(f"{name} had not taken up {release}, and was asked to try again.")
+    elif not done.changed:
         run.say(f"{name} already has {release}; nothing was changed.")
     else:
         run.say(f"{'Would give' if run.dry_run else 'Gave'} {name} {release} (keys: {', '.join(done.changed)}).")

@@ -37,7 +37,7 @@ from trustygen.gce.compute import (
 )
 from trustygen.gce.compute_errors import ComputeError
 from trustygen.gce.compute_rest import Json, last_part, relative
-from trustygen.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, REVISION_KEY
+from trustygen.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY
 from trustygen.gce.permissions import ACT_AS
 from trustygen.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY
 from trustygen.secrets.reference import referenced_digest
@@ -171,7 +171,9 @@ class Instance(Kind):
             )
         ]
         guards = [] if module.cluster.uses_secret_manager else guards  # `inject` then brings only a reference
-        ignored = [Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY)]
+        ignored = [
+            Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY, RETRY_KEY)
+        ]
         if is_one_of_three := module.cluster.has_balancer:
             ignored += map(Expression, _NEEDS_RESTART)
         elif not resource.group.options.boot_disk_type:  # or a new default would replace a running master
