@@ -17,8 +17,9 @@ POLICY = b"apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 POLICY_PATH = "/etc/kubernetes/policy.yaml"
 ETCD = "pgrep -x etcd"
 FILL = """
+    sleep 5
     head -c 900000 /dev/zero | tr '\\0' x >/run/large
-    for number in $(seq 60); do kubectl create configmap large-$number --from-file /run/large || break; done 2>&1
+    for number in $(seq 60); do kubectl create configmap large-$$-$number --from-file /run/large || break; done 2>&1
 """
 
 
@@ -100,12 +101,13 @@ def test_a_bad_secret_is_rolled_back_also_across_a_reboot(fleet):
 
 
 def test_a_full_etcd_is_named_and_left_running_and_a_larger_quota_opens_it(fleet):
-    def is_full():
-        return "database space exceeded" in fleet.run(fleet.master, FILL.replace("large-", "large-$$-")).stdout
+    def stays_full():
+        """At first the master makes room by itself."""
+        fleet.run(fleet.master, FILL)
+        return fleet.status(fleet.master).code == "etcd-quota-full"
 
     running = fleet.sh(fleet.master, ETCD)
-    until(lambda: is_full() and fleet.status(fleet.master).step == "write", 300, "a database that stays full")
-    reported(fleet, fleet.master, lambda status: status.code == "etcd-quota-full", 300)
+    until(stays_full, 420)
     status = fleet.attempt("status")
     assert (status["status"], "etcd-quota-full" in codes(status)) == (4, True)
     assert fleet.sh(fleet.master, ETCD) == running

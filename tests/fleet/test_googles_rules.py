@@ -60,3 +60,10 @@ def test_the_range_that_gcloud_makes_of_one_port_is_that_port(demo, cloud, span,
     kept = {key: value for key, value in rule.items() if key not in ("ports", "id", "selfLink")}
     compute.insert(compute.path("region", "forwardingRules"), kept | {"portRange": span})
     assert ("demo-api-external" in demo.run("diff", *THREE, PUBLIC).stdout) == is_replaced
+
+
+def test_an_instance_has_the_same_id_inside_and_in_the_api_until_it_is_recreated(demo, running):
+    compute, node = Compute(PROJECT, ZONE, running.compute.url), running.nodes()[0]
+    assert compute.instance_id(node.name) == str(node.id)
+    assert outcome(demo.json("replace", node.name, "--yes")) == (0,)
+    assert compute.instance_id(node.name) == str(running.machines.get(node.name).id) != str(node.id)

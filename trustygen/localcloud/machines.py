@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import secrets
 import threading
 from collections.abc import Iterator
@@ -40,15 +39,11 @@ class Machine:
     guest_query_times: list[float] = field(default_factory=list, repr=False)  # those that count against the limit
     guest_attribute_reads: int = 0  # through the Compute API
     guest_queries_refused: int = field(default=0, kw_only=True)
+    id: int = field(default_factory=lambda: secrets.randbits(60), kw_only=True)  # a recreated instance has another
     token: str = field(default_factory=lambda: "ya29." + secrets.token_urlsafe(24), repr=False)
     _serial: bytearray = field(default_factory=bytearray, repr=False)
     _serial_start: int = field(default=0, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
-
-    @property
-    def id(self) -> int:
-        """The same for every machine of this name, so that cloud-init recognises a restart."""
-        return int(hashlib.sha256(f"{self.project}/{self.zone}/{self.name}".encode()).hexdigest()[:15], 16)
 
     @property
     def mac_address(self) -> str:

@@ -176,7 +176,7 @@ class Instances:
             disk["deviceName"] = device
             if made_from := disk.pop("initializeParams", None):  # Google does not keep it either
                 disk["diskSizeGb"] = made_from.get("diskSizeGb", "375")  # a local SSD's is fixed
-        self.fields[machine.name] = fields | {"id": str(next(self.store.serials))}
+        self.fields[machine.name] = fields | {"id": str(machine.id)}
         self.on_boot(self.store.machines.add(machine))
 
     def refresh(self, name: str, properties: Json) -> None:
