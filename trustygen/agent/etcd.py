@@ -1,6 +1,6 @@
 """Guards etcd's data: against vanishing unnoticed, against a version that cannot read it, and across upgrades."""
 
-import base64
+import binascii
 import fcntl
 import glob
 import hashlib
@@ -16,7 +16,7 @@ from .machine import MASTER_DISK, PKI, RUN, SETTINGS, STATE, Machine, minor_of
 from .releases import Release
 from .system import Failure, log, move_into_place, read_bytes, read_text, remove, to_text, write_file
 from .verdicts import OK
-from .web import Client, Unreachable, tls_context
+from .web import Client, Unreachable, lines_of, tls_context
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ _REFUSED_IMAGE = MASTER_DISK + "/etcd-refused"  # an etcd that found the data to
 CLUSTER_IDS = (MASTER_DISK + "/cluster-id", STATE + "/cluster-id")
 _IMAGE_LINE = re.compile(r'(?m)^ *image: "(.*)"$')
 _DOWNGRADE = re.compile("cannot be downgraded|invalid downgrade")
+_BLOB = re.compile(rb'"blob": ?"')
 
 
 def client(machine: Machine, address: str = "127.0.0.1", port: int = 2379) -> Client:
@@ -141,9 +142,14 @@ def snapshot_before(machine: Machine, version: str) -> None:
             _set_note(
                 machine, UNSENT_SNAPSHOT, json.dumps({"path": name, "kubernetes": last, "etcd": data_minor(machine)})
             )
-        for path in sorted(glob.glob(folder + "/*.db"), key=os.path.getmtime)[:-_SNAPSHOTS_KEPT]:
+        for path in sorted(set(glob.glob(folder + "/*.db")) - {name}, key=_version_in)[: 1 - _SNAPSHOTS_KEPT]:
             remove(path)
     note_version(machine, version)
+
+
+def _version_in(path: str) -> "tuple[list[int], bool]":
+    """Orders snapshots by their names, as their times depend on a clock that may have jumped."""
+    return [int(number) for number in re.findall(r"\d+", os.path.basename(path))], not path.endswith("-again.db")
 
 
 def save_snapshot(machine: Machine, path: str) -> None:
@@ -154,7 +160,7 @@ def save_snapshot(machine: Machine, path: str) -> None:
         else:
             shutil.copyfile(machine.path(DATABASE), draft)
         move_into_place(draft, path)
-    except (OSError, Unreachable, KeyError, ValueError) as error:
+    except (OSError, Unreachable, ValueError) as error:
         raise Failure("master-disk-failed", "cannot save a copy of etcd's database: {}".format(error)) from error
     finally:
         remove(draft)
@@ -172,9 +178,12 @@ def _stream_snapshot(machine: Machine, path: str) -> None:
     """The reply is a line of JSON for each piece of the database. The last piece is its SHA-256."""
     digest, piece = hashlib.sha256(), b""
     with client(machine).stream("POST", "/v3/maintenance/snapshot", b"{}", 60) as reply, open(path, "wb") as stream:
-        for line in reply:
+        for line in lines_of(reply):
             digest.update(piece)
-            piece = base64.b64decode(json.loads(to_text(line))["result"]["blob"])
+            blob = _BLOB.search(line)  # parsing the JSON would take as long as all the rest
+            if not blob:
+                raise ValueError("etcd answers: " + to_text(line[:200]))
+            piece = binascii.a2b_base64(line[blob.end() : line.index(b'"', blob.end())])
             stream.write(piece)
     if piece != digest.digest():
         raise ValueError("the snapshot does not match its checksum")

@@ -102,6 +102,17 @@ class Client:
                 _check_name(connection.sock.getpeercert(), self._host)
 
 
+def lines_of(response: http.client.HTTPResponse) -> "Iterator[bytes]":
+    """The body's lines, without their ends. Python 3.4's own readline takes a byte at a time."""
+    rest = b""
+    for block in iter(lambda: response.read(2**18), b""):
+        lines = (rest + block).split(b"\n")
+        rest = lines.pop()
+        yield from lines
+    if rest:
+        yield rest
+
+
 def metadata_client() -> Client:
     host = os.environ.get("GCE_METADATA_HOST") or "metadata.google.internal"
     return Client("http://" + host, headers={"Metadata-Flavor": "Google"})
