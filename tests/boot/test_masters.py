@@ -1,6 +1,7 @@
 """Three masters, with a client that writes through the balancer while they fail. `pytest -s` shows the figures."""
 
 import shutil
+import threading
 import time
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from tests.boot.writer import writing
+from tests.boot.writer import Writer, writing
 from tests.compat.release import Release
 
 pytestmark = pytest.mark.boot
@@ -180,6 +181,23 @@ def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
             assert found.split() == [f"configmap/{word}" for word in kept]
         assert fleet.succeed("diff")["changed"] is False
         fleet.verify(*MASTERS, *fleet.nodes())
+
+
+def test_no_master_accepts_a_write_once_the_first_has_stopped_for_a_restore(fleet):
+    backup, writer = fleet.succeed("backup", "now")["id"], Writer(fleet, "fenced")
+    thread = threading.Thread(target=writer.run, daemon=True)
+    thread.start()
+    with logs_on_failure(fleet):
+        try:
+            writer.await_writes(5)
+            fleet.succeed("backup", "restore", backup, "--yes", "--timeout", "420")
+            writer.await_writes()
+        finally:
+            writer._ending.set()
+            thread.join()
+        replaced = fleet.sh(MASTERS[0], "grep -rahoE 'default/fenced-[0-9]+' /mnt/master-pd/replaced | sort -u").split()
+        lost = writer.lost()
+        assert lost and [number for number in lost if f"default/fenced-{number}" not in replaced] == []
 
 
 def grow(fleet, label, *options):

@@ -31,6 +31,7 @@ class Seat:
         self.era = int(note.get("era", 0))
         self.cluster, self.member = str(note.get("cluster", "")), str(note.get("member", ""))  # etcd's ids
         self.voters = int(note.get("voters", 1))
+        self.fenced_by = str(note.get("fenced_by", ""))  # the master for whose restore etcd is stopped
         self.flags = dict(note.get("flags", {}))  # type: dict[str, str]
 
     @classmethod
@@ -61,7 +62,8 @@ def leads(machine: Machine) -> bool:
 def manifest_for(machine: Machine, manifest: "bytes | None") -> "bytes | None":
     """etcd's manifest with this master's flags for its first start. None while etcd must not run."""
     seat = Seat.read(machine)
-    if manifest is None or seat.state == DISCARDING or not (seat.state == STARTING or has_data(machine)):
+    is_stopped = seat.state == DISCARDING or seat.fenced_by
+    if manifest is None or is_stopped or not (seat.state == STARTING or has_data(machine)):
         return None
     for flag, value in dict({"initial-cluster-state": "existing"}, **seat.flags).items():
         manifest = re.sub(_FLAG.format(flag).encode(), value.encode(), manifest)
@@ -83,11 +85,11 @@ def new_token() -> str:
     return binascii.hexlify(os.urandom(8)).decode()
 
 
-def begin_era(machine: Machine) -> None:
+def begin_era(machine: Machine, others_era: int) -> None:
     """Call it before this master's data is made the cluster's. The other masters then give theirs up."""
     former = Seat.read(machine)
     if machine["MASTERS"] or former.state:
-        Seat(state=SETTLED, era=max(int(machine.clock.time()), former.era + 1)).write(machine)
+        Seat(state=SETTLED, era=max(int(machine.clock.time()), former.era + 1, others_era + 1)).write(machine)
 
 
 def set_data_aside(machine: Machine) -> None:

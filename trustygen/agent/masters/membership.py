@@ -15,7 +15,7 @@ from ..seat import Seat
 from ..system import Failure, changed_at, log, read_text, remove, try_lock, write_file
 from ..verdicts import EXCUSED, Deadlines, Part, failed
 from ..web import Unreachable
-from . import joining, peers, space
+from . import fence, joining, peers, space
 from .member import Member, Status, peer_url
 
 NO_QUORUM, CANNOT_JOIN = "etcd-no-quorum", "etcd-cannot-join"
@@ -94,6 +94,8 @@ class Membership:
         note = Seat.read(machine)
         if note.state == seat.DISCARDING or (note.state == seat.SETTLED and not seat.has_data(machine)):
             self._discard(note)
+        elif self._obey_fence(note, others):
+            return None
         if not seat.has_data(machine):
             self._wait = (CANNOT_JOIN, self._wait[1])
             self._wait = (CANNOT_JOIN, joining.find_seat(machine, others))
@@ -120,6 +122,33 @@ class Membership:
             if peer.era == note.era and peer.member.serving():
                 raise Failure("etcd-split", peer.name + " serves another cluster than this master")
         return serving
+
+    def _obey_fence(self, note: Seat, others: "list[peers.Peer]") -> bool:
+        """Keep etcd stopped while another master restores a backup. False if none does."""
+        machine, holder = self._machine, fence.holder(note, others)
+        if not holder or note.state not in (seat.STARTING, seat.SETTLED):
+            if note.fenced_by:
+                log("{} has restored nothing: starting etcd again".format(note.fenced_by))
+                remove(machine.path(peers.FENCED))
+                note.fenced_by = ""
+                note.write(machine)
+                etcd.install_manifest(machine)
+                self._init.restart("kubelet")  # one without the API is slow to take up a manifest
+            return False
+        silence = "" if holder.answers else ", which does not answer: bring it back with `trustygen up`"
+        self._wait = (CANNOT_JOIN, "etcd is stopped for a restore on " + holder.name + silence)
+        note.fenced_by = holder.name
+        note.write(machine)
+        etcd.install_manifest(machine)
+        self._stop(("etcd",))
+        if "running" in self._states_of("etcd"):
+            raise Unreachable("etcd still runs")
+        write_file(machine.path(peers.FENCED), holder.fence)
+        reason = joining.why_outdated(machine, note, False, others)
+        if reason:
+            log("giving up this master's data: " + reason)
+            self._discard(note)
+        return True
 
     def _settle(self, note: Seat, status: Status, others: "list[peers.Peer]") -> int:
         """Note what etcd says of itself. Returns the number of members; 0 for a learner, which is not told."""

@@ -10,10 +10,10 @@ import socketserver
 import ssl
 
 from .. import etcd, seat
-from ..machine import PKI, RUN, Machine
+from ..machine import PKI, RESTORING, RUN, Machine
 from ..report import UPDATE_JOB
 from ..steps import Step
-from ..system import log, to_text, try_lock
+from ..system import log, read_text, to_text, try_lock
 from ..web import Unreachable
 from .member import PATIENCE, Member, addresses
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 PORT = 2382
 TURN = RUN + "/locks/.turn"
+FENCED = RUN + "/monitor/fenced"
 
 
 class Peer:
@@ -37,6 +38,8 @@ class Peer:
         self.era, self.cluster = int(said.get("era", 0)), str(said.get("cluster", ""))
         self.is_busy, self.rolled_back = bool(said.get("busy")), bool(said.get("rolled_back"))
         self.kubernetes = str(said.get("kubernetes", ""))
+        # The token of its own restore, and that of the restore for which it has stopped its etcd.
+        self.fence, self.fenced = str(said.get("fence", "")), str(said.get("fenced", ""))
 
 
 def ask_all(machine: Machine) -> "list[Peer]":
@@ -61,6 +64,7 @@ def has_rolled_back(machine: Machine) -> bool:
 
 
 def own_facts(machine: Machine) -> "dict[str, Any]":
+    fence = read_text(machine.path(RESTORING))  # first: once it is gone, the era is final
     note, turn = seat.Seat.read(machine), try_lock(machine.path(TURN), shared=True)
     if turn:
         turn.close()
@@ -74,6 +78,8 @@ def own_facts(machine: Machine) -> "dict[str, Any]":
         "busy": not turn or machine.is_updating or is_restoring,
         "rolled_back": has_rolled_back(machine),
         "kubernetes": machine["KUBERNETES_VERSION"],
+        "fence": fence,
+        "fenced": read_text(machine.path(FENCED)),
     }
 
 
