@@ -17,14 +17,14 @@ from trustygen.agent.report import BACKUP_LINES
 from trustygen.agent.runtime import Container
 from trustygen.agent.system import Clock, read_text, write_file
 from trustygen.agent.web import Client, Unreachable
-from trustygen.backup.requests import Request
+from trustygen.deploy.backup_request import Request
 
 
 class SkippingClock(Clock):
-    ahead = 0
+    ahead = jump = 0
 
     def time(self):
-        return super().time() + self.ahead
+        return super().time() + self.ahead + self.jump
 
     def uptime(self):
         return super().uptime() + self.ahead
@@ -65,9 +65,9 @@ class Master:
         self.worker.work()
         return dict(line.split(" ", 1) for line in read_text(self.machine.path(BACKUP_LINES)).splitlines())
 
-    def ask(self, action, backup=""):
+    def ask(self, action, backup="", **fields):
         """The answer's state, code and message."""
-        self.instance.metadata |= Request(action, backup).metadata
+        self.instance.metadata |= Request(action, backup, **fields).metadata
         return self.work()["backup-request"].split(" ", 3)[1:]
 
     def call(self, path, **body):

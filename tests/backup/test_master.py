@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,18 +13,19 @@ import trustygen
 from tests.backup.master import Master, encoded
 from trustygen.agent import etcd, snapshots
 from trustygen.agent.__main__ import prepare_etcd
-from trustygen.agent.backup import saving
+from trustygen.agent.backup import history, request, restore, saving
 from trustygen.agent.kube import Api
 from trustygen.agent.system import Failure
 from trustygen.agent.update import Update
-from trustygen.backup.requests import Request
+from trustygen.deploy.backup_request import Request
 from trustygen.localcloud.buckets import WRITER_ROLE
 from trustygen.localcloud.machines import STORAGE_READ_SCOPE, STORAGE_WRITE_SCOPE, Machine, Machines
 from trustygen.localcloud.metadata import MetadataServer
 from trustygen.localcloud.storage import StorageServer
 from trustygen.secrets.store import open_secrets
 
-FOLDER = "prefix/backups/demo/"
+FOLDER = "prefix/backups/demo/local-project/"
+YEAR = 365 * 86400
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +161,107 @@ def test_an_upgrade_waits_for_its_backup(master, release):
     assert len([name for name in stored(master) if name.endswith("-upgrade")]) == 1
 
 
+def test_a_namesake_in_another_project_is_left_alone_even_with_the_same_data(master):
+    theirs = master.ask("backup")[2]
+    master.bucket.put(f"prefix/backups/demo/{theirs}.backup", master.bucket.objects[f"{FOLDER}{theirs}.backup"].content)
+    before, master.instance.project = dict(master.bucket.objects), "other"
+    for _ in range(3):
+        master.work(3600)
+    assert before.items() <= master.bucket.objects.items() and len(master.bucket.objects) == 4
+    assert "404" in master.ask("restore", theirs)[2]
+    for project in ("local-project", ""):
+        master.put("password", "later")
+        assert master.ask("restore", theirs, project=project) == ["done", "-"]
+        assert master.get("password") == "hunter2"
+
+
+def test_retention_spares_for_a_week_what_there_was_to_choose_from(master):
+    choice = {master.ask("backup")[2] for _ in range(2)}
+    assert master.ask("restore", max(choice)) == ["done", "-"]
+    master.restart_worker()
+    later = [master.work(3600)["backup"].split()[0] for _ in range(3)]
+    entries = saving.Bucket(master.machine).listing().entries
+    assert {entry.id.text for entry in history.regular(entries)} == {*choice, *later[-2:]}
+    expired = history.expired(entries, saving.lineage_of(master.machine), 2, time.time() + 8 * 86400)
+    assert {entry.id.text for entry in expired} == choice
+
+
+@pytest.mark.parametrize("jumps", [(YEAR, 0), (-YEAR, -YEAR)], ids=["ahead-and-back", "behind"])
+def test_a_jump_of_the_clock_changes_neither_schedule_nor_order_nor_age(master, jumps):
+    clock, taken = master.machine.clock, [master.work()["backup"].split()[0]]
+    for clock.jump in (*jumps, jumps[-1]):
+        name, since, _ = master.work(600)["backup"].split()
+        assert name == taken[-1] and 590 < clock.time() - int(since) < 3000
+        master.put("password", f"round-{len(taken)}")
+        taken.append(master.work(3000)["backup"].split()[0])
+        assert stored(master) == taken[-2:]
+    local = sorted((master.disk / "scheduled-snapshots").iterdir())
+    assert [f"round-{number}".encode() in path.read_bytes() for number, path in enumerate(local, 1)] == [True] * 3
+
+
+def test_a_backup_that_the_released_version_dated_ahead_counts_from_its_arrival(master):
+    master.work()
+    ahead = master.bucket.put(f"{FOLDER}20990101T000000Z-{saving.lineage_of(master.machine)}.backup", b"")
+    master.restart_worker()
+    master.work()
+    taken = [master.work(3600)["backup"].split()[0] for _ in range(2)]
+    assert stored(master) == taken and ahead.name not in master.bucket.objects
+
+
+def test_snapshots_on_the_disk_keep_their_pace_and_order_when_the_clock_jumps(master):
+    clock, folder = master.machine.clock, master.disk / "scheduled-snapshots"
+    folder.mkdir()
+    (folder / "20990101T000000Z.db").touch()
+    for clock.jump in (YEAR, 0, -YEAR, 0):
+        clock.ahead += 3600
+        for _ in range(2):
+            snapshots.take_if_due(master.machine)
+    assert sorted(path.name[:6] for path in folder.iterdir()) == ["000002", "000003", "000004"]
+
+
+def test_the_snapshot_before_an_upgrade_stays_when_the_clock_has_gone_back(master):
+    for minor in range(28, 34):
+        etcd.note_version(master.machine, f"v1.{minor}.0")
+        etcd.snapshot_before(master.machine, f"v1.{minor + 1}.0")
+        os.utime(master.disk / f"snapshots/v1.{minor}.0.db", (time.time() + (40 - minor) * YEAR,) * 2)
+    assert sorted(path.name for path in master.disk.glob("snapshots/*")) == [f"v1.{n}.0.db" for n in range(30, 34)]
+
+
+def test_a_request_that_is_old_or_the_released_versions_or_withdrawn_restores_nothing(master, monkeypatch):
+    backup, process = master.ask("backup")[2], master.process
+    assert "over an hour old" in master.ask("restore", backup, expires=time.time() - 60)[2]
+    released = {"format": 1, "action": "restore", "backup": backup, "rebuilds": True, "id": "0123456789ab"}
+    master.instance.metadata[request.KEY] = json.dumps(released)
+    assert master.work()["backup-request"].startswith("0123456789ab failed")
+    monkeypatch.setattr(restore.Restore, "fence", lambda self: master.instance.metadata.pop(request.KEY))
+    assert "withdrawn" in master.ask("restore", backup)[2]
+    assert master.process is process
+
+
+def test_a_restore_that_failed_on_a_full_disk_does_not_begin_when_there_is_room(master, monkeypatch):
+    def write_file(path, content, real=request.write_file):
+        if path.startswith(str(master.disk)):
+            raise OSError("No space left on device")
+        real(path, content)
+
+    backup, process = master.ask("backup")[2], master.process
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(request, "write_file", write_file)
+        master.ask("restore", backup)
+    assert master.work()["backup-request"].split()[1] == "failed" and master.process is process
+
+
+def test_a_master_that_was_made_for_a_withdrawn_restore_founds_no_empty_cluster(master):
+    master.stop("etcd")
+    shutil.rmtree(master.disk / "etcd/member")
+    master.instance.metadata[request.MADE_FOR_KEY] = "0123456789ab"
+    prepare_etcd(master.machine)
+    master.work()
+    assert master.process is None
+    with pytest.raises(Failure, match="database is gone"):
+        prepare_etcd(master.machine)
+
+
 @pytest.mark.parametrize("is_blank", [False, True])
 def test_without_data_no_empty_etcd_starts(master, is_blank):
     backup = master.ask("backup")[2]
@@ -185,8 +288,6 @@ def test_without_data_no_empty_etcd_starts(master, is_blank):
     [("revision.bump", 0), ("os.rename", 0), ("os.rename", 1), ("remove", 2), ("Restore.finish", 0)],
 )
 def test_an_interrupted_restore_goes_on(master, monkeypatch, where, calls):
-    from trustygen.agent.backup import restore
-
     backup, owner = master.ask("backup")[2], getattr(restore, where.split(".")[0]) if "." in where else restore
     master.put("password", "later")
     real, left = getattr(owner, where.split(".")[-1]), iter(range(calls))

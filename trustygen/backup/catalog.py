@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
 from trustygen.agent.backup import archive
-from trustygen.agent.backup.archive import BackupId
+from trustygen.agent.backup.history import Entry, folder_of
 from trustygen.agent.backup.restore import check_usable
 from trustygen.agent.system import Failure
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
+from trustygen.fleet.backups import latest_candidates, list_entries, of_project
 from trustygen.fleet.wanted import MISSING_SETTING
 from trustygen.gce.parallel import each
 from trustygen.gce.storage import Storage
@@ -28,6 +28,11 @@ NO_SUCH_BACKUP = Code(
     cause="The bucket has no backup of this cluster with that id, or none at all.",
     cure="See `trustygen backup list`, and check the spec's name and gce.bucket.",
 )
+BACKUP_AMBIGUOUS = Code(
+    "backup-ambiguous",
+    cause="`latest` was asked for, and the bucket has backups of several clusters that were founded under this name.",
+    cure="Give the id of the backup to restore. The message has the newest of each cluster.",
+)
 BACKUP_OLD = Code(
     "backup-old-version",
     cause="A backup is more than one minor older than the master, which is a step that Kubernetes does not support.",
@@ -35,59 +40,68 @@ BACKUP_OLD = Code(
 )
 
 
-@dataclass(frozen=True)
-class Backup:
-    id: BackupId
-    object_name: str
-    size: int
+def time_of(backup: Entry) -> datetime:
+    return datetime.fromtimestamp(backup.time, timezone.utc)
 
-    @property
-    def time(self) -> datetime:
-        return datetime.fromtimestamp(self.id.time, timezone.utc)
 
-    def as_json(self) -> dict[str, Any]:
-        return {"id": self.id.text, "time": self.time.isoformat(), "bytes": self.size, "reason": self.id.reason or None}
+def as_json(backup: Entry) -> dict[str, Any]:
+    return {
+        "id": backup.id.text,
+        "time": time_of(backup).isoformat(),
+        "bytes": backup.size,
+        "reason": backup.id.reason or None,
+        "project": backup.project or None,
+    }
 
 
 class Catalog:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, project: str | None = None) -> None:
+        """`project` is the one whose cluster made the backups, if that is not the spec's."""
         if not cluster.gce.bucket:
             raise InputError(MISSING_SETTING.error("backups need gce.bucket", cluster.origin("gce")))
-        self.cluster, self.storage = cluster, Storage(cluster.gce.bucket)
-        self._folder = archive.folder_of(cluster.name)
-        self.url = self.storage.url(self._folder)
+        self.cluster, self.storage, self._project = cluster, Storage(cluster.gce.bucket), project or cluster.gce.project
+        self._folder = folder_of(cluster.name)
+        self.url = self.storage.url(folder_of(cluster.name, self._project or ""))
 
-    def backups(self) -> list[Backup]:
+    def backups(self) -> list[Entry]:
         """Oldest first."""
-        sizes = sorted(self.storage.sizes(self._folder).items())
-        return [Backup(id_, name, size) for name, size in sizes if (id_ := archive.id_of(name[len(self._folder) :]))]
+        entries = of_project(list_entries(self.storage, self.cluster.name), self._project)
+        return [entry for entry in entries if not entry.is_restore]
 
-    def versions(self, backups: list[Backup]) -> dict[str, str | None]:
+    def versions(self, backups: list[Entry]) -> dict[str, str | None]:
         """The version of Kubernetes that each claims, by id; None where its header cannot be read."""
 
-        def read(backup: Backup) -> tuple[str, str | None]:
+        def read(backup: Entry) -> tuple[str, str | None]:
             start = bytearray()
-            if backup.size and self.storage.download(backup.object_name, start.extend, archive.LONGEST_HEADER):
+            if backup.size and self.storage.download(self._folder + backup.name, start.extend, archive.LONGEST_HEADER):
                 with suppress(Failure):
                     return backup.id.text, archive.parse_header(bytes(start))["kubernetes"]
             return backup.id.text, None
 
         return dict(each(read, backups))
 
-    def choose(self, name: str) -> Backup:
+    def choose(self, name: str) -> Entry:
         """`latest` is never the data that a restore replaced, so that repeating a restore does not undo it."""
-        backups = self.backups()
+        everything = list_entries(self.storage, self.cluster.name)
+        entries = of_project(everything, self._project)
         if name == "latest":
-            found = [backup for backup in backups if backup.id.reason != archive.REPLACED]
+            found = latest_candidates(entries)
         else:
-            found = [backup for backup in backups if backup.id.text == name]
+            found = [entry for entry in entries if entry.id.text == name and not entry.is_restore][-1:]
         if not found:
             message = f"{self.url} has no backup" + ("" if name == "latest" else f" {name!r}")
-            raise InputError(NO_SUCH_BACKUP.error(message, hint="see `trustygen backup list`"))
-        return found[-1]
+            others = ", ".join(sorted({entry.project for entry in everything} - {"", self._project or ""}))
+            hint = "see `trustygen backup list`" + (others and f", or take --from-project for those of {others}")
+            raise InputError(NO_SUCH_BACKUP.error(message, hint=hint))
+        if len(found) > 1:
+            ids = ", ".join(backup.id.text for backup in found)
+            message = f"{len(found)} clusters named {self.cluster.name} have backups, of which the newest are {ids}"
+            hint = f"name one; for the cluster before the newest, run `trustygen backup restore {found[-2].id.text}`"
+            raise InputError(BACKUP_AMBIGUOUS.error(message, hint=hint))
+        return found[0]
 
     def check(
-        self, backup: Backup, secrets: Secrets, kubernetes: Version, etcd_minor: int | None, progress: Progress
+        self, backup: Entry, secrets: Secrets, kubernetes: Version, etcd_minor: int | None, progress: Progress
     ) -> list[Finding]:
         """Read all of it. Raises InputError unless it is whole, ours, and fit for a master of those versions."""
         verifier, done = archive.Verifier(archive.Keys(secrets.files["ca.key"])), 0
@@ -98,7 +112,7 @@ class Catalog:
                 done += verifier.write(block)
                 advance(done)
 
-            if not self.storage.download(backup.object_name, write):
+            if not self.storage.download(self._folder + backup.name, write):
                 raise InputError(NO_SUCH_BACKUP.error(f"{backup.id.text} has just been deleted"))
         with _refusing(backup):
             header = verifier.header(backup.id.text)
@@ -110,7 +124,7 @@ class Catalog:
 
 
 @contextmanager
-def _refusing(backup: Backup) -> Iterator[None]:
+def _refusing(backup: Entry) -> Iterator[None]:
     try:
         yield
     except Failure as failure:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import time
-import uuid
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
 
 from trustygen.agent.backup import request as protocol
+from trustygen.deploy.backup_request import Request, disarm_cluster
 from trustygen.deploy.master import find_master
-from trustygen.errors import DeadlineError, InputError, MachineError, require_format
+from trustygen.errors import DeadlineError, InputError, MachineError
 from trustygen.findings import Code, Finding
 from trustygen.fleet import waiting
 from trustygen.fleet.lock import Lock
-from trustygen.gce.compute import Compute, metadata_of
+from trustygen.gce.compute import Compute
 from trustygen.gce.storage import Storage
 from trustygen.progress import Progress
 from trustygen.spec.model import Cluster
@@ -27,67 +24,39 @@ BACKUPS_OFF = Code(
     cause="The spec, or the release that the master runs, has no master.backup.",
     cure="Set master.backup, and run `trustygen up` or `trustygen inject`.",
 )
-RESTORE_UNFINISHED = Code(
-    "restore-unfinished",
-    cause="A restore was asked of the master, and its command did not see the end.",
-    cure="Run `trustygen backup restore` again.",
-)
 
 # A failure in the report may be the very one that the request is about to mend.
 GRACE_SECONDS = 90.0
+_SEE_STATUS = "see `trustygen status`"
 
 
-@dataclass(frozen=True)
-class Request:
-    action: str
-    backup: str = ""
-    rebuilds: bool = False  # whether the master was made for it, so that the rest of `up` has to follow
-    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return {protocol.KEY: json.dumps({"format": protocol.FORMAT, **asdict(self)})}
-
-    @classmethod
-    def read(cls, metadata: Mapping[str, str]) -> Request | None:
-        try:
-            values = json.loads(metadata[protocol.KEY])
-            require_format(protocol.KEY, int(values.pop("format")), protocol.FORMAT)
-            return cls(**values)
-        except (KeyError, ValueError, TypeError, AttributeError):
-            return None
-
-    def send(self, compute: Compute, master: str) -> None:
-        compute.edit_metadata(master, lambda live: metadata_of(live) | self.metadata)
-
-    def withdraw(self, compute: Compute, master: str) -> None:
-        compute.edit_metadata(master, lambda live: _without(metadata_of(live), self.metadata))
-
-    def await_answer(self, compute: Compute, master: str, timeout: float, progress: Progress) -> BackupAnswer:
-        """Raises MachineError if the master fails at it, or cannot take it up."""
-        started, said = time.monotonic(), ""
-        while True:
-            status, waited = look_at(compute, master), time.monotonic() - started
-            answer = status.report.backup_answer if status.report else None
-            answer = answer if answer and answer.request == self.id else None
-            if answer and answer.state == protocol.DONE:
-                return answer
-            if answer and answer.state == protocol.FAILED:
-                code = machine_codes.known(answer.code)
-                raise MachineError(code.error(f"{master}: {answer.message}", hint=code.cure))
-            if waited >= min(GRACE_SECONDS, timeout) and not answer and (obstacles := _obstacles(status)):
-                raise MachineError(*obstacles)
-            doing = answer.message if answer else status.doing
-            if waited >= timeout:
-                message = f"{master} has not finished the {self.action} after {timeout:g} s ({doing}), and goes on"
-                raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint="see `trustygen status`"))
-            if doing != said and (answer or status.outcome == "pending"):
-                progress.note(f"{master}: {(said := doing)}")
-            time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+class StillAtWork(DeadlineError):
+    """Time ran out while the master was carrying out the request."""
 
 
-def _without(metadata: Mapping[str, str], items: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in metadata.items() if items.get(key) != value}
+def await_answer(request: Request, compute: Compute, master: str, timeout: float, progress: Progress) -> BackupAnswer:
+    """Raises MachineError if the master fails at it, or cannot take it up."""
+    started, said = time.monotonic(), ""
+    while True:
+        status, waited = look_at(compute, master), time.monotonic() - started
+        answer = request.answer_in(status)
+        if answer and answer.state == protocol.DONE:
+            return answer
+        if answer and answer.state == protocol.FAILED:
+            code = machine_codes.known(answer.code)
+            raise MachineError(code.error(f"{master}: {answer.message}", hint=code.cure))
+        if waited >= min(GRACE_SECONDS, timeout) and not answer and (obstacles := _obstacles(status)):
+            raise MachineError(*obstacles)
+        doing = answer.message if answer else status.doing
+        if waited >= timeout:
+            message = f"{master} has not finished the {request.action} after {timeout:g} s ({doing})"
+            if answer and request.is_under_way(status):
+                raise StillAtWork(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
+            message += ", and the request is withdrawn"
+            raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint=_SEE_STATUS))
+        if doing != said and (answer or status.outcome == "pending"):
+            progress.note(f"{master}: {(said := doing)}")
+        time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
 
 
 def _obstacles(status: MachineStatus) -> list[Finding]:
@@ -117,17 +86,14 @@ def back_up_now(
     name, report = master.instance["name"], master.report
     if report and report.state == "ready" and not report.backup:
         raise InputError(_runs_without_backups(name))
-    if (earlier := Request.read(master.metadata)) and earlier.action == protocol.RESTORE:
-        answer = report.backup_answer if report else None
-        if not (answer and answer.request == earlier.id and answer.state in (protocol.DONE, protocol.FAILED)):
-            message = f"the restore of {earlier.backup} has not finished"
-            raise InputError(RESTORE_UNFINISHED.error(message, hint=RESTORE_UNFINISHED.cure))
     if dry_run:
+        disarm_cluster(compute, cluster, progress, dry_run=True)
         return None
     request = Request(protocol.BACK_UP)
-    with Lock(storage, cluster.name, "backup now").held():
+    with Lock(storage, cluster.name, "backup now", cluster.gce.project).held():
+        disarm_cluster(compute, cluster, progress)
         request.send(compute, name)
         try:
-            return request.await_answer(compute, name, timeout, progress).message
+            return await_answer(request, compute, name, timeout, progress).message
         finally:
             request.withdraw(compute, name)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from trustygen.agent import etcd
 from trustygen.agent.backup import request as protocol
-from trustygen.backup.catalog import Backup, Catalog
-from trustygen.backup.requests import Request
+from trustygen.agent.backup.history import Entry
+from trustygen.backup.catalog import Catalog
+from trustygen.backup.requests import StillAtWork, await_answer
+from trustygen.deploy.backup_request import Request, remove_mark
 from trustygen.deploy.master import LiveMachine, find_master_of
 from trustygen.deploy.stage import stage
 from trustygen.deploy.versions import require_trustygen
-from trustygen.errors import MachineError
+from trustygen.errors import TrustygenError
 from trustygen.findings import Finding
 from trustygen.fleet import waiting
 from trustygen.fleet.access import connect
@@ -23,6 +25,7 @@ from trustygen.fleet.data_safety import protect_data_disks
 from trustygen.fleet.drain import Drainer
 from trustygen.fleet.kinds.instance import INSTANCE
 from trustygen.fleet.lock import Lock
+from trustygen.fleet.lost_nodes import is_gone
 from trustygen.fleet.model import Session
 from trustygen.fleet.preflight import Preflight
 from trustygen.fleet.proposal import Proposal, propose
@@ -45,7 +48,7 @@ _ETCD_MANIFESTS = (etcd.MANIFEST, etcd.HELD_MANIFEST)
 class Intent:
     """What a restore is about to do."""
 
-    backup: Backup
+    backup: Entry
     proposal: Proposal | None  # what `up` would do, if the master has to be made or mended first
     warnings: tuple[Finding, ...]
 
@@ -63,29 +66,41 @@ class Restorer:
         """`approve` raises to refuse, and nothing changes before it. Returns the warnings that came after it."""
         cluster = self.build.cluster
         require_trustygen(cluster)
-        with nullcontext() if dry_run else Lock(self.catalog.storage, cluster.name, "backup restore").held() as lock:
+        lease = Lock(self.catalog.storage, cluster.name, "backup restore", cluster.gce.project)
+        with nullcontext() if dry_run else lease.held() as lock:
             # Of three, the first restores. The others then give up their data, and join it.
             master, *others = (find_master_of(self.compute, cluster, group) for group in cluster.masters)
             intent = self._intent(self.catalog.choose(name), master, others)
             approve(intent)
             if lock is None:
                 return []
-            request = Request(protocol.RESTORE, intent.backup.id.text, rebuilds=intent.proposal is not None)
+            backup = intent.backup
+            request = Request(protocol.RESTORE, backup.id.text, intent.proposal is not None, project=backup.project)
             instance = master.instance["name"] if master else cluster.masters[0].resource_name
             lock.require_held()
-            if master:
-                request.send(self.compute, instance)
-            if intent.proposal:
-                self._make_master(intent.proposal, request, lock)
-            warnings = self._await_restore(request, instance)
+            try:
+                if master:
+                    request.send(self.compute, instance)
+                if intent.proposal:
+                    self._make_master(intent.proposal, request, lock)
+                answer = await_answer(request, self.compute, instance, self.options.timeout, self.progress)
+            except StillAtWork:
+                raise
+            except Exception:
+                with suppress(TrustygenError):  # then the next command withdraws it, or it expires
+                    request.withdraw(self.compute, instance)
+                raise
+            self._await_masters(instance)
         if request.rebuilds:
             up(self.build, self.secrets, options=self.options, compute=self.compute, progress=self.progress)
         self._forget_former_nodes()
-        # Last: it tells the next run that this one was interrupted.
+        # Last: they tell the next run that this one was interrupted.
         request.withdraw(self.compute, instance)
-        return warnings
+        remove_mark(self.compute, instance)
+        code = machine_codes.known(answer.code)
+        return [code.warning(answer.message, hint=code.cure)] if answer.code else []
 
-    def _intent(self, backup: Backup, master: LiveMachine | None, others: list[LiveMachine | None]) -> Intent:
+    def _intent(self, backup: Entry, master: LiveMachine | None, others: list[LiveMachine | None]) -> Intent:
         cluster = self.build.cluster
         if master:
             master.check_secrets(cluster, self.secrets)
@@ -121,14 +136,8 @@ class Restorer:
             map(with_request, needed)
         )
 
-    def _await_restore(self, request: Request, master: str) -> list[Finding]:
+    def _await_masters(self, master: str) -> None:
         timeout = self.options.timeout
-        try:
-            answer = request.await_answer(self.compute, master, timeout, self.progress)
-        except MachineError:
-            if not request.rebuilds:  # so that a master which recovers later does not act on it
-                request.withdraw(self.compute, master)
-            raise
         with self.progress.task(f"waiting for {master}"):
             # On whatever release it runs; and a failure from before the restore takes a moment to clear.
             wait_for_machines(
@@ -138,8 +147,6 @@ class Restorer:
         if cluster.has_balancer:
             names = filter(None, (find_master_name(self.compute, cluster, group) for group in cluster.masters))
             waiting.Waiter(self.compute, timeout, self.progress).masters(dict.fromkeys(names))
-        code = machine_codes.known(answer.code)
-        return [code.warning(answer.message, hint=code.cure)] if answer.code else []
 
     def _forget_former_nodes(self) -> None:
         """The backup lists machines that have gone since, and no cloud controller removes them."""
@@ -148,7 +155,7 @@ class Restorer:
         try:
             with connect(self.secrets, self.options.server or (known[0] if known else cluster.endpoint.url)) as kube:
                 drainer = Drainer(kube, cluster.kubernetes, self.options.timeout, self.progress)
-                drainer.forget(lambda name: self.compute.find_instance(name) is None)
+                drainer.forget(lambda name: is_gone(self.compute, name))
         except KubeError as error:
             self.progress.note(f"nodes that have gone since the backup stay until `kubectl delete node`: {error}")
 
@@ -156,4 +163,5 @@ class Restorer:
 def _can_take_restore(master: LiveMachine) -> bool:
     has_disk = any(disk.get("deviceName") == MASTER_DISK_DEVICE_NAME for disk in master.instance.get("disks", ()))
     earlier = Request.read(master.metadata)
-    return master.instance["status"] == "RUNNING" and has_disk and not (earlier and earlier.rebuilds)
+    is_half_made = protocol.MADE_FOR_KEY in master.metadata or (earlier and earlier.rebuilds)
+    return master.instance["status"] == "RUNNING" and has_disk and not is_half_made

@@ -33,6 +33,7 @@ _KEPT: dict[Kind, str] = {DISK: "the cluster's data", TEAM_SECRET: "the team's c
 class Removal:
     changes: tuple[Change, ...]
     releases: tuple[str, ...]  # under the bucket's prefix
+    kept_releases: tuple[str, ...] = ()  # of this name and no known project, so another cluster may boot from them
 
     @property
     def is_empty(self) -> bool:
@@ -61,20 +62,20 @@ def down(
     def propose() -> tuple[Removal, Live]:
         with progress.task("looking for what `up` made"):
             live = survey(client, cluster, storage_endpoint)
-            releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ()
+            releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
             Change("keep", resource, (f"it holds {_KEPT[resource.kind]}; --delete-disk deletes it",))
             if resource.kind in _KEPT and not delete_disk
             else deletion(resource, live)
             for resource in live.ours.values()
         ]
-        removal = Removal(tuple(sorted(changes, key=lambda change: (change.action, change.order()))), releases)
+        removal = Removal(tuple(sorted(changes, key=lambda change: (change.action, change.order()))), *releases)
         approve(removal)
         return removal, live
 
     if dry_run:
         return propose()[0]
-    with Lock(storage, cluster.name, "down").held() if has_bucket else nullcontext() as lock:
+    with Lock(storage, cluster.name, "down", cluster.gce.project).held() if has_bucket else nullcontext() as lock:
         removal, live = propose()
         protect_data_disks(client, live)
         Applier(Session(client, cluster, None, storage_endpoint), lock, progress).apply(
@@ -94,15 +95,21 @@ def _exists(storage: Storage) -> bool:
     return True
 
 
-def _releases_of(storage: Storage, cluster: Cluster) -> tuple[str, ...]:
-    """The cluster's staged releases. Clusters may share a bucket, so each release is read for its cluster's name."""
+def _releases_of(storage: Storage, cluster: Cluster) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The cluster's staged releases, and those of its name that name no project. Clusters may share a bucket."""
 
-    def is_ours(name: str) -> bool:
+    def owner(name: str) -> tuple[str, str | None] | None:
         stored = storage.read(name)
         try:
-            return stored is not None and read_release(stored[0], None).cluster == cluster.name
+            bundle = read_release(stored[0], None) if stored else None
         except InputError:
-            return False
+            return None
+        return (bundle.cluster, bundle.project) if bundle else None
 
     names = [name for name in storage.names("releases/") if re.fullmatch(r"releases/[0-9a-f]{64}\.tar\.gz", name)]
-    return tuple(name for name, ours in zip(names, each(is_ours, names), strict=True) if ours)
+    owners = dict(zip(names, each(owner, names), strict=True))
+    ours, unknown = (
+        tuple(name for name in names if owners[name] == (cluster.name, project))
+        for project in (cluster.gce.project, None)
+    )
+    return ours, unknown

@@ -34,8 +34,10 @@ _LOCK_FORMAT = 1
 
 
 class Lock:
-    def __init__(self, storage: Storage, cluster: str, command: str) -> None:
-        self._storage, self._cluster, self.name = storage, cluster, f"locks/{cluster}.json"
+    def __init__(self, storage: Storage, cluster: str, command: str, project: str | None = None) -> None:
+        """Without a project it keeps out the runs of every project, as the lock of trustygen 0.2 does."""
+        self._storage, self._cluster, self._for_all = storage, cluster, f"locks/{cluster}.json"
+        self.name = f"locks/{cluster}/{project}.json" if project else self._for_all
         self._holder = {
             "format": _LOCK_FORMAT,
             "run": uuid.uuid4().hex,
@@ -71,19 +73,24 @@ class Lock:
             )
 
     def _acquire(self) -> None:
+        if self.name != self._for_all and (stored := self._storage.read(self._for_all)):
+            self._require_abandoned(self._for_all, stored[0])
         while not self._write(0):
             stored = self._storage.read(self.name)
             if stored is None:
                 continue
-            holder = _decoded(stored[0])
-            require_format(self._storage.url(self.name), holder.get("format", 0), _LOCK_FORMAT)
-            if (left := holder.get("expires", 0) - time.time()) > 0 and not _has_died(holder):
-                who = f"{holder.get('user')} on {holder.get('host')} (process {holder.get('process')})"
-                message = f"`trustygen {holder.get('command')}` by {who} holds the lock on {self._cluster}"
-                hint = f"if that run is dead, wait {left:.0f} s, or delete {self._storage.url(self.name)}"
-                raise OperationError(LOCKED.error(message, hint=hint))
+            self._require_abandoned(self.name, stored[0])
             if self._write(stored[1]):
                 return
+
+    def _require_abandoned(self, name: str, content: bytes) -> None:
+        holder = _decoded(content)
+        require_format(self._storage.url(name), holder.get("format", 0), _LOCK_FORMAT)
+        if (left := holder.get("expires", 0) - time.time()) > 0 and not _has_died(holder):
+            who = f"{holder.get('user')} on {holder.get('host')} (process {holder.get('process')})"
+            message = f"`trustygen {holder.get('command')}` by {who} holds the lock on {self._cluster}"
+            hint = f"if that run is dead, wait {left:.0f} s, or delete {self._storage.url(name)}"
+            raise OperationError(LOCKED.error(message, hint=hint))
 
     def _write(self, over: int) -> bool:
         expires = time.time() + LEASE_SECONDS

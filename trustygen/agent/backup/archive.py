@@ -49,19 +49,6 @@ class BackupId:
         return cls("-".join(filter(None, (time.strftime(_STAMP, time.gmtime(moment)), lineage, reason))))
 
 
-def folder_of(cluster_name: str) -> str:
-    """Under the bucket's prefix."""
-    return "backups/{}/".format(cluster_name)
-
-
-def id_of(file_name: str) -> "BackupId | None":
-    """None for an object that is not a backup."""
-    try:
-        return BackupId(file_name[: -len(SUFFIX)]) if file_name.endswith(SUFFIX) else None
-    except ValueError:
-        return None
-
-
 class Keys:
     """Derived from the CA's private key, which every secrets folder and master has, no node has, and none renews."""
 

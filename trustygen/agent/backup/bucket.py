@@ -1,13 +1,19 @@
 """The cluster's backups in Cloud Storage, through the same `transfer` as every download."""
 
 import base64
+import calendar
 import json
 import re
+import tempfile
+import time
+from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urlencode
 
+from ..identity import Identity
 from ..machine import Machine
 from ..system import Failure, Result
-from .archive import SUFFIX, BackupId, digest_of, folder_of, id_of
+from .archive import SUFFIX, BackupId, digest_of
+from .history import RESTORE_SUFFIX, Entry, entries_of, folder_of
 
 _LIBRARIES = ("metadata", "download")
 _ATTEMPTS = 4
@@ -15,47 +21,68 @@ _FINAL = re.compile(r"error: (40[134]|412)")
 _GRANT = "; the master needs the scope storage-rw, and its account roles/storage.objectUser on the bucket"
 
 
+class Listing:
+    """This project's backups, oldest first, and Cloud Storage's time, which no jump of the master's clock moves."""
+
+    def __init__(self, entries: "list[Entry]", now: int) -> None:
+        self.entries, self.now = entries, now
+
+    def next_time(self, seconds_ago: float = 0) -> float:
+        """The time to name a new entry by, so that it comes after all the others."""
+        return max([self.now - seconds_ago] + [entry.time + 1 for entry in self.entries[-1:]])
+
+
 class Bucket:
+    """A `name` is that of an Entry."""
+
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         url = machine.call(_LIBRARIES, "kube_env", "BUCKET_URL").output.strip()
         if not url:
             raise Failure("backup-failed", "kube-env names no bucket: set gce.bucket")
-        self._folder = "{}/{}".format(url, folder_of(machine["CLUSTER_NAME"]))
+        self._folder, self._project = "{}/{}".format(url, folder_of(machine["CLUSTER_NAME"])), Identity().project
 
-    def ids(self) -> "list[BackupId]":
-        """Oldest first."""
+    def listing(self) -> Listing:
         bucket, _, prefix = self._folder[len("gs://") :].partition("/")
-        query, names = {"prefix": prefix}, []
+        query, objects = {"prefix": prefix + self._project + "/"}, []
         while True:
             # `transfer` puts what follows gs:// after the server's address, so it reaches the JSON API too.
             url = "gs://storage/v1/b/{}/o?{}".format(bucket, urlencode(query))
-            page = json.loads(self._require("list " + self._folder, self._transfer(url)))
-            names += [item["name"][len(prefix) :] for item in page.get("items", [])]
+            reply = self._require("list " + self._folder, self._transfer(url, "--include"))
+            headers, _, body = reply.rpartition("\r\n\r\n")
+            page = json.loads(body)
+            for item in page.get("items", []):
+                created = calendar.timegm(time.strptime(item["timeCreated"][:19], "%Y-%m-%dT%H:%M:%S"))
+                objects.append((item["name"][len(prefix) :], int(item["size"]), created))
             if "nextPageToken" not in page:
-                return [found for found in map(id_of, sorted(names)) if found]
+                return Listing(entries_of(objects), _date_in(headers))
             query["pageToken"] = page["nextPageToken"]
 
-    def upload(self, backup: BackupId, path: str) -> None:
+    def upload(self, backup: BackupId, path: str, suffix: str = SUFFIX) -> None:
         """Cloud Storage keeps it only if it has arrived whole."""
+        url = "{}{}/{}{}".format(self._folder, self._project, backup.text, suffix)
         checksum = "Content-MD5: " + base64.b64encode(digest_of(path, "md5")).decode()
-        result = self._transfer(self._url(backup), "--upload-file", path, "--header", checksum)
-        self._require("write " + self._url(backup), result)
+        self._require("write " + url, self._transfer(url, "--upload-file", path, "--header", checksum))
 
-    def download(self, backup: BackupId, path: str) -> None:
-        self._require("read " + self._url(backup), self._transfer(self._url(backup), "--output", path))
+    def record_restore(self, backup: BackupId) -> None:
+        with tempfile.NamedTemporaryFile() as empty:
+            self.upload(BackupId.new(self.listing().next_time(), backup.lineage), empty.name, RESTORE_SUFFIX)
 
-    def size(self, backup: BackupId) -> int:
-        headers = self._require("read " + self._url(backup), self._transfer(self._url(backup), "--head"))
+    def name_of(self, backup: BackupId, project: "str | None") -> str:
+        """None stands for this master's project, and an empty one for the folder of trustygen 0.2."""
+        return "/".join(filter(None, (self._project if project is None else project, backup.text + SUFFIX)))
+
+    def download(self, name: str, path: str) -> None:
+        self._require("read " + self._folder + name, self._transfer(self._folder + name, "--output", path))
+
+    def size(self, name: str) -> int:
+        headers = self._require("read " + self._folder + name, self._transfer(self._folder + name, "--head"))
         return int(re.findall(r"(?im)^(?:x-goog-stored-)?content-length: *(\d+)", headers)[-1])
 
-    def delete(self, backup: BackupId) -> None:
-        result = self._transfer(self._url(backup), "--request", "DELETE")
+    def delete(self, name: str) -> None:
+        result = self._transfer(self._folder + name, "--request", "DELETE")
         if "error: 404" not in result.errors:
-            self._require("delete " + self._url(backup), result)
-
-    def _url(self, backup: BackupId) -> str:
-        return self._folder + backup.text + SUFFIX
+            self._require("delete " + self._folder + name, result)
 
     def _transfer(self, url: str, *options: str) -> Result:
         for attempt in range(_ATTEMPTS):
@@ -70,3 +97,11 @@ class Bucket:
             hint = _GRANT if "error: 403" in result.errors else ""
             raise Failure("backup-failed", "cannot {}: {}{}".format(action, result.errors.strip(), hint))
         return result.output
+
+
+def _date_in(headers: str) -> int:
+    """A proxy's own headers come before the server's."""
+    date = parsedate_tz("".join(re.findall(r"(?im)^date: *(.*)", headers)[-1:]))
+    if not date:
+        raise Failure("backup-failed", "Cloud Storage's answer has no date")
+    return mktime_tz(date)

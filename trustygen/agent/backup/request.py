@@ -1,9 +1,10 @@
 """What `trustygen backup` asks of the master through its metadata, and the record of the answer."""
 
 import json
+import os
 
 from .. import etcd
-from ..machine import MASTER_DISK, Machine
+from ..machine import MASTER_DISK, RUN, Machine
 from ..system import read_text, remove, write_file
 from ..web import Unreachable, metadata_client
 
@@ -12,20 +13,31 @@ if TYPE_CHECKING:
     from typing import Any
 
 KEY = "trustygen-backup"
+# On a master that was made for a restore, until that is done. It outlasts the request, and sets nothing off.
+MADE_FOR_KEY = "trustygen-made-for-restore"
 FORMAT = 1
 BACK_UP, RESTORE = "backup", "restore"
 RUNNING, SWAPPED, DONE, FAILED = "running", "swapped", "done", "failed"
 # On the disk with the data, so that no reboot or new instance repeats a restore.
 _ANSWER = MASTER_DISK + "/backup-request"
+_UNSAVED_ANSWER = RUN + "/backup-request"
+
+
+def _attribute(key: str) -> "bytes | None":
+    status, body = metadata_client().request("GET", "/computeMetadata/v1/instance/attributes/" + key)
+    if status not in (200, 404):
+        raise Unreachable("the metadata server answered with status {}".format(status))
+    return body if status == 200 else None
 
 
 def pending(machine: Machine) -> "dict[str, Any] | None":
     """The request that has not had its final answer. Raises Unreachable."""
-    status, body = metadata_client().request("GET", "/computeMetadata/v1/instance/attributes/" + KEY)
-    if status not in (200, 404):
-        raise Unreachable("the metadata server answered with status {}".format(status))
+    body = _attribute(KEY)
+    if body is None and not (last_answer(machine)[0] or os.path.exists(machine.path(etcd.DATABASE))):
+        # One that has expired: it fails, and so keeps this blank master from founding an empty cluster.
+        return {"id": "withdrawn", "action": RESTORE} if _attribute(MADE_FOR_KEY) else None
     try:
-        request = dict(json.loads(body.decode())) if status == 200 else {}
+        request = dict(json.loads((body or b"{}").decode()))
         is_known = request["format"] == FORMAT and request["action"] in (BACK_UP, RESTORE) and request["id"].isalnum()
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
@@ -34,7 +46,7 @@ def pending(machine: Machine) -> "dict[str, Any] | None":
 
 def last_answer(machine: Machine) -> "list[str]":
     """The request's id, its state, a code and a message."""
-    return read_text(machine.path(_ANSWER)).strip().split(" ", 3)
+    return (read_text(machine.path(_UNSAVED_ANSWER)) or read_text(machine.path(_ANSWER))).strip().split(" ", 3)
 
 
 def state_of(machine: Machine, request: "dict[str, Any]") -> str:
@@ -43,7 +55,11 @@ def state_of(machine: Machine, request: "dict[str, Any]") -> str:
 
 
 def answer(machine: Machine, request: "dict[str, Any]", state: str, code: str = "-", message: str = "") -> None:
-    write_file(machine.path(_ANSWER), " ".join([request["id"], state, code] + message.split()) + "\n")
+    line = " ".join([request["id"], state, code] + message.split()) + "\n"
+    if state == FAILED:  # a full disk may be the cause, and room on it must not set the request off again
+        write_file(machine.path(_UNSAVED_ANSWER), line)
+    write_file(machine.path(_ANSWER), line)
+    remove(machine.path(_UNSAVED_ANSWER))
 
 
 def note_restore(machine: Machine, request: "dict[str, Any] | None") -> None:

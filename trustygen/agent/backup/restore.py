@@ -41,32 +41,40 @@ def check_usable(header: "dict[str, Any]", kubernetes: str, etcd_minor: "int | N
 class Restore:
     def __init__(self, machine: Machine, init: InitSystem, runtime: Runtime) -> None:
         self._machine, self._init, self._runtime = machine, init, runtime
-        self._data = ""
+        self._data, self._others_era = "", 0
         self.has_raised_revision = False
 
     def clean_up(self) -> None:
         tool.remove_pods(self._machine)
         shutil.rmtree(self._machine.path(_WORK), ignore_errors=True)
 
-    def prepare(self, backup: BackupId) -> None:
+    def prepare(self, backup: BackupId, project: "str | None") -> None:
         machine, bucket, keys = self._machine, Bucket(self._machine), saving.keys_of(self._machine)
         sealed, snapshot = machine.path(_WORK, "sealed"), machine.path(_WORK, _SNAPSHOT)
+        name = bucket.name_of(backup, project)
         self.clean_up()
-        snapshots.require_room(machine, 2 * bucket.size(backup))
+        snapshots.require_room(machine, 2 * bucket.size(name))
         os.mkdir(machine.path(_WORK), 0o700)
-        bucket.download(backup, sealed)
+        bucket.download(name, sealed)
         header = archive.verify(keys, sealed, backup.text)
         etcd_minor = etcd.image_minor(etcd.image_in(tool.etcd_manifest(machine)))
         check_usable(header, machine["KUBERNETES_VERSION"], etcd_minor, saving.encryption_fingerprint(machine))
         with open(snapshot, "wb") as stream:
             stream.writelines(archive.unseal(keys, header, sealed))
         remove(sealed)
-        self.has_raised_revision = revision.bump(snapshot, machine.clock.time())
+        self.has_raised_revision = revision.bump(snapshot, bucket.listing().next_time())
         self._data = machine.path(tool.make_data_folder(machine, self._runtime, _WORK, _SNAPSHOT))
         remove(snapshot)
         for parent, _, names in os.walk(self._data):
-            for name in names + ["."]:
-                flush(os.path.join(parent, name))
+            for part in names + ["."]:
+                flush(os.path.join(parent, part))
+
+    def fence(self) -> None:
+        """After this, no write is acknowledged without this master's etcd, which `swap` stops."""
+        if self._machine["MASTERS"]:
+            from ..masters.fence import fence_others
+
+            self._others_era = fence_others(self._machine)
 
     def swap(self) -> None:
         """Stop the control plane, and exchange the data. It leaves kubelet stopped."""
@@ -75,7 +83,7 @@ class Restore:
         if not machine.clock.wait_until(machine.number("DEADLINE_PODS"), self._stop_control_plane):
             raise Failure("restore-failed", "the control plane does not stop; etcd's data is as it was")
         seat.set_data_aside(machine)
-        seat.begin_era(machine)
+        seat.begin_era(machine, self._others_era)
         os.rename(self._data + "/member", member)
         flush(os.path.dirname(member))
         # The backup may be of another lineage, and from before its Secrets were encrypted.
@@ -99,6 +107,11 @@ class Restore:
         plan_restart(machine, "kubelet")
         self._init.start("kubelet")
         if not machine.clock.wait_until(2 * seconds, self._knows_identity):
+            if machine["MASTERS"]:
+                from ..masters.fence import give_way
+
+                if give_way(machine):
+                    raise Failure("restore-failed", "the restored etcd does not start; the former data serves again")
             raise Failure("restore-failed", "the backup is in place, but the API is not ready: see `trustygen status`")
         run(machine.script("job.sh", "once", "kube-addons"), 2 * seconds, capture=False)  # it reports its own failure
 

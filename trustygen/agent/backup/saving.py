@@ -8,7 +8,8 @@ from .. import encryption, etcd, snapshots
 from ..machine import MASTER_DISK, Machine
 from ..releases import parse_secrets, secrets_path
 from ..system import Failure, log, read_text, remove
-from . import archive
+from ..web import Unreachable
+from . import archive, history
 from .archive import BackupId, Keys
 from .bucket import Bucket
 
@@ -34,10 +35,12 @@ def lineage_of(machine: Machine) -> str:
 
 
 def back_up(machine: Machine, reason: str = "") -> BackupId:
-    backup = BackupId.new(machine.clock.time(), lineage_of(machine), reason)
+    began = machine.clock.uptime()
     # A restore raises the revision through the record of the last compaction. This removes nothing, and makes one.
     etcd.client(machine).request("POST", "/v3/kv/compaction", b'{"revision": 1, "physical": true}')
-    _send(machine, backup, snapshots.take(machine), machine["KUBERNETES_VERSION"], etcd.data_minor(machine))
+    snapshot, bucket = snapshots.take(machine), Bucket(machine)
+    backup = BackupId.new(bucket.listing().next_time(machine.clock.uptime() - began), lineage_of(machine), reason)
+    _send(machine, bucket, backup, snapshot, machine["KUBERNETES_VERSION"], etcd.data_minor(machine))
     return backup
 
 
@@ -45,13 +48,19 @@ def send_upgrade_snapshot(machine: Machine) -> None:
     """Send the snapshot that was saved before an upgrade, if it has not been sent."""
     note = json.loads(read_text(machine.path(etcd.UNSENT_SNAPSHOT)) or "{}")
     if note and os.path.exists(note["path"]):
-        backup = BackupId.new(os.path.getmtime(note["path"]), lineage_of(machine), archive.UPGRADE)
-        _send(machine, backup, note["path"], note["kubernetes"], note["etcd"])
+        try:
+            bucket = Bucket(machine)
+        except Unreachable as error:
+            raise Failure("backup-failed", "the metadata server does not answer: {}".format(error)) from error
+        # It may have waited since the boot, and later backups may have gone ahead of it.
+        age = min(max(0, machine.clock.time() - os.path.getmtime(note["path"])), machine.clock.uptime())
+        backup = BackupId.new(bucket.listing().now - age, lineage_of(machine), archive.UPGRADE)
+        _send(machine, bucket, backup, note["path"], note["kubernetes"], note["etcd"])
     remove(machine.path(etcd.UNSENT_SNAPSHOT))
 
 
-def _send(machine: Machine, backup: BackupId, snapshot: str, kubernetes: str, etcd_minor: str) -> None:
-    bucket, sealed = Bucket(machine), machine.path(_SEALED)
+def _send(machine: Machine, bucket: Bucket, backup: BackupId, snapshot: str, kubernetes: str, etcd_minor: str) -> None:
+    sealed = machine.path(_SEALED)
     description = {
         "id": backup.text,
         "kubernetes": kubernetes,
@@ -71,11 +80,9 @@ def _send(machine: Machine, backup: BackupId, snapshot: str, kubernetes: str, et
 
 
 def remove_old(machine: Machine, newest: BackupId) -> None:
-    """Call it only once `newest` is safe. Another lineage's backups stay: they may be all that is left of it."""
+    """Call it only once `newest` is safe."""
     bucket = Bucket(machine)
-    others = [found for found in bucket.ids() if found.lineage == newest.lineage and found.text != newest.text]
-    # What a restore replaced is counted apart, so that the backup which follows the restore cannot displace it.
-    for is_replaced, kept in ((False, machine.number("BACKUP_KEEP") - 1), (True, machine.number("BACKUP_KEEP"))):
-        alike = [found for found in others if (found.reason == archive.REPLACED) == is_replaced]
-        for old in alike[::-1][kept:]:
-            bucket.delete(old)
+    listing = bucket.listing()
+    for old in history.expired(listing.entries, newest.lineage, machine.number("BACKUP_KEEP"), listing.now):
+        if old.id.text != newest.text:
+            bucket.delete(old.name)

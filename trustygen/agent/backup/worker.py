@@ -12,7 +12,7 @@ from ..report import BACKUP_LINES
 from ..runtime import Runtime
 from ..system import Failure, log, read_text, remove, write_file
 from ..web import Unreachable
-from . import archive, request, saving
+from . import archive, history, request, saving
 from .archive import BackupId
 from .bucket import Bucket
 from .restore import Restore
@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 2
 _RETRY_SECONDS = 300
 _FOLLOWING_SECONDS = 30  # between a master's looks for the backup that the leader owes
+_JUMP_SECONDS = 5
 
 
 class Worker:
     def __init__(self, machine: Machine, init: InitSystem, runtime: Runtime) -> None:
         self._machine, self._init, self._runtime = machine, init, runtime
-        self._started = machine.clock.time()
+        # The uptime at which the newest backup was taken, or else this worker started. The clock may jump.
+        self._since = machine.clock.uptime()
+        self._shown_since = 0
         self._newest = None  # type: BackupId | None
         self._has_listed = False
         self._is_owed = False  # whether a backup is due whatever the schedule says
@@ -67,8 +70,8 @@ class Worker:
 
     def _is_due(self) -> bool:
         machine = self._machine
-        age = machine.clock.time() - (self._newest.time if self._newest else 0)
-        is_late = self._is_owed or age >= machine.number("BACKUP_EVERY")
+        is_late = self._is_owed or not self._newest
+        is_late = is_late or machine.clock.uptime() - self._since >= machine.number("BACKUP_EVERY")
         return is_late and machine.clock.uptime() >= self._retry_at
 
     def _follow_schedule(self) -> None:
@@ -79,7 +82,7 @@ class Worker:
             return  # the report has etcd-data-lost
         try:
             if not self._has_listed or machine["MASTERS"]:  # another master may have sent one
-                with contextlib.suppress(Failure):  # the snapshot on the disk is taken all the same
+                with contextlib.suppress(Failure, Unreachable):  # the snapshot on the disk is taken all the same
                     self._learn_newest()
             if not (seat.leads(machine) or self._is_owed):
                 self._problem, self._retry_at = "", machine.clock.uptime() + _FOLLOWING_SECONDS
@@ -93,17 +96,21 @@ class Worker:
     def _learn_newest(self) -> None:
         machine = self._machine
         saving.send_upgrade_snapshot(machine)  # of an upgrade at boot
-        ours = (found for found in Bucket(machine).ids() if found.lineage == saving.lineage_of(machine))
-        sound = (found for found in ours if found.reason != archive.REPLACED and found.time <= machine.clock.time())
-        self._newest, self._has_listed = max(sound, key=lambda found: found.time, default=None), True
+        listing, lineage = Bucket(machine).listing(), saving.lineage_of(machine)
+        for newest in [entry for entry in history.regular(listing.entries) if entry.id.lineage == lineage][-1:]:
+            if not (self._newest and self._newest.text == newest.id.text):
+                self._newest, self._since = newest.id, machine.clock.uptime() - max(0, listing.now - newest.time)
+        self._has_listed = True
 
     def _back_up(self) -> BackupId:
-        newest = self._newest = saving.back_up(self._machine)
-        self._is_owed, self._problem = False, ""
+        began, follows_restore = self._machine.clock.uptime(), self._is_owed
+        newest = saving.back_up(self._machine)
+        self._newest, self._since, self._is_owed, self._problem = newest, began, False, ""
         try:
-            saving.remove_old(self._machine, newest)
-        except Failure as failure:
-            self._problem = "old backups remain: " + failure.message
+            if not follows_restore:
+                saving.remove_old(self._machine, newest)
+        except (Failure, Unreachable) as error:
+            self._problem = "old backups remain: {}".format(error)
         return newest
 
     def _answer(self, asked: "dict[str, Any]") -> None:
@@ -139,24 +146,36 @@ class Worker:
         try:
             if request.state_of(machine, asked) != request.SWAPPED:
                 self._init.start("kubelet")  # an interrupted swap has left it stopped
+                self._check_still_wanted(asked)
                 self._tell(asked, request.RUNNING, "fetching and unpacking the backup")
-                restore.prepare(BackupId(asked["backup"]))
+                backup = BackupId(asked["backup"])
+                restore.prepare(backup, asked.get("project"))
                 self._tell(asked, request.RUNNING, "replacing etcd's data")
-                self._back_up_what_is_replaced()
+                self._keep_what_is_replaced(backup)
+                restore.fence()
+                if request.pending(machine) != asked:
+                    raise Failure("restore-failed", "the request has been withdrawn; etcd's data is as it was")
                 restore.swap()
                 if not restore.has_raised_revision:
                     warning = ("restore-stale-clients", "the backup's revision could not be raised")
             self._tell(asked, request.SWAPPED, "starting the control plane")
-            self._newest, self._is_owed, self._retry_at = None, True, 0
+            self._newest, self._since, self._is_owed, self._retry_at = None, machine.clock.uptime(), True, 0
             restore.finish()
         finally:
             restore.clean_up()
             self._init.start("kubelet")
         return warning
 
-    def _back_up_what_is_replaced(self) -> None:
-        """Only if that is possible. The disk keeps it either way."""
+    def _check_still_wanted(self, asked: "dict[str, Any]") -> None:
+        """A request that has waited long, or is of trustygen 0.2, is from a command that has given up."""
+        if "expires" not in asked or Bucket(self._machine).listing().now > asked["expires"]:
+            message = "the request is over an hour old, or is an older trustygen's; nothing was replaced"
+            raise Failure("restore-failed", message)
+
+    def _keep_what_is_replaced(self, restored: BackupId) -> None:
+        """Only if that is possible. The disk keeps the data either way."""
         try:
+            Bucket(self._machine).record_restore(restored)
             if os.path.exists(self._machine.path(etcd.DATABASE)):
                 saving.back_up(self._machine, archive.REPLACED)
         except (Failure, OSError, Unreachable) as error:
@@ -169,8 +188,11 @@ class Worker:
 
     def _publish(self) -> None:
         machine, newest, answer = self._machine, self._newest, request.last_answer(self._machine)
-        name, since = (newest.text, newest.time) if newest else ("-", int(self._started))
-        lines = ["backup {} {} {}".format(name, since, machine["BACKUP_EVERY"])]
+        # By the clock as it is now, as readers subtract this from the report's time.
+        since = max(0, int(machine.clock.time() - (machine.clock.uptime() - self._since)))
+        if abs(since - self._shown_since) > _JUMP_SECONDS:  # rounding alone must not change the report
+            self._shown_since = since
+        lines = ["backup {} {} {}".format(newest.text if newest else "-", self._shown_since, machine["BACKUP_EVERY"])]
         lines += ["backup-request " + " ".join(answer)] if answer[0] else []
         lines += ["warning backup-failed " + " ".join(self._problem.split())] if self._problem else []
         if read_text(machine.path(BACKUP_LINES)).splitlines() != lines:

@@ -8,6 +8,10 @@ from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
 
+_FROM_PROJECT = click.option(
+    "--from-project", metavar="PROJECT", help="Take the backups of the cluster of this name in another project."
+)
+
 
 @click.group("backup")
 def cli() -> None:
@@ -37,21 +41,22 @@ def now(run: Run, timeout: float) -> None:
 
 
 @cli.command("list")
+@_FROM_PROJECT
 @common()
-def list_(run: Run) -> None:
+def list_(run: Run, from_project: str | None) -> None:
     """List the backups in the bucket, oldest first.
 
     Needs only the bucket. A backup is read whole, and authenticated, by `backup restore --dry-run`.
     """
-    from trustygen.backup.catalog import Catalog
+    from trustygen.backup.catalog import Catalog, as_json
     from trustygen.status.display import duration, table
 
-    catalog = Catalog(run.cluster())
+    catalog = Catalog(run.cluster(), from_project)
     backups = catalog.backups()
     versions = catalog.versions(backups)
-    run.result["backups"] = [backup.as_json() | {"kubernetes": versions[backup.id.text]} for backup in backups]
+    run.result["backups"] = [as_json(backup) | {"kubernetes": versions[backup.id.text]} for backup in backups]
     rows = [
-        (b.id.text, duration(max(0, time.time() - b.id.time)), f"{b.size / 1e6:,.1f} MB", versions[b.id.text] or "?")
+        (b.id.text, duration(max(0, time.time() - b.time)), f"{b.size / 1e6:,.1f} MB", versions[b.id.text] or "?")
         for b in backups
     ]
     run.say(
@@ -61,18 +66,21 @@ def list_(run: Run) -> None:
 
 @cli.command("restore")
 @click.argument("backup_id", metavar="ID|latest")
+@_FROM_PROJECT
 @options.YES
 @click.option("--preflight/--no-preflight", default=True, help="Check quotas and permissions first (the default).")
 @options.timeout(1200, "For each wait.")
 @options.SERVER
 @common(remote=True)
-def restore(run: Run, backup_id: str, yes: bool, preflight: bool, timeout: float, server: str | None) -> None:
+def restore(
+    run: Run, backup_id: str, from_project: str | None, yes: bool, preflight: bool, timeout: float, server: str | None
+) -> None:
     """Return the cluster to a backup, making the master and its disk again if they are gone.
 
     It checks the backup, says what will be lost, and asks. The data that it replaces is kept. Run it again after any
     interruption.
     """
-    from trustygen.backup.catalog import Catalog
+    from trustygen.backup.catalog import Catalog, as_json, time_of
     from trustygen.backup.requests import require_backups
     from trustygen.backup.restore import Intent, Restorer
     from trustygen.fleet import display
@@ -84,15 +92,16 @@ def restore(run: Run, backup_id: str, yes: bool, preflight: bool, timeout: float
     build = run.build()
     cluster = build.cluster
     require_backups(cluster)
-    catalog, secrets = Catalog(cluster), open_secrets(cluster, run.secrets_folder(cluster))
+    catalog, secrets = Catalog(cluster, from_project), open_secrets(cluster, run.secrets_folder(cluster))
 
     def approve(intent: Intent) -> None:
         backup, proposal = intent.backup, intent.proposal
-        run.result.update(backup=backup.as_json(), makes_master=proposal is not None)
+        run.result.update(backup=as_json(backup), makes_master=proposal is not None)
         run.note(intent.warnings)
-        moment = f"{backup.time:%Y-%m-%d %H:%M:%S} UTC, {duration(max(0, time.time() - backup.id.time))} ago"
+        moment = f"{time_of(backup):%Y-%m-%d %H:%M:%S} UTC, {duration(max(0, time.time() - backup.time))} ago"
+        source = f"from {backup.project}" if backup.project else "from before backups recorded their project"
         lines = [
-            f"! restore {backup.id.text}, which is whole and this cluster's",
+            f"! restore {backup.id.text}, which is whole, and {source}",
             f"    Every change to Kubernetes objects since {moment}, is lost, and pods made since are stopped.",
             "    The API is down meanwhile. Any data that the master has now is kept in /mnt/master-pd/replaced.",
         ]

@@ -27,7 +27,12 @@ def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
     def approve(removal: Removal) -> None:
         run.result.update(display.as_json(removal.changes))
         run.result.update(changed=not removal.is_empty, deleted_releases=list(removal.releases))
+        run.result["kept_releases"] = list(removal.kept_releases)
         lines = [*display.as_lines(removal.changes), *(f"- delete {cluster.gce.bucket}/{n}" for n in removal.releases)]
+        lines += (
+            f"  keep {cluster.gce.bucket}/{name}: it names no project, so another {cluster.name} may need it"
+            for name in removal.kept_releases
+        )
         show(run, lines, before_asking=not (yes or run.dry_run))
         if removal.is_empty:
             run.say(f"There is nothing of {cluster.name} to delete.")

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from trustygen.agent.backup.archive import folder_of
+from trustygen.agent.backup.history import folder_of
 from trustygen.fleet.compare import differences
 from trustygen.fleet.fields import Fields
 from trustygen.fleet.gcloud_words import FreeText
@@ -29,15 +29,19 @@ if TYPE_CHECKING:
 class FolderGrant(NamedTuple):
     purpose: str
     role: str
-    folders: tuple[str, ...]  # under the bucket's prefix
+    prefixes: tuple[str, ...]  # of objects' names, under the bucket's own
     may_list: bool = False  # IAM can allow that only for the whole bucket
 
 
 def folder_grants(cluster: Cluster, group: Group) -> Iterator[FolderGrant]:
     """All that a group's managed account may do in the bucket."""
-    yield FolderGrant("releases", VIEWER_ROLE, ("releases", "artifacts"))
+    yield FolderGrant("releases", VIEWER_ROLE, ("releases/", "artifacts/"))
     if group.is_master and cluster.backup:
-        yield FolderGrant("backups", WRITER_ROLE, (folder_of(cluster.name).rstrip("/"),), may_list=True)
+        shared = folder_of(cluster.name)
+        # A master that still runs trustygen 0.2 backs up into the shared folder, under names that begin with a year.
+        own = folder_of(cluster.name, cluster.gce.project or ""), f"{shared}20"
+        yield FolderGrant("backups", WRITER_ROLE, own, may_list=True)
+        yield FolderGrant("restores", VIEWER_ROLE, (shared,))
 
 
 class Grant(OptionalKind):
@@ -125,7 +129,7 @@ def _bucket_and_prefix(cluster: Cluster) -> tuple[str, str]:
 def _expression(cluster: Cluster, grant: FolderGrant) -> str:
     bucket, prefix = _bucket_and_prefix(cluster)
     root = f"projects/_/buckets/{bucket}"
-    terms = [f"resource.name.startsWith({json.dumps(f'{root}/objects/{prefix}{folder}/')})" for folder in grant.folders]
+    terms = [f"resource.name.startsWith({json.dumps(f'{root}/objects/{prefix}{start}')})" for start in grant.prefixes]
     return " || ".join([*terms, *([f"resource.name == {json.dumps(root)}"] if grant.may_list else [])])
 
 
