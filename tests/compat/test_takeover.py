@@ -59,8 +59,9 @@ def test_up_updates_the_master_in_place_and_makes_nothing_else(made, project):
 
 def test_down_removes_all_of_it_and_up_finds_the_disk_again(made, project):
     disk = copy.deepcopy(made.resources("disks")["demo-master-pd"])
-    assert outcome(project.json("down", "--yes", "--delete-releases")) == (0,)
-    assert (made.resource_names(), list(made.machines), made.bucket.objects) == (["disks/demo-master-pd"], [], {})
+    report = project.json("down", "--yes", "--delete-releases")
+    assert (outcome(report), made.resource_names(), list(made.machines)) == ((0,), ["disks/demo-master-pd"], [])
+    assert sorted(made.bucket.objects) == [f"prefix/{name}" for name in sorted(report["kept_releases"])]
 
     assert outcome(project.json("up", "--yes")) == (0,)
     assert made.resources("disks")["demo-master-pd"]["id"] == disk["id"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.atomic import write_files
+from trustygen.deploy.backup_request import disarm
 from trustygen.deploy.encryption import require_same_key
 from trustygen.deploy.fixed_settings import check_fixed_settings
 from trustygen.deploy.losses import master_losses, refuse_losses
@@ -92,6 +93,8 @@ def inject(
     if bundle.role == "node" and not cluster.master.external and (master := find_master(client, cluster)):
         master.check_secrets(cluster, secrets)
         _refuse(*check_node_change(cluster.as_seen_by(group_of(cluster, bundle)), master.version))
+    if bundle.role == "master":
+        disarm(client, name, progress, dry_run=dry_run)
     outcomes: list[Injection] = []
 
     def merge(instance: Mapping[str, Any]) -> dict[str, str]:

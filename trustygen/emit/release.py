@@ -41,6 +41,7 @@ def make_bundle(cluster: Cluster, plan: Plan) -> Bundle:
         "format": RELEASE_FORMAT,
         "id": release_id,
         "cluster": cluster.name,
+        "project": cluster.gce.project,  # clusters of one name may share a bucket, and must not share a release
         "role": plan.role,
         "group": plan.name,
         "pool": plan.pool,
@@ -50,6 +51,7 @@ def make_bundle(cluster: Cluster, plan: Plan) -> Bundle:
     }
     return Bundle(
         cluster=cluster.name,
+        project=cluster.gce.project,
         role=plan.role,
         name=plan.name,
         pool=plan.pool,
@@ -100,6 +102,7 @@ def read_release(release: bytes, bucket: str | None, name: str = "release.tar.gz
         files = {name.removeprefix("files"): member for name, member in members.items() if name.startswith("files/")}
         return Bundle(
             cluster=description["cluster"],
+            project=description.get("project"),
             # The first releases record only the pool.
             role=description.get("role", "node" if pool else "master"),
             name=description.get("group", node_group_name(pool) if pool else MASTER_GROUP),

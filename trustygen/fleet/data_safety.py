@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from trustygen.agent.backup.archive import folder_of, id_of
 from trustygen.checks.machine_series import data_disk_type
 from trustygen.findings import Code, Finding
+from trustygen.fleet.backups import latest_candidates, list_entries, of_project
 from trustygen.fleet.kinds.disk import DISK, VERSION_LABEL, data_disk_path
 from trustygen.fleet.kinds.instance import INSTANCE, keep_attached_disks
 from trustygen.fleet.model import Live, mark
@@ -15,7 +15,6 @@ from trustygen.gce.compute import Compute, location_of
 from trustygen.gce.compute_rest import last_part, relative
 from trustygen.gce.storage import Storage
 from trustygen.spec.model import Cluster
-from trustygen.wording import counted
 
 DATA_DISK_MISSING = Code(
     "data-disk-missing",
@@ -30,17 +29,18 @@ DATA_DISK_IN_USE = Code(
 BACKUPS_UNUSED = Code(
     "backups-unused",
     cause="`up` is about to found an empty cluster, and the bucket holds backups of an earlier one of that name.",
-    cure="To have the earlier one back, run `trustygen backup restore latest`. Its backups are kept either way.",
+    cure="To have the earlier one back, run `trustygen backup restore` with an id. Its backups are kept either way.",
 )
 
 
 def check_unused_backups(storage: Storage, cluster: Cluster, live: Live) -> Iterator[Finding]:
     has_run = live.of_kind(INSTANCE) or any(VERSION_LABEL in d.body.get("labels", {}) for d in live.of_kind(DISK))
-    if cluster.backup and not has_run and not _is_lost(live):
-        folder = folder_of(cluster.name)
-        if found := [name for name in storage.names(folder) if id_of(name.removeprefix(folder))]:
-            message = f"{cluster.name} would start empty, and {storage.url(folder)} has {counted(len(found), 'backup')}"
-            yield BACKUPS_UNUSED.warning(message, hint="to have that data back, run `trustygen backup restore latest`")
+    if not cluster.backup or has_run or _is_lost(live):
+        return
+    if found := latest_candidates(of_project(list_entries(storage, cluster.name), cluster.gce.project)):
+        message = f"{cluster.name} would start empty, and {cluster.gce.bucket} has backups of an earlier one"
+        commands = " or ".join(f"`trustygen backup restore {backup.id.text}`" for backup in found)
+        yield BACKUPS_UNUSED.warning(message, hint=f"to have that data back, run {commands}")
 
 
 def _is_lost(live: Live) -> bool:

@@ -61,7 +61,7 @@ class Replacer:
         cluster = self.build.cluster
         require_trustygen(cluster)
         require_manageable(cluster)
-        lock = Lock(Storage(cluster.gce.bucket or ""), cluster.name, "replace")
+        lock = Lock(Storage(cluster.gce.bucket or ""), cluster.name, "replace", cluster.gce.project)
         with ExitStack() as stack:
             if not dry_run:
                 stack.enter_context(lock.held())

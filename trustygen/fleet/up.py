@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from trustygen.deploy.retry import retry_failed_update
+from trustygen.deploy.backup_request import disarm_cluster
 from trustygen.deploy.scrub import scrub
 from trustygen.deploy.stage import stage
 from trustygen.deploy.versions import require_trustygen
@@ -23,6 +24,7 @@ from trustygen.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.fleet.kinds.optional import OptionalKind
 from trustygen.fleet.kinds.template import TEMPLATE, template_of_group
 from trustygen.fleet.lock import Lock
+from trustygen.fleet.lost_nodes import is_gone
 from trustygen.fleet.master_checks import leaving_masters
 from trustygen.fleet.master_rollout import MasterRoller
 from trustygen.fleet.model import Resource, Session
@@ -85,7 +87,7 @@ def up(
     require_manageable(cluster)
     compute = compute or compute_for(cluster)
     checks = Preflight(quotas=options.preflight, permissions=options.preflight)
-    lock = Lock(Storage(cluster.gce.bucket or "", options.storage_endpoint), cluster.name, "up")
+    lock = Lock(Storage(cluster.gce.bucket or "", options.storage_endpoint), cluster.name, "up", cluster.gce.project)
     with ExitStack() as stack:
         try:
             stack.enter_context(lock.held())
@@ -97,6 +99,7 @@ def up(
         with progress.task("comparing the spec with Compute Engine"):
             proposal = propose(build, secrets, compute, options.storage_endpoint, checks, options.selection)
         approve(proposal)
+        disarm_cluster(compute, cluster, progress)
         stage(build.bundles, endpoint=options.storage_endpoint, progress=progress)
         return _Run(build, secrets, proposal, options, compute, lock, progress).carry_out()
 
@@ -301,7 +304,7 @@ class _Run:
 
     def _forget_lost_nodes(self, drainer: Drainer) -> None:
         listed = {instance["name"] for instance in self.compute.instances(fields="name")}
-        drainer.forget(lambda name: name not in listed and self.compute.instance_id(name) is None)
+        drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
 
     def _await_all(self) -> int:
         # Groups first: a lack of quota shows at once, and the master takes minutes.

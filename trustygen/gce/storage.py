@@ -95,11 +95,11 @@ class Storage:
             blobs = self._bucket.list_blobs(prefix=self.prefix + prefix, retry=self._retry)
             return [blob.name.removeprefix(self.prefix) for blob in blobs]
 
-    def sizes(self, prefix: str) -> dict[str, int]:
-        """The size of each object, by its name."""
+    def listing(self, prefix: str) -> list[tuple[str, int, float]]:
+        """Each object's name, size and time of creation."""
         with self._calling(f"list {self.url(prefix)}", "storage.objects.list"):
             blobs = self._bucket.list_blobs(prefix=self.prefix + prefix, retry=self._retry)
-            return {blob.name.removeprefix(self.prefix): blob.size for blob in blobs}
+            return [(blob.name.removeprefix(self.prefix), blob.size, blob.time_created.timestamp()) for blob in blobs]
 
     def download(self, name: str, write: Callable[[bytes], object], first: int | None = None) -> bool:
         """Pass the content, or its `first` bytes, to `write` piece by piece, unchecked. False if there is none."""

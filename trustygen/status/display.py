@@ -68,7 +68,7 @@ def overview(statuses: Collection[MachineStatus], user_tasks: Collection[str] = 
 def _backup_lines(statuses: Iterable[MachineStatus]) -> Iterator[str]:
     """Of three masters, the one that knows of the latest."""
     known = [(status, status.report.backup) for status in statuses if status.report and status.report.backup]
-    for status, backup in sorted(known, key=lambda pair: pair[1].newest or "")[-1:]:
+    for status, backup in sorted(known, key=lambda pair: (not pair[1].newest, pair[0].backup_age))[:1]:
         newest = f"{backup.newest}, {duration(status.backup_age)} old" if backup.newest else "none yet"
         yield from ("", f"newest backup: {newest}")
 
