@@ -99,23 +99,63 @@ link_programs() {
 
 is_at_least() { [ "$(printf '%s\n' "$2" "$1" | sort -V | head -n 1)" = "$2" ]; }
 
-# Is the image's own runtime, outside our links, at least RUNTIME_MINIMUM and below RUNTIME_BELOW?
+# image_program NAME: its path, outside our links.
+image_program() (
+  PATH=$(echo "$PATH" | tr : '\n' | grep -vxF "$BIN" | paste -s -d :)
+  command -v "$1"
+)
+
+# version_of PATH
+version_of() { "$1" --version 2>/dev/null | grep -o '[0-9][0-9]*\.[0-9][0-9.]*' | head -n 1; }
+
+image_daemon() { if [ "$1" = docker ]; then image_program dockerd; else image_program "$1"; fi; }
+
+# has_backport PATH CVE: distributions mend a fault and keep the version. Their package's changelog tells.
+has_backport() {
+  _package=$(dpkg-query --search "$(readlink -f "$1")" 2>/dev/null) &&
+    gzip -dc "$ROOT/usr/share/doc/${_package%%:*}/changelog.Debian.gz" 2>/dev/null | grep -qF "$2"
+}
+
+image_runtime_is_faulty() {
+  for _fault in ${RUNTIME_FAULTS:-}; do
+    IFS=, read -r _name _from _below _id <<END
+$_fault
+END
+    _path=$(image_daemon "$_name") && _version=$(version_of "$_path") || continue
+    if is_at_least "$_version" "$_from" && ! is_at_least "$_version" "$_below" && ! has_backport "$_path" "$_id"; then
+      log "the image's $_name $_version has $_id"
+      return 0
+    fi
+  done
+  return 1
+}
+
+# Is the image's own runtime at least RUNTIME_MINIMUM, below RUNTIME_BELOW, and free of RUNTIME_FAULTS?
 image_has_runtime() (
   [ -n "$RUNTIME_MINIMUM" ] || exit 1
-  PATH=$(echo "$PATH" | tr : '\n' | grep -vxF "$BIN" | paste -s -d :)
   case $RUNTIME in
-    docker) command -v docker >/dev/null && version=$(dockerd --version) ;;
-    containerd) command -v ctr >/dev/null && command -v runc >/dev/null && version=$(containerd --version) ;;
-  esac 2>/dev/null || exit 1
-  version=$(echo "$version" | grep -o '[0-9][0-9]*\.[0-9][0-9.]*' | head -n 1)
-  is_at_least "$version" "$RUNTIME_MINIMUM" && { [ -z "$RUNTIME_BELOW" ] || ! is_at_least "$version" "$RUNTIME_BELOW"; }
+    docker) image_program docker ;;
+    containerd) image_program ctr && image_program runc ;;
+  esac >/dev/null && version=$(version_of "$(image_daemon "$RUNTIME")") || exit 1
+  is_at_least "$version" "$RUNTIME_MINIMUM" && { [ -z "$RUNTIME_BELOW" ] || ! is_at_least "$version" "$RUNTIME_BELOW"; } &&
+    ! image_runtime_is_faulty
 )
+
+# containerd 1 cannot take over the running containers of containerd 2.
+must_wait_for_boot() {
+  [ "$RUNTIME" = containerd ] && [ -f "$RUN/starts/containerd" ] && [ ! -L "$BIN/containerd" ] &&
+    is_at_least "$(version_of "$(image_program containerd)")" 2 &&
+    ! is_at_least "$(version_of "$(folders_of runtime)/containerd")" 2
+}
+
+# It stays for this boot, also when the system's updates mend the image's own meanwhile.
+pin_is_running() { [ -f "$RUN/starts/$RUNTIME" ] && [ -n "$(find "$BIN" -lname "$(folders_of runtime)/*")" ]; }
 
 obtain_runtime() { image_has_runtime || obtain_all runtime runc; }
 
 install_runtime() {
   mkdir -p "$BIN"
-  if image_has_runtime; then
+  if ! pin_is_running && image_has_runtime; then
     find "$BIN" \( -lname "$ARTIFACTS/*-runtime-*" -o -lname "$ARTIFACTS/*-runc-*" \) -delete
     return
   fi
@@ -124,6 +164,10 @@ install_runtime() {
     ;;
   esac
   obtain_all runtime runc
+  if must_wait_for_boot; then
+    log "the image's containerd runs this boot's containers: the next boot replaces it"
+    return
+  fi
   link_programs runtime "$BIN"
   link_programs runc "$BIN"
 }

@@ -4,7 +4,7 @@
 set -eu
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
 for library in metadata download artifacts host host-settings network secrets; do . "$SCRIPTS/$library.sh"; done
-[ "$ROLE" != master ] || . "$SCRIPTS/disk.sh"
+[ "$ROLE" != master ] || for library in disk etcd-upgrade; do . "$SCRIPTS/$library.sh"; done
 [ -z "${LOCAL_SSDS:-}" ] || . "$SCRIPTS/local-ssds.sh"
 
 prepare_host() {
@@ -26,6 +26,7 @@ prepare_storage() {
   if [ "$ROLE" = master ]; then
     require_tools blkid e2fsck mkfs.ext4
     mount_master_disk
+    check_etcd_upgrade
     agent prepare-etcd
   fi
   [ -z "${LOCAL_SSDS:-}" ] || mount_local_ssds

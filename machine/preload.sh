@@ -10,6 +10,10 @@ set -eu
 . "$SCRIPTS/images.sh"
 
 load_overrides
+if [ "$ROLE" = master ]; then
+  . "$SCRIPTS/etcd-upgrade.sh"
+  check_etcd_upgrade
+fi
 flush_first_boot
 unpack_agent || fail python-missing "$NO_PYTHON"
 # Here too, because the release that installs this one may be too old to do it.

@@ -13,7 +13,7 @@ PACKAGE = Path(trustygen.__file__).parent
 ORDER = [
     *("agent", "records"),
     *("version", "findings", "errors", "code_index", "wording", "progress", "redaction", "quoting", "atomic"),
-    *("data_folders", "targets", "layout", "downloads", "yaml_composer"),
+    *("data_folders", "targets", "layout", "downloads", "known_bad", "yaml_composer"),
     *("spec", "saltbase", "plan", "emit", "flagtables", "checks", "pipeline"),
     *("secrets", "kubeenv", "pack", "gce", "mirror", "deep"),
     *("kube", "status", "verify", "deploy", "fleet", "backup", "localcloud", "rehearse"),

@@ -2,9 +2,9 @@
 
     python tools/download_digests.py CLONE... [--add kubernetes=1.35.9] [--add runc=1.4.4]
 
-A CLONE is a git clone of kubernetes/kubernetes, of a fork of it, or of kubernetes/kops. Each pinned version is read
-again: at the commit that its entry names if a clone has it, else at HEAD. One that no clone publishes keeps its entry,
-and is listed. `urls` and `choices` are decisions, and are edited in the file.
+A CLONE is a git clone of kubernetes/kubernetes, of a fork of it, of kubernetes/kops or of kubernetes-sigs/kubespray.
+Each pinned version is read again: at the commit that its entry names if a clone has it, else at HEAD. One that no clone
+publishes keeps its entry, and is listed. `urls` and `choices` are decisions, and are edited in the file.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 TABLE = Path(__file__).parent.parent / "schemas" / "downloads.json"
 _COMPONENTS = ("cni", "containerd", "runc", "docker")
+_KUBESPRAY_TABLES = {"containerd": "containerd_archive_checksums", "runc": "runc_checksums"}
 
 
 class Published(NamedTuple):
@@ -45,6 +46,9 @@ def publications(name: str, version: str, url: str) -> Iterator[tuple[str, str, 
         yield "kubernetes/kops", "upup/pkg/fi/cloudup/docker.go", rf'HashesAmd64\(\) map[^}}]*?"{key}": +"(\w{{64}})"'
     else:
         yield "kubernetes/kops", f"pkg/assets/assetdata/{name}-{series}.yaml", rf"name: {ending}\s+sha256: (\w{{64}})"
+    if table := _KUBESPRAY_TABLES.get(name):
+        pattern = rf"(?m)^{table}:\n(?: .*\n)*?  amd64:\n(?:    .*\n)*?    {re.escape(version)}: sha256:(\w{{64}})"
+        yield "kubernetes-sigs/kubespray", "roles/kubespray_defaults/vars/main/checksums.yml", pattern
 
 
 def look_up(clones: list[str], name: str, version: str, url: str, source: str = "") -> Published | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.checks import audit, files, host, size
+from trustygen.checks import audit, files, host, size, versions
 from trustygen.checks.cluster import check as whole
 from trustygen.checks.flags import check as flags
 from trustygen.checks.jobs import check as jobs
@@ -29,5 +29,5 @@ def check_group(cluster: Cluster, plan: Plan, bundle: Bundle) -> Iterator[Findin
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    for module in (whole, host, audit, files, flags, pods):
+    for module in (whole, host, audit, files, flags, pods, versions):
         yield from module.check_plan(cluster, plan)

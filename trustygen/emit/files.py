@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +31,11 @@ def machine_files(cluster: Cluster, plan: Plan) -> tuple[File, ...]:
         *job_files(cluster.os.init, plan.jobs, cluster.monitor.kill_after),
         logrotate_file(plan.jobs),
         *daemon_files(plan.daemons["kubelet"], [a for a in plan.artifacts if a.kind == "kubernetes"]),
-        *daemon_files(plan.daemons[cluster.runtime], [a for a in plan.artifacts if a.kind in ("runtime", "runc")]),
+        *daemon_files(
+            plan.daemons[cluster.runtime],
+            [a for a in plan.artifacts if a.kind in ("runtime", "runc")],
+            str(plan.settings["RUNTIME_FAULTS"]),
+        ),
         *map(user_command_file, (job for job in plan.jobs if job.user)),
         *_tables(cluster, plan),
         *_host_files(plan),
@@ -83,7 +88,7 @@ def user_command_file(job: Job) -> File:
     return File(layout.user_command_path(job.name), _command(dict(job.environment), map(shlex.quote, job.command)))
 
 
-def daemon_files(daemon: Daemon, programs: Sequence[Artifact]) -> list[File]:
+def daemon_files(daemon: Daemon, programs: Sequence[Artifact], faults: str = "") -> list[File]:
     """The command line that job.sh runs, and the configuration file."""
     words = [
         _PROGRAMS.get(daemon.component, daemon.component),
@@ -92,6 +97,8 @@ def daemon_files(daemon: Daemon, programs: Sequence[Artifact]) -> list[File]:
     ]
     # Naming the program's digest makes this file change with it, so that an update restarts the daemon.
     digests = "".join(f"# {artifact.kind} {artifact.digest}\n" for artifact in programs).encode()
+    if faults:  # they decide between the image's own program and that one
+        digests += f"# faults {hashlib.sha256(faults.encode()).hexdigest()[:16]}\n".encode()
     files = [File(layout.command_path(daemon.component), digests + _command(daemon.environment, words))]
     if daemon.config:
         path = layout.DAEMON_CONFIGS[daemon.component]

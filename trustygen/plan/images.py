@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from trustygen.plan.model import Plan
+from trustygen.findings import Origin
+from trustygen.plan.model import Plan, Pod
 
 DOCKER_HUB = "docker.io"
 
@@ -48,3 +49,11 @@ def static_pod_images(plan: Plan) -> set[ImageName]:
     """With the sandbox image, which every pod needs."""
     references = [container["image"] for pod in plan.pods for container in containers_in(pod.document.data)]
     return set(map(ImageName.parse, (*references, str(plan.settings["PAUSE_IMAGE"]))))
+
+
+def etcd_container(pods: Iterable[Pod]) -> tuple[str, Origin] | None:
+    """The image of the cluster's etcd, and the line of the manifest that names it."""
+    for pod in pods:
+        if pod.component == "etcd" and (container := next(containers_in(pod.document.data), None)):
+            return container["image"], pod.document.origin("spec", "containers", 0, "image")
+    return None

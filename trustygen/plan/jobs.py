@@ -14,7 +14,7 @@ from trustygen.plan.model import Daemon, Job
 from trustygen.spec.model import Cluster
 from trustygen.targets import Role, Runtime
 
-_MASTER_SCRIPTS = ("disk.sh", "kube-addons.sh")
+_MASTER_SCRIPTS = ("disk.sh", "etcd-upgrade.sh", "kube-addons.sh")
 SECRET_MANAGER_SCRIPT = "secret-manager.sh"
 SNAPSHOT_SCRIPT = "snapshots.sh"
 _ON_REQUEST = (SNAPSHOT_SCRIPT, "legacy", "local-ssds", "spot-", SECRET_MANAGER_SCRIPT)

@@ -70,7 +70,7 @@ class Planner:
             artifacts=artifacts,
             images=recipe.images,
             scripts=scripts,
-            settings={**machine_settings(cluster, group, daemons), **recipe.settings},
+            settings={**machine_settings(cluster, group, daemons, workloads.pods), **recipe.settings},
             cni=cni_config(cluster),
             configs=recipe.configs,
             files=(*recipe.files, *workloads.files, *feature_files(cluster, group), *plain_files),

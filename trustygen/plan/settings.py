@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from trustygen import downloads
+from trustygen import downloads, known_bad
 from trustygen.plan.cni import cni_settings
 from trustygen.plan.daemons import kubelet_root, pause_image, runtime_root, runtime_socket
 from trustygen.plan.defaults import api_for, local_api
-from trustygen.plan.model import Daemon
+from trustygen.plan.images import etcd_container
+from trustygen.plan.model import Daemon, Pod
 from trustygen.plan.proxy import proxy_exceptions
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Cluster
 
 _LAST_MINOR_NEEDING_ROUTE_LOCALNET = 25
+_RUNTIME_PROGRAMS = {"docker": ("docker",), "containerd": ("containerd", "runc")}
 _ETCD_DEFAULT_QUOTA = 2 * 2**30
 
 
-def machine_settings(cluster: Cluster, group: Group, daemons: Mapping[str, Daemon]) -> dict[str, object]:
+def machine_settings(
+    cluster: Cluster, group: Group, daemons: Mapping[str, Daemon], pods: Sequence[Pod]
+) -> dict[str, object]:
     network, runtime = cluster.network, daemons[cluster.runtime]
     # Both are empty when the user chose the runtime: the image's own is then never used.
     minimum, below = (
@@ -31,6 +35,7 @@ def machine_settings(cluster: Cluster, group: Group, daemons: Mapping[str, Daemo
         "RUNTIME": cluster.runtime,
         "RUNTIME_MINIMUM": minimum,
         "RUNTIME_BELOW": below,
+        "RUNTIME_FAULTS": _runtime_faults(cluster),
         "RUNTIME_SOCKET": runtime_socket(runtime),
         "RUNTIME_ROOT": runtime_root(runtime),
         "PAUSE_IMAGE": pause_image(cluster, daemons),
@@ -50,11 +55,27 @@ def machine_settings(cluster: Cluster, group: Group, daemons: Mapping[str, Daemo
         **({"LOCAL_SSDS": group.options.local_ssds} if group.options.local_ssds else {}),
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
+        **_etcd_upgrade_settings(pods),
         **cni_settings(cluster, daemons),
         **_kubelet_settings(daemons["kubelet"]),
         **{f"MONITOR_{name.upper()}": value for name, value in vars(cluster.monitor).items()},
         **{f"DEADLINE_{name.upper()}": value for name, value in vars(cluster.deadlines).items()},
     }
+
+
+def _runtime_faults(cluster: Cluster) -> str:
+    """A word PROGRAM,FROM,BELOW,ID for each range of versions that makes an image's own runtime give way to the pin."""
+    if cluster.artifacts.runtime or cluster.artifacts.runtime_stands_in:
+        return ""
+    faults = known_bad.faults_of(*_RUNTIME_PROGRAMS[cluster.runtime])
+    return " ".join(",".join((fault.program, *span, fault.id)) for fault in faults for span in fault.ranges)
+
+
+def _etcd_upgrade_settings(pods: Sequence[Pod]) -> dict[str, object]:
+    found = etcd_container(pods)
+    version = known_bad.etcd_version(found[0]) if found else None
+    least = known_bad.etcd_upgrades_from(version) if version else None
+    return {"ETCD_UPGRADES_FROM": least} if least else {}
 
 
 def _backup_settings(cluster: Cluster, group: Group) -> dict[str, object]:

@@ -220,6 +220,8 @@ class Artifacts:
     cni: ArtifactSource | None
     images: tuple[ArtifactSource, ...]
     prepared: tuple[PreparedFile, ...] = ()
+    # No key of the spec: in a rehearsal, the root filesystem's runtime stands in for the pin, whatever its faults.
+    runtime_stands_in: bool = False
 
 
 @record
