@@ -74,6 +74,12 @@ tune_kernel() {
   done
 }
 
+# Ours join those that the image or the spec has reserved.
+reserve_ports() {
+  _reserved=$(cat "$(sysctl_file net.ipv4.ip_local_reserved_ports)" 2>/dev/null) || true
+  set_sysctl net.ipv4.ip_local_reserved_ports "${_reserved:+$_reserved,}$RESERVED_PORTS" || log "reserved no ports"
+}
+
 cgroup_is_mounted() {
   grep -Eq "^[^ ]+ /sys/fs/cgroup/[^ ]+ cgroup ([^ ]*,)?$1[, ]" /proc/mounts
 }

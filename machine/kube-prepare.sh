@@ -16,6 +16,7 @@ prepare_host() {
   restore_sysctls
   tune_kernel
   set_sysctls
+  reserve_ports
   mount_cgroups
   supply_nsenter
   prepare_network

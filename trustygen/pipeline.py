@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trustygen.checks import suite
+from trustygen.checks.secret_copies import check_secret_copies
 from trustygen.checks.waivers import without_waived
 from trustygen.emit.bundle import Bundle
 from trustygen.emit.programs import agent_archive
@@ -48,13 +49,20 @@ def load_cluster(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> t
     return cluster, _warnings_or_raise(cluster, suite.check_cluster(cluster), findings)
 
 
-def build_spec(files: Sequence[Path] = (), overrides: Sequence[str] = (), role: str = "all") -> Build:
+def build_spec(
+    files: Sequence[Path] = (), overrides: Sequence[str] = (), role: str = "all", secrets: Path | None = None
+) -> Build:
     cluster, findings = _read(files, overrides)
-    return build_cluster(cluster, role, findings)
+    return build_cluster(cluster, role, findings, secrets)
 
 
-def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding] = ()) -> Build:
-    """Plan, check and emit a cluster. If any finding is an error, raises InputError with all, `earlier` too."""
+def build_cluster(
+    cluster: Cluster, role: str = "all", earlier: Iterable[Finding] = (), secrets: Path | None = None
+) -> Build:
+    """Plan, check and emit a cluster. If any finding is an error, raises InputError with all, `earlier` too.
+
+    `secrets` is the secrets folder, unless that is the default one. It is read only to see that no file holds a part.
+    """
     planner = Planner(cluster)
     verdicts = list(suite.check_cluster(cluster))
     plans: list[Plan] = []
@@ -72,6 +80,7 @@ def build_cluster(cluster: Cluster, role: str = "all", earlier: Iterable[Finding
             planner.check_state_names()
     except InputError as error:
         planner.problems += error.findings
+    verdicts += check_secret_copies(cluster, (file for bundle in bundles for file in bundle.files), secrets)
     warnings = _warnings_or_raise(cluster, verdicts, [*earlier, *planner.problems])
     return Build(cluster, tuple(plans), tuple(bundles), tuple(warnings))
 

@@ -38,6 +38,28 @@ def test_a_users_task_gets_its_words_as_text_and_names_itself_when_it_fails(box)
     assert box.step("warm").startswith("failed job-failed warm ended with status 3: $(a) 'b' %c `d` ")
 
 
+@pytest.mark.parametrize("kind", ["task", "service"])
+@pytest.mark.parametrize("program", ["/usr/bin/env", "{root}/a=b"])
+def test_any_variable_reaches_a_job_and_none_our_scripts(box, kind, program):
+    ours = ("ROOT", "STEP", "RUN", "SCRIPTS", "SETTINGS", "USERS_COMMAND", "TRUSTYGEN_ROOT", "status", "mode")
+    env = dict.fromkeys((*ours, "PATH", "IFS", "HOME", "LC_ALL", "OPTIND", "PPID", "UID", "PWD", "_"), "/no where")
+    job = {"name": "show", "kind": kind, "run": [program.format(root=box.root)], "env": env}
+    install(box, "jobs=" + json.dumps([job]), "host.proxy.url=http://127.0.0.1:9")
+    box.path("/a=b").symlink_to("/usr/bin/env")
+    box.put("/var/log/show.log", b"")
+    assert box.script("job.sh", "once" if kind == "task" else kind, "show").returncode == 0
+    shown = dict(line.partition("=")[::2] for line in box.path("/var/log/show.log").read_text().splitlines())
+    assert (env | {"https_proxy": "http://127.0.0.1:9"}).items() <= shown.items()
+
+
+def test_our_ports_are_reserved_beside_the_users(box):
+    path = "/proc/sys/net/ipv4/ip_local_reserved_ports"
+    box.put(path, b"\n")
+    install(box, "host.sysctls={net.ipv4.ip_local_reserved_ports: 50000}")
+    assert box.call(f"{APPLY}; reserve_ports", *SETTINGS) == "done -"
+    assert box.path(path).read_text() == "50000,10248-10259,30000-32767\n"
+
+
 def test_a_users_task_runs_once_in_a_boot(box):
     install(box, "jobs=[{name: warm, kind: task, run: [echo, ran]}]")
     box.put("/var/log/warm.log", b"")

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from trustygen.findings import Code, Finding
-from trustygen.plan.audit import MOUNTED_LOGS, audit_log
+from trustygen.plan.audit import AUDIT_LIMITS, MOUNTED_LOGS, audit_log, audit_rotation
+from trustygen.plan.defaults import with_user_flags
 from trustygen.plan.model import Plan
 from trustygen.spec.model import Cluster
 
@@ -19,9 +20,9 @@ AUDIT_LOG_NOT_KEPT = Code(
 )
 UNBOUNDED_AUDIT_LOG = Code(
     "unbounded-audit-log",
-    cause="The API server starts a new audit log at --audit-log-maxsize, and by default keeps every old one until the "
-    "disk is full.",
-    cure="Set audit-log-maxbackup or audit-log-maxage. trustygen sets neither, as it would delete audit records.",
+    cause="Neither audit-log-maxbackup nor audit-log-maxage is above 0, so the API server keeps every old audit log "
+    "until the disk is full.",
+    cure="Set one of them, or leave both out to keep 10 old files of 100 MB. Waive the finding if a job removes them.",
 )
 
 
@@ -30,7 +31,7 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     pod = next((pod for pod in plan.pods if pod.component == "kube-apiserver"), None)
     if path is None or pod is None:
         return
-    flags = cluster.components["kube-apiserver"].flags
+    flags = with_user_flags(audit_rotation(cluster), cluster.components["kube-apiserver"].flags)
     origin = cluster.origin("components", "kube-apiserver", "flags", "audit-log-path")
     hint = f"use {MOUNTED_LOGS}/audit.log"
     mounts = _host_mounts(pod.document.data)
@@ -41,9 +42,9 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     elif not mounts[holder]:
         message = f"kube-apiserver cannot write {path}: it mounts {holder} read-only"
         yield AUDIT_LOG_NOT_KEPT.error(message, origin, hint)
-    if not any((flags.get(flag) or ("0",))[-1].strip("0") for flag in ("audit-log-maxbackup", "audit-log-maxage")):
+    if not any((flags.get(flag) or ("0",))[-1].strip("0") for flag in AUDIT_LIMITS):
         message = "without audit-log-maxbackup or audit-log-maxage, old audit logs are kept until the disk is full"
-        yield UNBOUNDED_AUDIT_LOG.warning(message, origin, "add audit-log-maxsize: 100 and audit-log-maxbackup: 10")
+        yield UNBOUNDED_AUDIT_LOG.warning(message, origin, "set audit-log-maxbackup: 10")
 
 
 def _host_mounts(pod: Any) -> dict[str, bool]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -44,7 +44,7 @@ def check_credentials(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     for file in plan.files:
         if holds_private_key(file.content):
             message = f"{file.path} holds a private key, which would be readable in dist/, the bucket and metadata"
-            origin = file.origin or _setting_with_key(cluster)
+            origin = file.origin or setting_that_holds(cluster, holds_private_key)
             yield PRIVATE_KEY.error(message, origin and replace(origin, excerpt=None), USE_A_SECRET)
         elif file.origin and file.origin in entries:
             yield from _check_entry(cluster, file)
@@ -92,9 +92,10 @@ def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
             yield from _texts(item, (*path, step))
 
 
-def _setting_with_key(cluster: Cluster) -> Origin | None:
-    """Where a key that is in one of our own files came from."""
+def setting_that_holds(cluster: Cluster, has_secret: Callable[[bytes], bool]) -> Origin | None:
+    """Where a secret that is in one of our own files came from."""
     components = {name: {"flags": part.flags, "config": part.config} for name, part in cluster.components.items()}
-    settings = _texts({"pillar": cluster.pillar, "grains": cluster.grains, "components": components}, ())
-    path = next((path for path, text in settings if holds_private_key(text.encode(errors="replace"))), ())
+    jobs = [{"run": job.run, "env": job.env} for job in cluster.jobs]
+    settings = _texts({"pillar": cluster.pillar, "grains": cluster.grains, "components": components, "jobs": jobs}, ())
+    path = next((path for path, text in settings if has_secret(text.encode(errors="replace"))), ())
     return next(filter(None, (cluster.origin(*path[:length]) for length in range(len(path), 0, -1))), None)

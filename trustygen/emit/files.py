@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from trustygen import layout
+from trustygen.data_folders import data_folder
 from trustygen.emit.jobs import job_files, job_table, logrotate_file, restarts_column
 from trustygen.emit.programs import agent_archive, machine_file, script_file
 from trustygen.emit.quote import json_file, json_rows, shell_table, shell_variables, toml_file
@@ -70,6 +71,8 @@ def _tables(cluster: Cluster, plan: Plan) -> Iterator[File]:
 
 
 def _host_files(plan: Plan) -> Iterator[File]:
+    if "docker" in plan.daemons and plan.daemons["docker"].config.get("seccomp-profile") == layout.SECCOMP_PROFILE:
+        yield File(layout.SECCOMP_PROFILE, (data_folder("schemas") / "seccomp.json").read_text("ascii").encode())
     if plan.host.sysctls:
         yield File(layout.SYSCTL_TABLE, shell_table(plan.host.sysctls.items()))
     if plan.host.ca_certificates:
@@ -84,8 +87,16 @@ def _host_files(plan: Plan) -> Iterator[File]:
 
 
 def user_command_file(job: Job) -> File:
-    """The user's words stay out of the unit, where each init system would expand them in its own way."""
-    return File(layout.user_command_path(job.name), _command(dict(job.environment), map(shlex.quote, job.command)))
+    """The user's words stay out of the unit, where each init system would expand them in its own way.
+
+    The variables are arguments of env, so that none is set in the shell that runs job.sh.
+    """
+    words = [shlex.quote(word) for word in job.command]
+    if job.environment:
+        # env would take a program with = in its name for one more variable.
+        shield = ["/usr/bin/nice -n 0"] if "=" in job.command[0] else []
+        words = ["/usr/bin/env", *(f"{name}={shlex.quote(value)}" for name, value in job.environment), *shield, *words]
+    return File(layout.user_command_path(job.name), _command({}, words))
 
 
 def daemon_files(daemon: Daemon, programs: Sequence[Artifact], faults: str = "") -> list[File]:

@@ -63,6 +63,7 @@ def job_files(init: Init, jobs: tuple[Job, ...], kill_after: int) -> tuple[File,
         _fill("/etc/systemd/system/trustygen.target", init, "trustygen.target", units=_units(list(by_name))),
         _fill("/etc/systemd/system.conf.d/trustygen.conf", init, "system.conf"),
         _fill("/etc/systemd/networkd.conf.d/trustygen.conf", init, "networkd.conf"),
+        _fill("/etc/needrestart/conf.d/trustygen.conf", init, "needrestart.conf", jobs="|".join(by_name)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Keeps the API server's audit log on the host."""
+"""Keeps the API server's audit log on the host, and within bounds."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import posixpath
 
 from trustygen import layout
 from trustygen.spec.model import Cluster
+from trustygen.targets import LAST_MINOR_WITH_SALTBASE
 
 MOUNTED_LOGS = "/var/log/kubernetes"  # the built-in manifest always mounts it
+AUDIT_LIMITS = ("audit-log-maxbackup", "audit-log-maxage")
 
 # The host's folder in the place of one of these would hide the image's own files, or clash with another mount.
 _NEVER_MOUNTED = ("/", "/etc", "/etc/kubernetes", "/etc/ssl", "/etc/ssl/certs", "/run", "/var", "/var/run")
@@ -29,6 +31,14 @@ def audit_log(cluster: Cluster) -> str | None:
     """The log's file; None if there is no log, or it goes to the container's output."""
     path = cluster.components["kube-apiserver"].flags.get("audit-log-path", ())[-1:]
     return path[0] if path and path[0] not in ("", "-", "/dev/stdout", "/dev/stderr", "/dev/null") else None
+
+
+def audit_rotation(cluster: Cluster) -> dict[str, str]:
+    """Default flags for a log in a file. A limit of the user's stands alone: ours could delete what it keeps."""
+    if audit_log(cluster) is None or cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE:
+        return {}
+    has_own_limit = not cluster.components["kube-apiserver"].flags.keys().isdisjoint(AUDIT_LIMITS)
+    return {"audit-log-maxsize": "100"} | ({} if has_own_limit else {"audit-log-maxbackup": "10"})
 
 
 def audit_folder(cluster: Cluster) -> str | None:

@@ -10,6 +10,7 @@ from trustygen.plan.defaults import default_flags, with_user_config, with_user_f
 from trustygen.plan.model import Daemon
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Cluster
+from trustygen.targets import OLDEST_MINOR
 
 CRI_PLUGIN = "io.containerd.grpc.v1.cri"
 
@@ -20,7 +21,9 @@ _LAST_MINOR_TOLD_OF_PAUSE = 26  # later, the runtime tells kubelet which image t
 
 def node_labels(cluster: Cluster, group: Group) -> dict[str, str]:
     if group.is_master:
-        return {layout.ROLE_LABEL: group.role}
+        # An instance can be in one balanced group only, and three masters are in the API's.
+        no_balancer = {layout.NO_BALANCER_LABEL: "true"} if cluster.kubernetes.minor >= OLDEST_MINOR else {}
+        return {layout.ROLE_LABEL: group.role, **no_balancer}
     pool = cluster.pool_of(group)
     spot = {layout.SPOT_LABEL: "true"} if group.options.spot else {}
     return {layout.ROLE_LABEL: group.role, layout.POOL_LABEL: pool.name, **spot, **pool.labels}
@@ -51,9 +54,17 @@ def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
     facts = {"hostname-override": "NODE_NAME", "node-ip": "NODE_ADDRESS"}
     if "resolvConf" not in user.config:
         facts["resolv-conf"] = "RESOLV_CONF"
+    merged = dict(with_user_flags(flags, user.flags))
+    labels = merged.get("node-labels", ())
+    if (
+        group.is_master
+        and layout.NO_BALANCER_LABEL not in ",".join(labels)
+        and cluster.kubernetes.minor >= OLDEST_MINOR
+    ):
+        merged["node-labels"] = (*labels, f"{layout.NO_BALANCER_LABEL}=true")  # the user's flag has replaced ours
     return Daemon(
         "kubelet",
-        with_user_flags(flags, user.flags),
+        merged,
         with_user_config(_kubelet_config(cluster), user.config),
         {flag: fact for flag, fact in facts.items() if flag not in user.flags},
     )
@@ -164,6 +175,8 @@ def _docker_config(cluster: Cluster) -> dict[str, Any]:
     }
     if user.config.get("log-driver", user.flags.get("log-driver") or "json-file") in ("json-file", ("json-file",)):
         config |= {"log-driver": "json-file", "log-opts": {"max-size": "10m", "max-file": "5"}}
+    if cluster.os.init == "upstart":  # Docker 18.06's own keeps current images from starting a thread
+        config["seccomp-profile"] = layout.SECCOMP_PROFILE
     if user.debug:
         config["debug"] = True
     return config

@@ -105,6 +105,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
     "kube-proxy": (
         Default("kubeconfig", "/etc/kubernetes/kube-proxy.kubeconfig"),
         Default("cluster-cidr", "{cluster.network.pods}"),
+        Default("proxy-mode", "iptables"),  # so that no upgrade of Kubernetes changes it
         Default("conntrack-max-per-core", "0"),
         Default("conntrack-tcp-timeout-established", "0s"),
         Default("conntrack-tcp-timeout-close-wait", "0s"),

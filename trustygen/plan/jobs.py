@@ -63,6 +63,7 @@ def job_table(
         "kube-prepare": [layout.CNI_TEMPLATE, layout.SYSCTL_TABLE, layout.CA_CERTIFICATES, layout.SECRET_FILE_TABLE],
         "kube-download": [layout.ARTIFACT_TABLE],
         "kube-images": [layout.ARTIFACT_TABLE, layout.IMAGE_TABLE],
+        "docker": [layout.SECCOMP_PROFILE] if cluster.os.init == "upstart" else [],
         "kubelet": [layout.BOOTSTRAP_KUBECONFIG, *files.named_by(f"{kubelet_root(kubelet)}/config.json")],
         "kube-proxy": [layout.HELD_KUBE_PROXY],
         "kube-addons": [layout.ADDON_TABLE, *addon_paths],

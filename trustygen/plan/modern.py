@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from trustygen import downloads, layout
-from trustygen.plan.audit import audit_folder
+from trustygen.plan.audit import audit_folder, audit_rotation
 from trustygen.plan.compute_engine import autoscaled_groups
 from trustygen.plan.daemons import kubelet_daemon
 from trustygen.plan.defaults import (
@@ -28,12 +29,13 @@ from trustygen.quoting import container_argument, json_text
 from trustygen.saltbase.states import managed_files
 from trustygen.saltbase.tree import Tree
 from trustygen.spec.groups import Group
-from trustygen.spec.model import Cluster
+from trustygen.spec.model import Cluster, Template
 
 # The spec turns every `_` in a flag's name into `-`, which kube-controller-manager long took for another name.
 _UNDERSCORED = {"concurrent-rc-syncs": "concurrent_rc_syncs"}
 _LAST_MINOR_WITH_UNDERSCORES = 22
 _CALLING_OUT = ("kube-apiserver", "kube-controller-manager")
+_BUDGET = re.compile(r"\bkind\W+PodDisruptionBudget\b")
 _POD_CA_CERTIFICATES = "/etc/ssl/certs/trustygen.pem"  # Go trusts every file of this folder, beside the image's own
 
 
@@ -76,6 +78,7 @@ def _pillar(cluster: Cluster) -> dict[str, Any]:
     return {
         "name": cluster.name,
         "kubernetes": str(cluster.kubernetes),
+        "kubernetes_minor": cluster.kubernetes.minor,
         "api_address": str(cluster.endpoint.address),
         "api_port": layout.API_PORT,
         "pod_range": str(network.pods),
@@ -85,10 +88,19 @@ def _pillar(cluster: Cluster) -> dict[str, Any]:
         "dns_image": cluster.components["coredns"].image or downloads.image_for("coredns", cluster.kubernetes),
         "dns_replicas": cluster.coredns.replicas,
         "dns_one_per_machine": cluster.coredns.replicas > 1 and _has_untainted_pool(cluster),
+        "dns_has_budget": _dns_has_budget(cluster),
         "dns_upstreams": cluster.coredns.upstreams,
         "autoscaled_groups": autoscaled_groups(cluster),
         "dns_stub_domains": cluster.coredns.stub_domains,
     }
+
+
+def _dns_has_budget(cluster: Cluster) -> bool:
+    """Only where another replica can serve from another machine. A pod under two budgets cannot be evicted at all."""
+    texts = (addon.text for addon in cluster.addons if isinstance(addon, Template))
+    objects = (part for text in texts for part in text.split("\n---"))
+    has_own = any(_BUDGET.search(text) and "kube-dns" in text for text in objects)
+    return cluster.coredns.replicas > 1 and (_has_untainted_pool(cluster) or cluster.has_balancer) and not has_own
 
 
 def _has_untainted_pool(cluster: Cluster) -> bool:
@@ -106,6 +118,8 @@ def _component(
         defaults["log-level"] = "debug" if user.debug else "info"
     else:
         defaults["v"] = str(user.log_level)
+    if name == "kube-apiserver":
+        defaults |= audit_rotation(cluster)
     if name == "kube-apiserver" and cluster.encrypt_secrets:
         defaults["encryption-provider-config"] = layout.ENCRYPTION_CONFIG
     flags = with_user_flags(defaults, user.flags)
@@ -154,6 +168,7 @@ def _kube_proxy_config(cluster: Cluster) -> dict[str, Any]:
         "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": flags["kubeconfig"]},
         "clusterCIDR": flags["cluster-cidr"],
+        "mode": flags["proxy-mode"],
         "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     }
     if "iptables-localhost-nodeports" in flags:

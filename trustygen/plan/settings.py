@@ -10,6 +10,7 @@ from trustygen.plan.daemons import kubelet_root, pause_image, runtime_root, runt
 from trustygen.plan.defaults import api_for, local_api
 from trustygen.plan.images import etcd_container
 from trustygen.plan.model import Daemon, Pod
+from trustygen.plan.ports import reserved_ports
 from trustygen.plan.proxy import proxy_exceptions
 from trustygen.spec.groups import Group
 from trustygen.spec.model import Cluster
@@ -47,6 +48,7 @@ def machine_settings(
         "POD_RANGE": network.pods,
         "POD_METADATA_ACCESS": network.pod_metadata_access,
         "ROUTE_LOCALNET": int(cluster.kubernetes.minor <= _LAST_MINOR_NEEDING_ROUTE_LOCALNET),
+        "RESERVED_PORTS": reserved_ports(cluster, group, daemons["kubelet"]),
         "MODULES": " ".join(cluster.host.modules),
         "PROXY_URL": cluster.host.proxy.url if cluster.host.proxy else "",
         "PROXY_EXCEPT": proxy_exceptions(cluster),

@@ -169,12 +169,11 @@ class Attachments:
 
     def _file(self, at: KeyPath, entry: Entry) -> UserFile:
         roles, pools = self._roles_and_pools(at, entry)
-        if self._exactly_one_of(at, entry, "content", "file", "secret") == "file":
-            content = self._read(self._local((*at, "file")), (*at, "file"))
-        else:
-            content = (entry["content"] or "").encode(errors="replace")
+        is_local = self._exactly_one_of(at, entry, "content", "file", "secret") == "file"
+        source = self._local((*at, "file")) if is_local else None
+        content = self._read(source, (*at, "file")) if source else (entry["content"] or "").encode(errors="replace")
         mode = int(entry["mode"] or ("0600" if entry["secret"] else "0644"), 8)
-        return UserFile(entry["path"], content, mode, roles, pools, self._origin(*at, "path"), entry["secret"])
+        return UserFile(entry["path"], content, mode, roles, pools, self._origin(*at, "path"), entry["secret"], source)
 
     def _artifact(self, at: KeyPath, entry: Entry) -> ArtifactSource | None:
         if any(path[:-1] == at for path in self._values.rejected):

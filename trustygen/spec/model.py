@@ -181,6 +181,7 @@ class UserFile:
     pools: tuple[str, ...]
     origin: Origin | None
     secret: str | None = None  # the name given to `secrets add`; `content` is then empty
+    source: Path | None = field(default=None, compare=False)  # where `content` was read
 
 
 @record

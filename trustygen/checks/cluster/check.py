@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trustygen.checks.cluster import network
+from trustygen.checks.cluster.access import check_api_networks, check_authorization
 from trustygen.checks.cluster.accounts import check_accounts
 from trustygen.checks.cluster.instances import check_instances
 from trustygen.checks.cluster.masters import check_masters, check_members
@@ -59,6 +60,8 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield from _names(cluster)
     yield from _cgroups(cluster)
     yield from check_accounts(cluster)
+    yield from check_api_networks(cluster)
+    yield from check_authorization(cluster)
     yield from _backups(cluster)
     yield from check_masters(cluster)
     yield from _components(cluster)
@@ -72,6 +75,7 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
             yield from _cgroups(cluster.as_seen_by(group))
     for seen in own:
         yield from _components(seen)
+        yield from check_authorization(seen)
     if own or cluster.components["kubelet"].flags or any(pool.labels or pool.taints for pool in cluster.pools.values()):
         from trustygen.checks.cluster.labels import check_kubelet_flags, check_labels_and_taints
 

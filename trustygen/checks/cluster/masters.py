@@ -15,6 +15,11 @@ MASTERS_UNSUPPORTED = Code(
     cause="master.count is 1 or 3. Three need trustygen's own masters, and its own wiring of etcd's members.",
     cure="Remove the setting that the message names, or set master.count to 1.",
 )
+MASTERS_IN_ONE_ZONE = Code(
+    "masters-in-one-zone",
+    cause="Two or three of three masters are in one zone, so the loss of that zone stops the cluster.",
+    cure="List three zones under gce.zones before the first `up`. Waive the finding if one zone is what you want.",
+)
 
 # The agent fills these in for the place that the master has.
 _FILLED_IN = ("initial-cluster", "initial-cluster-state", "initial-cluster-token")
@@ -33,6 +38,11 @@ def check_masters(cluster: Cluster) -> Iterator[Finding]:
         message = f"three masters need Kubernetes 1.{OLDEST_MINOR} or later, and no master.external"
         yield MASTERS_UNSUPPORTED.error(message, origin, "remove master.count")
         return
+    zones = [group.zone for group in cluster.masters]
+    if zones[0] and (together := zones.count(zones[0])) > 1:
+        message = f"{together} of the 3 masters are in {zones[0]}, so the loss of that zone stops the cluster"
+        at = cluster.origin("gce", "zones") or origin
+        yield MASTERS_IN_ONE_ZONE.warning(message, at, "list three zones under gce.zones")
     for flag in (flag for flag in (*_MEMBER_FLAGS, "force-new-cluster") if flag in cluster.components["etcd"].flags):
         at = cluster.origin("components", "etcd", "flags", flag) or origin
         yield MASTERS_UNSUPPORTED.error(f"each of three masters has its own --{flag} for etcd", at, "delete the line")

@@ -44,7 +44,7 @@ def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile
     container.pop("env", None)
     pod["metadata"]["annotations"] = {"scheduler.alpha.kubernetes.io/critical-pod": ""}
     if cluster.kubernetes.minor < OLDEST_MINOR:
-        spec.pop("priorityClassName", None)
+        del spec["priorityClassName"], spec["priority"]
     if cluster.kubernetes.minor < FIRST_MINOR_WITH_UNPRIVILEGED_PROXY:
         container["securityContext"] = {"privileged": True}
     mounts = {"kubeconfig": PROXY_KUBECONFIG, "xtables-lock": "/run/xtables.lock"}
