@@ -1,4 +1,4 @@
-"""A spec that filled the first release's user-data still needs no bucket."""
+"""A spec that overfills the user-data needs no bucket while packing our scripts makes room."""
 
 import shutil
 import subprocess
@@ -12,22 +12,19 @@ import trustygen
 from tests.output import written_files
 from trustygen.layout import MAX_USER_DATA_BYTES, SCRIPTS, STATE
 
-# The size of the user-data that trustygen 0.1 built with no spec.
-FIRST_RELEASE = {
-    ("trusty", "master"): 141_105,
-    ("trusty", "node"): 112_439,
-    ("noble", "master"): 143_958,
-    ("noble", "node"): 115_159,
-}
+BEYOND_THE_LIMIT = 20_000  # bytes, with the scripts as text
 
 
 def filled(project, system, role):
-    project.write("filler", b"a" * (MAX_USER_DATA_BYTES - FIRST_RELEASE[system, role]))
+    project.spec(f"os: {system}")
+    room = MAX_USER_DATA_BYTES - len(trustygen.build(role=role).bundles[0].cloud_config)
+    project.write("filler", b"a" * (room + BEYOND_THE_LIMIT))
     project.spec(f"os: {system}\nfiles: [{{path: /opt/filler, file: filler}}]")
     return trustygen.build(role=role).bundles[0]
 
 
-@pytest.mark.parametrize(("system", "role"), FIRST_RELEASE)
+@pytest.mark.parametrize("system", ["trusty", "noble"])
+@pytest.mark.parametrize("role", ["master", "node"])
 def test_it_still_fits(project, system, role):
     bundle = filled(project, system, role)
     assert bundle.release_only == ()

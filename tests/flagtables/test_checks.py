@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+import trustygen
 from tests.flagtables.support import cluster_of, findings_of
 from tests.output import plan_of
 from trustygen.checks.flags.check import check_plan
@@ -41,7 +42,6 @@ REFUSED = """
 27 kube-proxy flags | udp-timeout: 1s | warning unverified-setting | trustygen learn
 34 kube-controller-manager flags | experimental-cluster-signing-duration: 1h | error unknown-flag | --cluster-signing-d
 23 etcd flags | snapshot-cuont: 1 | error unknown-flag | did you mean --snapshot-count?
-23 etcd flags | tls-min-version: TLS1.3 | error unknown-flag | added in 3.5.8
 23 etcd flags | heartbeat-interval: 100ms | error bad-flag-value | whole number
 23 kubelet flags | max-pods: many | error bad-flag-value | whole number
 23 kubelet flags | sync-frequency: 30 | error bad-flag-value | duration
@@ -135,6 +135,12 @@ def test_one_finding_on_the_line(project, where, line, verdict, says):
     assert f"{finding.severity} {finding.code}" == verdict
     assert says in f"{finding.message} {finding.hint}"
     assert (finding.origin.file, finding.origin.line) == ("cluster.yaml", 6)
+
+
+def test_etcds_flags_are_those_of_its_images_patch(project):
+    project.spec("components: {etcd: {image: 'etcd:3.5.4-0', flags: {tls-min-version: TLS1.3}}}")
+    (finding,) = [finding for finding in trustygen.check() if finding.code == "unknown-flag"]
+    assert "added in 3.5.8" in f"{finding.message} {finding.hint}"
 
 
 @pytest.mark.parametrize(("where", "line"), rows(ACCEPTED))

@@ -182,6 +182,6 @@ def test_the_proxy_is_not_asked_for_the_clusters_own_addresses(box, url, proxied
 def test_the_images_containerd_2_is_not_used_under_an_old_kubelet(box, minor, suits):
     box.write_files(box.offer("os=noble", f"kubernetes={minor}"))
     for name in ("containerd", "ctr", "runc"):
-        box.put(f"/usr/bin/{name}", b"#!/bin/sh\necho containerd github.com/containerd/containerd/v2 2.2.0", 0o755)
+        box.put(f"/usr/bin/{name}", b"#!/bin/sh\necho containerd github.com/containerd/containerd/v2 2.2.5", 0o755)
     script = "PATH=$ROOT/usr/bin:$PATH; image_has_runtime"
     assert (box.call(script, "artifacts") == "done -") == suits

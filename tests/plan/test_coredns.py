@@ -79,14 +79,16 @@ def api(request, tmp_path_factory):
         --disable-admission-plugins=ServiceAccount {"--insecure-port=0" if request.param < 20 else ""}"""
     controllers = "--kubeconfig=kubeconfig --controllers=disruption --leader-elect=false --secure-port=0"
     controllers += " --port=0" if request.param < 22 else ""
-    with (
-        running(folder, binaries / "extra/bin/etcd", *etcd.split()),
-        running(folder, programs / "kube-apiserver", *apiserver.split()),
-        connect(open_secrets(cluster, keys), server) as kube,
-    ):
-        until(lambda: kube.ready() and kube.find("/api/v1/namespaces/kube-system"))
-        with running(folder, programs / "kube-controller-manager", *controllers.split()):
-            yield kube, request.param, folder
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(running(folder, binaries / "extra/bin/etcd", *etcd.split()))
+        health = [binaries / "extra/bin/etcdctl", f"--endpoints={store}", "endpoint", "health"]
+        until(lambda: subprocess.run(health, capture_output=True).returncode == 0)
+        started = stack.enter_context(running(folder, programs / "kube-apiserver", *apiserver.split()))
+        kube = stack.enter_context(connect(open_secrets(cluster, keys), server))
+        until(lambda: started.poll() is not None or (kube.ready() and kube.find("/api/v1/namespaces/kube-system")))
+        assert started.poll() is None, (folder / "kube-apiserver.log").read_text()
+        stack.enter_context(running(folder, programs / "kube-controller-manager", *controllers.split()))
+        yield kube, request.param, folder
 
 
 def address_of(name, port):

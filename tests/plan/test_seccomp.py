@@ -10,7 +10,7 @@ import pytest
 
 from tests.output import released
 
-PROFILE = "/etc/trustygen/seccomp.json"
+PROFILE = "/opt/trustygen/seccomp.json"
 # That runc has EPERM as its only error, no stub for newer calls, and skips a name that its libseccomp does not know.
 CONFINED = """
 import ctypes, json, os, sys

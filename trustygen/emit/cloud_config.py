@@ -12,7 +12,7 @@ from functools import lru_cache
 from trustygen.emit.archive import tar
 from trustygen.emit.bundle import Deferred
 from trustygen.emit.quote import ascii_yaml_string
-from trustygen.layout import ADDONS, MANIFESTS, MAX_USER_DATA_BYTES, RUN, SCRIPTS, SETTINGS, STATE
+from trustygen.layout import ADDONS, AGENT, MANIFESTS, MAX_USER_DATA_BYTES, RUN, SCRIPTS, SETTINGS, STATE
 from trustygen.plan.model import File
 from trustygen.targets import Init
 
@@ -57,9 +57,7 @@ def cloud_config(
     left_out = _too_large(files, room - len(head))
     if left_out:
         # Our scripts give up being readable if that lets the machine boot with no bucket.
-        scripts = tuple(
-            f for f in files if not f.origin and f.path.startswith(f"{SCRIPTS}/") and f.path.endswith(".sh")
-        )
+        scripts = tuple(f for f in files if not f.origin and f.path.startswith(f"{SCRIPTS}/") and f.path != AGENT)
         packed_head = _head(title, init, release_id, replacing, _unpack_command(scripts))
         others = [file for file in files if file not in scripts]
         if not _too_large(others, room - len(packed_head)):
