@@ -121,7 +121,8 @@ image_runtime_is_faulty() {
     IFS=, read -r _name _from _below _id <<END
 $_fault
 END
-    _path=$(image_daemon "$_name") && _version=$(version_of "$_path") || continue
+    _path=$(image_daemon "$_name") || continue
+    _version=$(version_of "$_path")
     if is_at_least "$_version" "$_from" && ! is_at_least "$_version" "$_below" && ! has_backport "$_path" "$_id"; then
       log "the image's $_name $_version has $_id"
       return 0

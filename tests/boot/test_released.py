@@ -110,6 +110,8 @@ def test_machines_update_in_place_with_their_data(cluster):
     assert_data_is_kept(cluster)
     for machine in BOTH:
         until(lambda name=machine: cluster.run(name, AGENT_MONITORS).returncode == 0, 30, "the agent's monitor")
+    unbalanced = "kubectl get nodes -o name -l node.kubernetes.io/exclude-from-external-load-balancers"
+    assert until(lambda: cluster.run("master", unbalanced).stdout, what="the master's label").split() == ["node/master"]
 
 
 def test_updated_machines_survive_a_reboot(cluster):

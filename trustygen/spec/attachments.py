@@ -91,7 +91,7 @@ class Attachments:
         images = self._each(("artifacts", "images"), entries.pop("images"), self._artifact)
         prepared = self._each(("artifacts", "prepared"), entries.pop("prepared"), self._prepared_file)
         single = {name: self._one(("artifacts", name), entry, self._artifact) for name, entry in entries.items()}
-        return Artifacts(images=images, prepared=prepared, **single)
+        return Artifacts(images=images, prepared=prepared, runtime_stands_in=False, **single)
 
     def _one(self, at: KeyPath, entry: Any, read: Callable[[KeyPath, Any], T]) -> T | None:
         if entry is None:
