@@ -181,6 +181,7 @@ class UserFile:
     pools: tuple[str, ...]
     origin: Origin | None
     secret: str | None = None  # the name given to `secrets add`; `content` is then empty
+    source: Path | None = field(default=None, compare=False)  # where `content` was read
 
 
 @record
@@ -220,6 +221,8 @@ class Artifacts:
     cni: ArtifactSource | None
     images: tuple[ArtifactSource, ...]
     prepared: tuple[PreparedFile, ...] = ()
+    # No key of the spec: in a rehearsal, the root filesystem's runtime stands in for the pin, whatever its faults.
+    runtime_stands_in: bool = False
 
 
 @record
