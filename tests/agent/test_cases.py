@@ -31,7 +31,7 @@ RELEASES = {
     "master-digest": (
         "master",
         "kubernetes=1.33",
-        "components.etcd.image=registry.k8s.io/etcd:3.5.4-0@sha256:" + "a" * 64,
+        "components.etcd.image=registry.k8s.io/etcd:v3.5.32@sha256:" + "a" * 64,
     ),
     "master-untagged": ("master", "kubernetes=1.33", "components.etcd.image=registry.k8s.io/etcd@sha256:" + "a" * 64),
     "master-encrypted": ("master", "encrypt_secrets=true"),

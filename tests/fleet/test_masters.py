@@ -197,7 +197,7 @@ def test_two_lost_disks_take_a_restore(demo, three):
         ((ZONES, "--set=kubernetes=1.34"), "cannot-resize"),
         ((ZONES, "--set=master.machine_type=e2-standard-4"), "cannot-resize"),
         ((ZONES, "--set=master.balancer_address=10.0.0.9"), "cannot-resize"),
-        (("--set=master.count=3",), "cannot-change"),
+        (("--set=master.count=3", "--set=waive=[masters-in-one-zone]"), "cannot-change"),
         ((*THREE, "--set=master.balancer_address=10.0.0.9"), "cannot-change"),
         ((*THREE, "--set=encrypt_secrets=true"), "cannot-change"),
     ],
@@ -225,7 +225,9 @@ def test_status_shows_the_members_and_names_a_full_quota(demo, three):
 
 def test_inject_tells_the_masters_apart_by_their_addresses(demo, cloud):
     report_etcd(cloud)
-    demo.spec(SPEC + "master: {count: 3, second_address: 10.0.0.11, third_address: 10.0.0.12}")
+    demo.spec(
+        SPEC + "master: {count: 3, second_address: 10.0.0.11, third_address: 10.0.0.12}\nwaive: [masters-in-one-zone]"
+    )
     demo.run("secrets", "init")
     demo.run("stage")
     for number, name in enumerate(("tom", "dick", "harry")):

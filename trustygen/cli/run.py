@@ -83,7 +83,7 @@ class Run:
         """The spec, checked and compiled for master, node or all."""
         from trustygen.pipeline import build_spec
 
-        build = build_spec(self.spec_files, self.overrides, role)
+        build = build_spec(self.spec_files, self.overrides, role, self.secrets_option)
         self.note(build.warnings)
         return build
 

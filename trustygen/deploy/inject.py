@@ -11,6 +11,7 @@ from typing import Any, Literal
 from trustygen.atomic import write_files
 from trustygen.deploy.backup_request import disarm
 from trustygen.deploy.encryption import require_same_key
+from trustygen.deploy.etcd_upgrade import check_etcd_upgrade
 from trustygen.deploy.fixed_settings import check_fixed_settings
 from trustygen.deploy.losses import master_losses, refuse_losses
 from trustygen.deploy.master import LiveMachine, find_master, group_of, master_metadata
@@ -145,7 +146,7 @@ def _our_keys(
     _refuse(*check_master_change(cluster, former.version if former else None))
     if former:
         require_same_key(cluster, secrets, former.instance["name"], former.encryption_fingerprint)
-        _refuse(*check_fixed_settings(cluster, bundle, former))
+        _refuse(*check_fixed_settings(cluster, bundle, former), *check_etcd_upgrade(cluster, bundle, former))
     revision = {REVISION_KEY: secrets.revision} if secrets.revision else {}
     return master_metadata(cluster, bundle, secrets, former, storage_endpoint) | revision
 

@@ -139,6 +139,9 @@ class Drainer:
         except KubeError as error:
             if error.status == 404:
                 return None
+            if error.status == 429 and _is_broken_dns(pod):
+                self.kube.delete(path.removesuffix("/eviction"))
+                return None
             # 429: a budget is used up. 403: its namespace is being deleted, and takes the pod along.
             if error.status in (403, 409, 429):
                 return error.detail
@@ -160,6 +163,13 @@ def _must_move(pod: Object) -> bool:
 
 def _is_bare(pod: Object) -> bool:
     return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def _is_broken_dns(pod: Object) -> bool:
+    """Before 1.27 our budget for CoreDNS cannot say that a pod which is not ready may always go."""
+    metadata = pod["metadata"]
+    is_dns = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
+    return is_dns and not is_ready(pod)
 
 
 def _name(pod: Object) -> str:

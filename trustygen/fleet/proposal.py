@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from trustygen.deploy import versions
 from trustygen.deploy.encryption import require_same_key
+from trustygen.deploy.etcd_upgrade import check_etcd_upgrade
 from trustygen.deploy.fixed_settings import check_fixed_settings
 from trustygen.deploy.losses import refuse_losses
 from trustygen.deploy.master import LiveMachine, ca_mark, find_master, group_of, master_metadata, require_same_ca
@@ -113,6 +114,7 @@ def propose(
     for bundle in build.bundles:
         if bundle.name in masters and not refusals:
             refusals += check_fixed_settings(cluster, bundle, masters[bundle.name])
+            refusals += check_etcd_upgrade(cluster, bundle, masters[bundle.name])
     findings += (
         *_check_ownership(compute, cluster, wanted, live, masters),
         *refusals,

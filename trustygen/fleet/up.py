@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from trustygen.deploy.retry import retry_failed_update
 from trustygen.deploy.backup_request import disarm_cluster
+from trustygen.deploy.retry import retry_failed_update
 from trustygen.deploy.scrub import scrub
 from trustygen.deploy.stage import stage
 from trustygen.deploy.versions import require_trustygen

@@ -59,11 +59,14 @@ def for_rehearsal(
         cni = _cached("cni-plugins.tar.gz", archive, lambda: archive, progress)
         differences.append(f"the CNI plugins are those of {binaries.cni_plugins}")
     if not _if_local(given.runtime):
-        differences.append(f"{cluster.runtime} is the root filesystem's own: its download is not rehearsed")
+        differences.append(
+            f"{cluster.runtime} is the root filesystem's own, whatever its known faults: its download is not rehearsed"
+        )
 
     sources = {file.source for file in given.prepared}
     own_images = tuple(image for image in given.images if image.path or image.digest in sources)
     artifacts = Artifacts(kubernetes, _if_local(given.runtime), _if_local(given.runc), cni, own_images, given.prepared)
+    artifacts = replace(artifacts, runtime_stands_in=True)
     trailing = [name for name, own in cluster.pools.items() if own.kubernetes and "kubernetes" not in mirrored]
     pools = {**cluster.pools, **{name: replace(cluster.pools[name], kubernetes=None) for name in trailing}}
     if trailing:

@@ -31,19 +31,19 @@ class Versions(MachineCase):
         return self.read(etcd.MANIFEST)
 
     def test_a_rollback_keeps_the_newer_etcd_if_it_has_marked_the_data(self):
-        self.assertIn("etcd:3.6.", self.image_after_rollback("master-1.33", "6"))
+        self.assertIn("etcd:v3.6.", self.image_after_rollback("master-1.33", "6"))
 
     def test_and_not_otherwise(self):
-        self.assertIn("etcd:3.5.", self.image_after_rollback("master-1.33", "5"))
+        self.assertIn("etcd:v3.5.", self.image_after_rollback("master-1.33", "5"))
 
     def test_a_digest_does_not_hide_the_version(self):
-        self.assertIn("etcd:3.6.", self.image_after_rollback("master-digest", "6"))
+        self.assertIn("etcd:v3.6.", self.image_after_rollback("master-digest", "6"))
 
     def test_an_image_with_no_tag_is_replaced_once_it_has_refused_the_data(self):
         self.assertIn("etcd@sha256:", self.image_after_rollback("master-untagged", "6"))
         self.write(MASTER_DISK + "/etcd-refused", "registry.k8s.io/etcd@sha256:" + "a" * 64)
         etcd.prepare(self.machine)
-        self.assertIn("etcd:3.6.", self.read(etcd.MANIFEST))
+        self.assertIn("etcd:v3.6.", self.read(etcd.MANIFEST))
 
     def test_versions_go_up_one_minor_at_a_time(self):
         self.install("master")

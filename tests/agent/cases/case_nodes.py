@@ -32,7 +32,8 @@ class Declarations(MachineCase):
     def test_they_are_read_from_the_release(self):
         release_id = self.install("master")
         declared = node.declared_by(Release(self.machine, release_id))
-        self.assertEqual(declared["labels"], ["trustygen.io/role=master"])
+        no_balancer = "node.kubernetes.io/exclude-from-external-load-balancers=true"
+        self.assertEqual(declared["labels"], [no_balancer, "trustygen.io/role=master"])
         self.assertEqual(declared["taints"], [node.MASTER_LABEL + "=:NoSchedule"])
 
     def test_a_patch_changes_only_what_a_release_gave(self):

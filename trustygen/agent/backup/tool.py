@@ -65,6 +65,7 @@ def _pod(name: str, image: str, command: "list[str]", folder: str) -> str:
         "hostNetwork": True,
         "restartPolicy": "Never",
         "priorityClassName": "system-node-critical",
+        "priority": 2000001000,
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
         "volumes": [{"name": "work", "hostPath": {"path": folder, "type": "Directory"}}],

@@ -74,7 +74,14 @@ def list_(run: Run, from_project: str | None) -> None:
 @options.SERVER
 @common(remote=True)
 def restore(
-    run: Run, backup_id: str, from_project: str | None, yes: bool, allow_loss: bool, preflight: bool, timeout: float, server: str | None
+    run: Run,
+    backup_id: str,
+    from_project: str | None,
+    yes: bool,
+    allow_loss: bool,
+    preflight: bool,
+    timeout: float,
+    server: str | None,
 ) -> None:
     """Return the cluster to a backup, making the master and its disk again if they are gone.
 
