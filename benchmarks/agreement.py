@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import trustygen
-from trustygen.flagtables.catalog import Catalog, shipped_folder
-from trustygen.flagtables.table import KUBERNETES_COMPONENTS
+from trustygen.compiler.flagtables.catalog import Catalog, shipped_folder
+from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS
 
 SERIES = "1.34"
 FLAGS_PER_SPEC = 4

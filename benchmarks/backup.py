@@ -16,14 +16,15 @@ import time
 from pathlib import Path
 
 import trustygen
-from trustygen.agent.system import Clock
-from trustygen.agent.web import Client, Unreachable, tls_context
+from trustygen.agent.base.system import Clock
+from trustygen.agent.clients.web import Client, Unreachable, tls_context
 
 ROUNDS = 5
 # For Python 3.4. Its arguments are the folder and the URL.
 SAVE = """
 import sys, time
-from agent import etcd, web
+from agent.clients import web
+from agent.datastore import etcd
 folder, url = sys.argv[1:]
 context = web.tls_context(folder + "/crt", folder + "/crt", folder + "/key")
 etcd.client, etcd._is_listening = lambda machine: web.Client(url, context), lambda: True

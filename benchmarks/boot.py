@@ -12,16 +12,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from trustygen.deep.binaries import find_binaries
-from trustygen.downloads import image_for
-from trustygen.layout import API_PORT, CONTAINERD_CONFIG
-from trustygen.mirror.make import Options, make_mirror
-from trustygen.pack.blob import Blob
-from trustygen.pack.output import write_blob
-from trustygen.pack.server import read_server, server_archive
-from trustygen.pipeline import build_cluster, load_cluster
-from trustygen.rehearse.prepare import Prepared, prepare
-from trustygen.rehearse.rehearsal import MASTER, NODE, Rehearsal, start
+from trustygen.artifacts.mirror.make import Options, make_mirror
+from trustygen.artifacts.pack.blob import Blob
+from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.server import read_server, server_archive
+from trustygen.compiler.downloads import image_for
+from trustygen.compiler.layout import API_PORT, CONTAINERD_CONFIG
+from trustygen.compiler.pipeline import build_cluster, load_cluster
+from trustygen.lab.deep.binaries import find_binaries
+from trustygen.lab.rehearse.prepare import Prepared, prepare
+from trustygen.lab.rehearse.rehearsal import MASTER, NODE, Rehearsal, start
 
 BASELINE = Path(__file__).with_name("kubeadm")
 SIDES = ("mirror", "trustygen", "kubeadm")

@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse.prepare import prepare
-from trustygen.rehearse.rehearsal import MASTER, start, wait_until_ready
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.lab.rehearse.prepare import prepare
+from trustygen.lab.rehearse.rehearsal import MASTER, start, wait_until_ready
 
 # Threads take process ids too, so the count of processes is an upper bound.
 AT_REST = """

@@ -23,16 +23,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from trustygen.cluster.gce.machine_metadata import POOL_LABEL
+from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import MachineError, TrustygenError
-from trustygen.gce.machine_metadata import POOL_LABEL
-from trustygen.layout import MASTER_DISK_DEVICE_NAME
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse.observer import Observer
-from trustygen.rehearse.prepare import prepare
-from trustygen.rehearse.rehearsal import MASTER, NODE, Rehearsal, start, wait_until_ready
-from trustygen.rehearse.state import disk_folder, machine_folder
-from trustygen.rehearse.tools import run_tool
-from trustygen.spec.model import Cluster
+from trustygen.lab.rehearse.observer import Observer
+from trustygen.lab.rehearse.prepare import prepare
+from trustygen.lab.rehearse.rehearsal import MASTER, NODE, Rehearsal, start, wait_until_ready
+from trustygen.lab.rehearse.state import disk_folder, machine_folder
+from trustygen.lab.rehearse.tools import run_tool
 
 STEPS = "/run/trustygen/steps"
 # Each event is a file and the text that it begins with; None means that the file has been there and is gone.

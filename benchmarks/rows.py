@@ -11,9 +11,9 @@ from pathlib import Path
 import yaml
 
 from benchmarks.measure import Command, Cost, in_turns, output_of
-from tests.saltbase import real_salt
-from trustygen.layout import MANIFESTS
-from trustygen.pack.tree import find_program
+from tests.compiler.saltbase import real_salt
+from trustygen.artifacts.pack.tree import find_program
+from trustygen.compiler.layout import MANIFESTS
 
 IMPORTS = "import jinja2, yaml, jsonschema"
 

@@ -52,7 +52,7 @@ record() {
   printf '%s %s %s %s\n' "$1" "$(now)" "${2:--}" "$(printf %s "${3:-}" | tr '\n' ' ')" | replace "$RUN/steps/$STEP"
 }
 
-# fail CODE MESSAGE: end the step, saying why. The codes are listed in trustygen/status/machine_codes.py.
+# fail CODE MESSAGE: end the step, saying why. The codes are listed in trustygen/cluster/status/machine_codes.py.
 fail() {
   log "failed [$1]: $2"
   record failed "$1" "$2"

@@ -4,11 +4,11 @@ import re
 import threading
 from dataclasses import dataclass, replace
 
-from trustygen.localcloud.compute.server import ComputeServer
-from trustygen.localcloud.messages import HttpError, Response
-from trustygen.localcloud.server import Server
-from trustygen.localcloud.storage import StorageServer
-from trustygen.localcloud.uploads import split_multipart
+from trustygen.lab.localcloud.compute.server import ComputeServer
+from trustygen.lab.localcloud.messages import HttpError, Response
+from trustygen.lab.localcloud.server import Server
+from trustygen.lab.localcloud.storage import StorageServer
+from trustygen.lab.localcloud.uploads import split_multipart
 
 _LOCK = threading.Lock()
 _answer = Server.answer

@@ -5,8 +5,8 @@ import base64
 import yaml
 
 import trustygen
-from trustygen.emit.release import read_release
-from trustygen.plan.planner import plan_group
+from trustygen.compiler.emit.release import read_release
+from trustygen.compiler.plan.planner import plan_group
 
 
 def written_files(cloud_config):

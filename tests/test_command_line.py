@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fleet.cloud import SPEC, Cloud, outcome
+from tests.cluster.fleet.cloud import SPEC, Cloud, outcome
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from click.shell_completion import ShellComplete
 
 import trustygen
-from tests.legacy.old_tree import FILES as OLD_TREE
-from tests.saltbase.trees import write_tree
+from tests.compiler.legacy.old_tree import FILES as OLD_TREE
+from tests.compiler.saltbase.trees import write_tree
 from tools.reference import pages
 from trustygen.cli.main import main
 

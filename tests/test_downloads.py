@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version as Number
 
-from trustygen import downloads
+from trustygen.compiler import downloads
+from trustygen.compiler.targets import NEWEST_MINOR, OLDEST_MINOR, Version
 from trustygen.data_folders import data_folder
-from trustygen.targets import NEWEST_MINOR, OLDEST_MINOR, Version
 
 TABLE = json.loads((data_folder("schemas") / "downloads.json").read_text())
 

@@ -7,10 +7,10 @@ import pytest
 
 import trustygen
 from tests.output import only_finding
-from trustygen import downloads, known_bad
+from trustygen.compiler import downloads, known_bad
+from trustygen.compiler.known_bad import ordinal
+from trustygen.compiler.targets import NEWEST_MINOR, OLDEST_MINOR, Version
 from trustygen.data_folders import data_folder
-from trustygen.known_bad import ordinal
-from trustygen.targets import NEWEST_MINOR, OLDEST_MINOR, Version
 
 VERSIONS = [Version(minor, 0) for minor in range(OLDEST_MINOR, NEWEST_MINOR + 1)]
 DIGEST = "a" * 64

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 import trustygen
-from trustygen.emit.archive import tar_gz
-from trustygen.emit.kube_env import KubeEnv
-from trustygen.emit.release import read_release
-from trustygen.flagtables.table import load_tables
-from trustygen.fleet.lock import Lock
-from trustygen.fleet.model import owner_of
-from trustygen.gce.machine_metadata import HISTORY_KEY, History
+from trustygen.cluster.fleet.lock import Lock
+from trustygen.cluster.fleet.model import owner_of
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, History
+from trustygen.compiler.emit.archive import tar_gz
+from trustygen.compiler.emit.kube_env import KubeEnv
+from trustygen.compiler.emit.release import read_release
+from trustygen.compiler.flagtables.table import load_tables
 
 NEWER = json.dumps({"format": 9, "unheard_of": True})
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from trustygen.deep.verdict import Verdict
-from trustygen.emit.bundle import Bundle
-from trustygen.emit.dist import write_dist
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.emit.dist import write_dist
+from trustygen.compiler.pipeline import Build, build_spec
 from trustygen.errors import InputError
 from trustygen.findings import Finding, Origin
-from trustygen.pipeline import Build, build_spec
+from trustygen.lab.deep.verdict import Verdict
 
 __all__ = [
     "Build",
@@ -54,7 +54,7 @@ def deep_check(build: Build, binaries: str | os.PathLike[str] | None = None, *, 
 
     Raises OperationError where it cannot run at all, as when binaries are missing and `fetch` is false.
     """
-    from trustygen.deep.check import check_build
+    from trustygen.lab.deep.check import check_build
 
     return check_build(build, None if binaries is None else Path(binaries), may_fetch=fetch)
 
@@ -66,28 +66,28 @@ def write(build: Build, folder: str | os.PathLike[str] = "dist") -> None:
 
 def stage(build: Build) -> list[str]:
     """Upload a build's releases and local artifacts to its spec's bucket, and return their gs:// addresses."""
-    from trustygen.deploy import stage as staging
+    from trustygen.cluster.deploy import stage as staging
 
     return [staged.url for staged in staging.stage(build.bundles)]
 
 
 def init_secrets(build: Build, folder: str | os.PathLike[str] | None = None) -> None:
     """As `trustygen secrets init`. The folder defaults to `secrets` beside the spec."""
-    from trustygen.secrets import store
+    from trustygen.cluster.secrets import store
 
     store.init_secrets(build.cluster, _secrets_folder(build, folder))
 
 
 def add_secret(build: Build, name: str, content: bytes, folder: str | os.PathLike[str] | None = None) -> None:
     """As `trustygen secrets add`: store, or replace, what `files[].secret` calls `name`."""
-    from trustygen.secrets import user
+    from trustygen.cluster.secrets import user
 
     user.add_secret(build.cluster, _secrets_folder(build, folder), name, content)
 
 
 def remove_secret(build: Build, name: str, folder: str | os.PathLike[str] | None = None) -> None:
     """As `trustygen secrets remove`."""
-    from trustygen.secrets import user
+    from trustygen.cluster.secrets import user
 
     user.remove_secret(build.cluster, _secrets_folder(build, folder), name)
 

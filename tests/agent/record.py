@@ -13,11 +13,11 @@ import subprocess
 import threading
 import time
 
-from agent.gate import runtime_of
-from agent.machine import Machine
-from agent.runtime import RuntimeBroken
-from agent.system import read_text, run, write_file
-from agent.web import Unreachable, connect_unix
+from agent.base.machine import Machine
+from agent.base.system import read_text, run, write_file
+from agent.clients.runtime import RuntimeBroken
+from agent.clients.web import Unreachable, connect_unix
+from agent.health.gate import runtime_of
 
 MANIFESTS = "/etc/kubernetes/manifests/"
 TAP = "/tmp/tap.sock"

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from trustygen.agent.disk import require_blank
-from trustygen.agent.system import Failure
+from trustygen.agent.base.system import Failure
+from trustygen.agent.boot.disk import require_blank
 
 SIZE = (9 << 20) + 4096
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trustygen.agent import identity, lost_nodes
+from trustygen.agent.nodes import identity, lost_nodes
 
 ZONE = "topology.kubernetes.io/zone"
 

@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 
 from tests.boot import faulty_hub  # noqa: F401 (it gives sandboxes `fail` and `heal`)
+from trustygen.cluster.status.machine import look_at, wanted_release
+from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import DeadlineError, MachineError
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse import kept
-from trustygen.rehearse.host import host_lacks
-from trustygen.rehearse.observer import Observer
-from trustygen.rehearse.prepare import prepare
-from trustygen.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
-from trustygen.rehearse.rootfs import UPSTART_VARIABLE
-from trustygen.rehearse.tools import module_command
-from trustygen.status.machine import look_at, wanted_release
+from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.host import host_lacks
+from trustygen.lab.rehearse.observer import Observer
+from trustygen.lab.rehearse.prepare import prepare
+from trustygen.lab.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
+from trustygen.lab.rehearse.tools import module_command
 
 BOTH = ("master", "node")
 

@@ -1,8 +1,8 @@
 """Importing this gives rehearsals a hub whose servers can misbehave, through a sandbox's `fail` and `heal`."""
 
 from tests import faults
-from trustygen.rehearse import hub, sandbox
-from trustygen.rehearse.kept import Kept
+from trustygen.lab.rehearse import hub, sandbox
+from trustygen.lab.rehearse.kept import Kept
 
 
 class FaultyHub(hub.Hub):

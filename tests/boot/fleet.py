@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from tests.boot.cluster import BootedCluster, skip_unless_host_can, trustygen_command
-from trustygen.rehearse import kept
-from trustygen.rehearse.rehearsal import compute_of
-from trustygen.rehearse.rootfs import UPSTART_VARIABLE
+from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.rehearsal import compute_of
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
 
 
 class BootedFleet(BootedCluster):

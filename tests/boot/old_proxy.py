@@ -3,7 +3,7 @@
 import shlex
 
 from tests.output import plan_of
-from trustygen.pipeline import load_cluster
+from trustygen.compiler.pipeline import load_cluster
 
 
 def run_kube_proxy(cluster):

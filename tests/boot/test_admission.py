@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from tests.boot.cluster import until
-from tests.checks.pod_cases import CASES, Case, cluster_spec, manifest
-from trustygen.layout import MANIFESTS
+from tests.compiler.checks.pod_cases import CASES, Case, cluster_spec, manifest
+from trustygen.compiler.layout import MANIFESTS
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

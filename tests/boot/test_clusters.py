@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.boot.cluster import BOTH, until
-from trustygen.downloads import image_for
+from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -8,8 +8,8 @@ from tests.boot.cluster import until
 from tests.boot.faults import SYSTEMS, failure, reported
 from tests.boot.fleet import BootedFleet
 from tests.boot.test_production import FILES
-from tests.fleet.cloud import codes
-from trustygen.secrets.user import add_secret
+from tests.cluster.fleet.cloud import codes
+from trustygen.cluster.secrets.user import add_secret
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
@@ -23,16 +23,14 @@ FILL = """
 """
 
 
-def components(quota_mib):
-    return {
-        "etcd": {"flags": {"quota-backend-bytes": quota_mib << 20}},
-        "kube-apiserver": {"flags": {"audit-policy-file": POLICY_PATH, "audit-log-path": "-"}},
-    }
+def with_flags(fleet, component, flags):
+    return fleet.spec["components"] | {component: {"flags": flags}}
 
 
 @pytest.fixture(scope="module", params=SYSTEMS)
 def fleet(request, tmp_path_factory):
     spec = {"name": "demo", "os": request.param, "pools": {"web": {"size": 2}}, "deadlines": {"pods": 120}}
+    spec["components"] = {"etcd": {"flags": {"quota-backend-bytes": 24 << 20}}}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec, "--max-machines", "3") as fleet:
         yield fleet
 
@@ -81,7 +79,8 @@ def set_policy(fleet, content):
 
 def test_a_bad_secret_is_rolled_back_also_across_a_reboot(fleet):
     set_policy(fleet, POLICY)
-    fleet.up(files=[{"path": POLICY_PATH, "secret": "policy", "roles": ["master"]}], components=components(24))
+    components = with_flags(fleet, "kube-apiserver", {"audit-policy-file": POLICY_PATH, "audit-log-path": "-"})
+    fleet.up(files=[{"path": POLICY_PATH, "secret": "policy", "roles": ["master"]}], components=components)
     set_policy(fleet, POLICY.replace(b"None", b"Loud"))
     report = attempt_up(fleet)
     assert "update-rolled-back" in codes(report)
@@ -111,7 +110,7 @@ def test_a_full_etcd_is_named_and_left_running_and_a_larger_quota_opens_it(fleet
     status = fleet.attempt("status")
     assert (status["status"], "etcd-quota-full" in codes(status)) == (4, True)
     assert fleet.sh(fleet.master, ETCD) == running
-    fleet.up(components=components(256))
+    fleet.up(components=with_flags(fleet, "etcd", {"quota-backend-bytes": 64 << 20}))
     fleet.kubectl("create configmap afterwards")
 
 

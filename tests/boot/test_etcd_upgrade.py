@@ -6,11 +6,11 @@ import pytest
 
 from tests.boot.cluster import binaries_for, until
 from tests.boot.test_clusters import RECALL, REMEMBER
-from trustygen.deep.binaries import find_binaries
+from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import MachineError
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse.bootstrap import extract_debian_package
-from trustygen.rehearse.rehearsal import Rehearsal
+from trustygen.lab.deep.binaries import find_binaries
+from trustygen.lab.rehearse.bootstrap import extract_debian_package
+from trustygen.lab.rehearse.rehearsal import Rehearsal
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

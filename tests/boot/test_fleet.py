@@ -3,14 +3,14 @@
 import pytest
 
 from tests.boot.cluster import until
-from trustygen.deploy.master import find_master
-from trustygen.deploy.scrub import scrub
-from trustygen.downloads import image_for
-from trustygen.fleet.drain import Drainer
-from trustygen.fleet.waiting import Waiter
-from trustygen.gce.compute import Compute
+from trustygen.cluster.deploy.master import find_master
+from trustygen.cluster.deploy.scrub import scrub
+from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.secrets.store import renew_secrets
+from trustygen.compiler.downloads import image_for
 from trustygen.progress import SILENT
-from trustygen.secrets.store import renew_secrets
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -10,13 +10,13 @@ import pytest
 
 from tests.boot.cluster import BOTH, skip_unless_host_can, until
 from tests.boot.test_clusters import RECALL, REMEMBER
-from tests.rehearse.downloads import serving, write_tarball
-from trustygen.downloads import Download
-from trustygen.pack.tree import find_program
-from trustygen.rehearse import runtime
-from trustygen.rehearse.bootstrap import extract_debian_package
-from trustygen.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
-from trustygen.targets import OPERATING_SYSTEMS
+from tests.lab.rehearse.downloads import serving, write_tarball
+from trustygen.artifacts.pack.tree import find_program
+from trustygen.compiler.downloads import Download
+from trustygen.compiler.targets import OPERATING_SYSTEMS
+from trustygen.lab.rehearse import runtime
+from trustygen.lab.rehearse.bootstrap import extract_debian_package
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

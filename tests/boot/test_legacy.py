@@ -6,7 +6,7 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.old_proxy import run_kube_proxy
-from tests.saltbase.trees import outside_trees
+from tests.compiler.saltbase.trees import outside_trees
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

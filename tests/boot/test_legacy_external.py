@@ -11,9 +11,9 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.old_proxy import run_kube_proxy
-from trustygen.gce.machine_metadata import machine_metadata
-from trustygen.kubeenv.importer import convert_kube_envs
-from trustygen.secrets.store import import_secrets
+from trustygen.cluster.gce.machine_metadata import machine_metadata
+from trustygen.cluster.secrets.store import import_secrets
+from trustygen.compiler.kubeenv.importer import convert_kube_envs
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -24,10 +24,10 @@ THREE = {"count": 3, "backup": {"keep": 9}}
 RELEASED_UP = """
 from dataclasses import replace
 from pathlib import Path
-from trustygen.fleet.up import Options, up
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse.prepare import rehearsed_build
-from trustygen.secrets.store import init_secrets
+from trustygen.cluster.fleet.up import Options, up
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.lab.rehearse.prepare import rehearsed_build
+from trustygen.cluster.secrets.store import init_secrets
 rootfs, binaries, secrets = map(Path, sys.argv[1:])
 build = rehearsed_build(load_cluster([], ["gce.image=rehearsal"])[0], rootfs, binaries, "web")[0]
 build = replace(build, cluster=replace(build.cluster, folder=secrets.parent))

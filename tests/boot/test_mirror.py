@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from tests.archives import tar_of
+from tests.artifacts.mirror.servers import config_of, digest_of, read_image, registry_in, stay_on_loopback, web_server
 from tests.boot.cluster import BOTH, binaries_for, skip_unless_host_can, until
-from tests.mirror.servers import config_of, digest_of, read_image, registry_in, stay_on_loopback, web_server
-from trustygen.pipeline import load_cluster
-from trustygen.rehearse.prepare import prepare
-from trustygen.rehearse.rootfs import UPSTART_VARIABLE
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.lab.rehearse.prepare import prepare
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

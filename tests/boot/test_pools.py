@@ -6,7 +6,7 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from trustygen.downloads import image_for
+from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -12,8 +12,8 @@ import yaml
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
 from tests.boot.faults import SYSTEMS, failure, output, reported, starts, warning
 from trustygen.errors import MachineError
-from trustygen.rehearse.host_settings import PROXY_LOG
-from trustygen.rehearse.tools import find_tool
+from trustygen.lab.rehearse.host_settings import PROXY_LOG
+from trustygen.lab.rehearse.tools import find_tool
 
 pytestmark = pytest.mark.boot
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, trustygen_command
 from tests.boot.test_clusters import RECALL, REMEMBER, survives_a_power_cut
-from trustygen.rehearse import kept
-from trustygen.rehearse.state import state_folder
+from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.state import state_folder
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 BINARIES = ["--binaries", folder] if (folder := os.environ.get("TRUSTYGEN_TEST_BINARIES")) else []

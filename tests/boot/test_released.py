@@ -8,10 +8,10 @@ import pytest
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
 from tests.boot.test_clusters import RECALL, REMEMBER
 from tests.compat.release import Release
+from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import MachineError
-from trustygen.rehearse import kept
-from trustygen.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
-from trustygen.targets import OPERATING_SYSTEMS
+from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

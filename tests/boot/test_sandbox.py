@@ -10,8 +10,8 @@ import pytest
 
 from tests.boot.cluster import skip_unless_host_can, trustygen_command, until
 from trustygen.errors import TrustygenError
-from trustygen.rehearse import cgroups, kept
-from trustygen.rehearse.state import is_alive, state_folder
+from trustygen.lab.rehearse import cgroups, kept
+from trustygen.lab.rehearse.state import is_alive, state_folder
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from trustygen.rehearse.rehearsal import compute_of
+from trustygen.lab.rehearse.rehearsal import compute_of
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.boot.cluster import BOTH, until
 from tests.boot.test_clusters import RECALL, REMEMBER
+from trustygen.cluster.secrets.store import renew_secrets
 from trustygen.errors import MachineError
-from trustygen.secrets.store import renew_secrets
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 

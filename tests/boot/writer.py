@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 import requests
 
-from trustygen.deep import linux
-from trustygen.kube.client import KubeClient
+from trustygen.cluster.kube.client import KubeClient
+from trustygen.lab.deep import linux
 
 _MAPS = "/api/v1/namespaces/default/configmaps"
 _PATIENCE, _PAUSE = 2, 0.2

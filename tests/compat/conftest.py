@@ -1,7 +1,7 @@
 import pytest
 
+from tests.cluster.fleet.conftest import cloud, new_cloud, no_pauses
 from tests.compat.release import Release
-from tests.fleet.conftest import cloud, new_cloud, no_pauses
 
 __all__ = ["cloud", "new_cloud", "no_pauses"]
 

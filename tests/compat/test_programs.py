@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import trustygen
+from tests.cluster.fleet.cloud import SPEC
 from tests.compat import interface
-from tests.fleet.cloud import SPEC
-from tests.kubeenv.test_import import MASTER, NODE, kube_env
+from tests.compiler.kubeenv.test_import import MASTER, NODE, kube_env
 from trustygen.code_index import codes_of
 
 # In this order, in one folder and one project.

@@ -8,19 +8,19 @@ import pytest
 import yaml
 
 import trustygen
-from tests.fleet.cloud import SPEC, outcome
-from trustygen.rehearse.settings import Settings
+from tests.cluster.fleet.cloud import SPEC, outcome
+from trustygen.lab.rehearse.settings import Settings
 
 SPECS = {
     "trusty": ("examples/trusty", "cluster.yaml"),
     "pools": ("examples/pools", "cluster.yaml"),
     "layered": ("examples/layered", "cluster.yaml", "production.yaml"),
-    "customised": ("tests/golden/noble-customised", "cluster.yaml"),
-    "oldest": ("tests/golden/trusty-oldest", "cluster.yaml"),
+    "customised": ("tests/compiler/golden/noble-customised", "cluster.yaml"),
+    "oldest": ("tests/compiler/golden/trusty-oldest", "cluster.yaml"),
 }
 WRITES_SETTINGS = """
 from pathlib import Path
-from trustygen.rehearse.settings import Settings
+from trustygen.lab.rehearse.settings import Settings
 Settings("/home", "demo", "upstart", "/root", None, "web", ["kubelet"], "10.0.0.0/20", "10.64.0.0/14", 24,
          "10.0.0.10", "10.0.0.1", "192.0.2.254", "192.0.2.80").write(Path())
 """

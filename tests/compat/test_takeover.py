@@ -4,8 +4,8 @@ import copy
 
 import pytest
 
-from tests.fleet.cloud import SPEC, outcome
-from trustygen.pipeline import load_cluster
+from tests.cluster.fleet.cloud import SPEC, outcome
+from trustygen.compiler.pipeline import load_cluster
 
 SPECS = {
     "plain": SPEC,

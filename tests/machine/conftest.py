@@ -9,9 +9,9 @@ import pytest
 
 import trustygen
 from tests.output import written_files
-from trustygen.localcloud.machines import Machine, Machines
-from trustygen.localcloud.metadata import MetadataServer
-from trustygen.localcloud.storage import StorageServer
+from trustygen.lab.localcloud.machines import Machine, Machines
+from trustygen.lab.localcloud.metadata import MetadataServer
+from trustygen.lab.localcloud.storage import StorageServer
 
 QUICK = ("gce.bucket=gs://bucket", "deadlines.metadata=1", "deadlines.download=3", "deadlines.stall=1")
 

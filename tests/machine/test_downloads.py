@@ -12,8 +12,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from trustygen.localcloud.messages import Response
-from trustygen.localcloud.server import Server
+from trustygen.lab.localcloud.messages import Response
+from trustygen.lab.localcloud.server import Server
 
 
 def archive(*names):

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import trustygen.agent
+from trustygen.cluster.status.machine_codes import BY_NAME
+from trustygen.cluster.status.reader import report_on_console
+from trustygen.cluster.status.report import parse_report
 from trustygen.data_folders import data_folder
-from trustygen.status.machine_codes import BY_NAME
-from trustygen.status.reader import report_on_console
-from trustygen.status.report import parse_report
 
 NO_PYTHON = b"#!/bin/sh\nexit 127\n"
 

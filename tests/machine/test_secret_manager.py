@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 import trustygen
-from trustygen.gce.compute import Compute
-from trustygen.gce.secret_manager import SecretManager
-from trustygen.localcloud.iam import Accounts
-from trustygen.localcloud.machines import CLOUD_PLATFORM_SCOPE
-from trustygen.localcloud.secret_manager import SecretManagerServer
-from trustygen.secrets.reference import format_reference
-from trustygen.secrets.value import format_value, value_digest
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.secret_manager import SecretManager
+from trustygen.cluster.secrets.reference import format_reference
+from trustygen.cluster.secrets.value import format_value, value_digest
+from trustygen.lab.localcloud.iam import Accounts
+from trustygen.lab.localcloud.machines import CLOUD_PLATFORM_SCOPE
+from trustygen.lab.localcloud.secret_manager import SecretManagerServer
 
 ASKS = ("gce.iam=managed", "gce.secrets=secret-manager")
 

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from trustygen.secrets.value import value_digest
+from trustygen.cluster.secrets.value import value_digest
 
 
 def install(box, version):

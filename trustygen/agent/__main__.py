@@ -4,22 +4,24 @@ import contextlib
 import os
 import sys
 
-from . import cloud_init, encryption, etcd, steps
-from .gate import Gate, Look, runtime_of
-from .init_system import init_system
-from .machine import RUN, Machine
-from .monitor import PID_FILE, serve
-from .pods import stop_pods
-from .processes import state_of
-from .publisher import Publisher
-from .redact import redact
-from .report import Report
-from .shutdown import end_pods
-from .system import Failure, log, read_text, write_file
-from .update import WITHOUT_QUORUM, Update
-from .user_secrets import Redactor
-from .verdicts import EXCUSED, FAILED, WAITING, Deadlines, Part, Verdict
-from .web import Unreachable
+from .base import records as steps
+from .base.machine import RUN, Machine
+from .base.processes import state_of
+from .base.redact import redact
+from .base.redactor import Redactor
+from .base.system import Failure, log, read_text, write_file
+from .base.verdicts import EXCUSED, FAILED, WAITING, Deadlines, Part, Verdict
+from .boot import cloud_init
+from .clients.init_system import init_system
+from .clients.web import Unreachable
+from .datastore import encryption, etcd
+from .health.gate import Gate, Look, runtime_of
+from .health.monitor import PID_FILE, serve
+from .health.pods import stop_pods
+from .health.publisher import Publisher
+from .health.report import Report
+from .nodes.shutdown import end_pods
+from .update.switch import WITHOUT_QUORUM, Update
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,8 +59,8 @@ def gate(machine: Machine) -> int:
 
 def _lift_quota_alarm(machine: Machine) -> None:
     """An update that raises the quota must be able to write before it ends, and the monitor rests until then."""
-    from .masters.member import Member
-    from .masters.space import Keeper
+    from .datastore.member import Member
+    from .datastore.space import Keeper
 
     with contextlib.suppress(Unreachable):  # the gate names an etcd that is down
         Keeper(machine).lift_alarms(Member(machine).status())
@@ -106,7 +108,7 @@ def redact_folder(machine: Machine, folder: str) -> None:
 
 
 def require_blank(machine: Machine, device: str) -> None:
-    from . import disk  # nodes do not get it
+    from .boot import disk  # nodes do not get it
 
     disk.require_blank(device)
 
@@ -126,7 +128,7 @@ def update(machine: Machine, release_id: str, offer: str) -> None:
 
 
 def addons(machine: Machine) -> None:
-    from .addons import Applier  # nodes do not get it
+    from .addons.applier import Applier  # nodes do not get it
 
     Applier(machine).run()
 

@@ -14,8 +14,8 @@ from trustygen.cli.run import Run
 from trustygen.errors import InputError, OperationError, TrustygenError
 
 if TYPE_CHECKING:
-    from trustygen.deep.verdict import Verdict
-    from trustygen.pipeline import Build
+    from trustygen.compiler.pipeline import Build
+    from trustygen.lab.deep.verdict import Verdict
 
 
 def deep_options(*, automatic: bool) -> Option:
@@ -45,7 +45,7 @@ def build_and_judge(run: Run, role: str, deep: bool, binaries: Path | None) -> B
     """With `deep`, a spec that the offline checks refuse is judged too, so that one run shows every mistake."""
     if not deep:
         return run.build(role)
-    from trustygen.deep.check import check_refused
+    from trustygen.lab.deep.check import check_refused
 
     try:
         build = run.build(role)
@@ -64,8 +64,8 @@ def judge(run: Run, build: Build, deep: bool | None, binaries: Path | None) -> N
     """Stops the command on a mistake. With `deep` None, a check that cannot run is only mentioned."""
     if deep is False:
         return
-    from trustygen.deep.check import check_build
-    from trustygen.deep.programs import OTHER_VERSION
+    from trustygen.lab.deep.check import check_build
+    from trustygen.lab.deep.programs import OTHER_VERSION
 
     try:
         verdict = check_build(build, binaries, run.progress, may_fetch=bool(deep))

@@ -12,9 +12,9 @@ import click
 from trustygen.cli.run import Run
 
 if TYPE_CHECKING:
-    from trustygen.pipeline import Build
-    from trustygen.rehearse.kept import Kept
-    from trustygen.spec.model import Cluster
+    from trustygen.compiler.pipeline import Build
+    from trustygen.compiler.spec.model import Cluster
+    from trustygen.lab.rehearse.kept import Kept
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class RehearsedRun(Run):
         return self.sandbox.localize(super().cluster())
 
     def build(self, role: str = "all") -> Build:
-        from trustygen.rehearse.rehearsal import build_for
+        from trustygen.lab.rehearse.rehearsal import build_for
 
         # Another version's binaries may have to be fetched, and the sandbox has no route out.
         self.in_sandbox.close()

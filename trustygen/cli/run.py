@@ -18,9 +18,9 @@ from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.findings import Code, Finding, has_errors, in_reading_order
 
 if TYPE_CHECKING:
-    from trustygen.emit.bundle import Bundle
-    from trustygen.pipeline import Build
-    from trustygen.spec.model import Cluster
+    from trustygen.compiler.emit.bundle import Bundle
+    from trustygen.compiler.pipeline import Build
+    from trustygen.compiler.spec.model import Cluster
 
 STRICT = Code("strict", cause="There are warnings, and --strict was given.", cure="Mend or waive each warning.")
 SYSTEM_ERROR = Code(
@@ -73,7 +73,7 @@ class Run:
 
     def cluster(self) -> Cluster:
         """The spec, validated but not built."""
-        from trustygen.pipeline import load_cluster
+        from trustygen.compiler.pipeline import load_cluster
 
         cluster, warnings = load_cluster(self.spec_files, self.overrides)
         self.note(warnings)
@@ -81,7 +81,7 @@ class Run:
 
     def build(self, role: str = "all") -> Build:
         """The spec, checked and compiled for master, node or all."""
-        from trustygen.pipeline import build_spec
+        from trustygen.compiler.pipeline import build_spec
 
         build = build_spec(self.spec_files, self.overrides, role, self.secrets_option)
         self.note(build.warnings)
@@ -93,7 +93,7 @@ class Run:
 
     def build_of(self, role: str, pool: str | None, master: int | None = None) -> Build:
         """The build of the one kind of machine that --role, --pool and --master name."""
-        from trustygen.pipeline import choose_pool
+        from trustygen.compiler.pipeline import choose_pool
 
         if role == "master" and pool is not None:
             raise click.UsageError("--pool goes with --role node")

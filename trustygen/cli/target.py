@@ -12,11 +12,11 @@ from trustygen.cli.run import Run
 from trustygen.errors import InputError
 
 if TYPE_CHECKING:
-    from trustygen.gce.compute import Compute
-    from trustygen.kube.client import KubeClient
-    from trustygen.rehearse.kept import Kept
-    from trustygen.spec.model import Cluster
-    from trustygen.status.discover import Inventory
+    from trustygen.cluster.gce.compute import Compute
+    from trustygen.cluster.kube.client import KubeClient
+    from trustygen.cluster.status.discover import Inventory
+    from trustygen.compiler.spec.model import Cluster
+    from trustygen.lab.rehearse.kept import Kept
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,20 @@ class Target:
     rehearsal: Kept | None
 
     def compute(self) -> Compute:
-        from trustygen.gce.compute import compute_for
+        from trustygen.cluster.gce.compute import compute_for
 
         return compute_for(self.cluster)
 
     def machines(self, compute: Compute, named: tuple[str, ...] = ()) -> Inventory:
-        from trustygen.status.discover import Inventory, require_machines
+        from trustygen.cluster.status.discover import Inventory, require_machines
 
         if self.rehearsal and not (named or self.rehearsal.settings.is_fleet):
             return Inventory(sorted(instance["name"] for instance in compute.instances(fields="name")), [])
         return require_machines(compute, self.cluster, named)
 
     def kube(self, kubeconfig: Path | None, server: str | None) -> KubeClient:
-        from trustygen.kube.client import KubeClient
-        from trustygen.kube.kubeconfig import BAD_KUBECONFIG
+        from trustygen.cluster.kube.client import KubeClient
+        from trustygen.cluster.kube.kubeconfig import BAD_KUBECONFIG
 
         path = kubeconfig or self.secrets / "admin.kubeconfig"
         try:
@@ -52,7 +52,7 @@ class Target:
 
 @contextmanager
 def target_of(run: Run) -> Iterator[Target]:
-    from trustygen.rehearse import kept
+    from trustygen.lab.rehearse import kept
 
     cluster = run.cluster()
     rehearsal = kept.find(Path.cwd())

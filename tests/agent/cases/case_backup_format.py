@@ -6,7 +6,7 @@ import random
 import sys
 
 from agent.backup import archive, worker  # noqa: F401 (every module must load)
-from agent.system import Failure, read_bytes
+from agent.base.system import Failure, read_bytes
 from support import MachineCase
 
 KEY = b"-----BEGIN PRIVATE KEY-----\nbm90IGEgcmVh\nbCBrZXk=\n-----END PRIVATE KEY-----\n"

@@ -4,9 +4,9 @@ import os
 import shutil
 from unittest import mock
 
-from agent import encryption, etcd
-from agent.machine import MASTER_DISK, STATE
-from agent.system import Failure
+from agent.base.machine import MASTER_DISK, STATE
+from agent.base.system import Failure
+from agent.datastore import encryption, etcd
 from support import MachineCase, MonitorCase
 
 DATABASE = MASTER_DISK + "/etcd/member/snap/db"
@@ -19,7 +19,7 @@ def api_of(cluster_id):
 class Versions(MachineCase):
     def setUp(self):
         super().setUp()
-        self.patch("agent.etcd._is_listening", lambda: False)
+        self.patch("agent.datastore.etcd._is_listening", lambda: False)
 
     def image_after_rollback(self, release, data_minor):
         self.install("master")
@@ -89,5 +89,5 @@ class LostData(MonitorCase):
         etcd.prepare(self.machine)
 
     def test_another_clusters_data_is_noticed(self):
-        self.patch("agent.kube.Api.as_admin", lambda machine: api_of("second"))
+        self.patch("agent.clients.kube.Api.as_admin", lambda machine: api_of("second"))
         self.assertRegex(self.look(), "^failed pod/etcd etcd-data-lost etcd holds another cluster")

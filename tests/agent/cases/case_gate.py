@@ -2,9 +2,10 @@
 
 import time
 
-from agent import logs, steps
-from agent.pods import stop_pods
-from agent.runtime import RuntimeBroken
+from agent.base import records as steps
+from agent.clients.runtime import RuntimeBroken
+from agent.health import logs
+from agent.health.pods import stop_pods
 from support import MonitorCase, recorded
 
 READY = "ready gate -"

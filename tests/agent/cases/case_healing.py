@@ -6,9 +6,10 @@ import signal
 import subprocess
 import time
 
-from agent import processes, steps
-from agent.machine import PKI, RUN
-from agent.system import read_bytes
+from agent.base import processes
+from agent.base import records as steps
+from agent.base.machine import PKI, RUN
+from agent.base.system import read_bytes
 from support import BUILT, MonitorCase
 
 
@@ -95,7 +96,7 @@ class Restarts(MonitorCase):
 
     def test_a_broken_image_is_loaded_again_once(self):
         self.boot("node")
-        self.patch("agent.images.run", lambda command, capture: self.init.calls.append(command[-1]))
+        self.patch("agent.health.broken_images.run", lambda command, capture: self.init.calls.append(command[-1]))
         for attempt in range(3):
             self.run_container("kube-proxy", attempt, 1, "exec /usr/local/bin/kube-proxy: exec format error", "u2")
             self.look(100 * attempt + 10)

@@ -5,10 +5,11 @@ import json
 import os
 from types import SimpleNamespace
 
-from agent import join_tokens, node, node_controller, serving_certificates
-from agent.machine import PKI
-from agent.releases import Release
-from agent.system import read_bytes
+from agent.addons import join_tokens
+from agent.base.machine import PKI
+from agent.base.releases import Release
+from agent.base.system import read_bytes
+from agent.nodes import node, node_controller, serving_certificates
 from support import BUILT, MachineCase
 
 EARLIER = {"labels": ["old=1", "tier=a"], "taints": ["gone=:NoSchedule"]}

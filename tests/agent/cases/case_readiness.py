@@ -2,9 +2,10 @@
 
 import time
 
-from agent import node, steps
-from agent.kube import Api, ApiError
-from agent.web import Unreachable
+from agent.base import records as steps
+from agent.clients.kube import Api, ApiError
+from agent.clients.web import Unreachable
+from agent.nodes import node
 from support import MonitorCase
 
 NODE, LEASE = "/api/v1/nodes/master", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/master"
@@ -31,7 +32,7 @@ class Readiness(MonitorCase):
         self.boot(name, **settings)
         self.api = Objects()
         for caller in ("as_admin", "as_kubelet"):
-            self.patch("agent.kube.Api." + caller, lambda machine: self.api)
+            self.patch("agent.clients.kube.Api." + caller, lambda machine: self.api)
         for module in ("node", "identity"):
             self.patch("agent.{}.metadata_value".format(module), lambda key: "22")
         self.ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": LONG_AGO}

@@ -2,8 +2,8 @@
 
 import os
 
-from agent import etcd, seat
 from agent.backup.restore import Restore
+from agent.datastore import etcd, seat
 from support import MonitorCase
 
 

@@ -3,10 +3,10 @@
 import socket
 import threading
 
-from agent.containerd import Containerd
-from agent.docker import Docker
-from agent.runtime import RuntimeBroken
-from agent.web import Unreachable
+from agent.clients.containerd import Containerd
+from agent.clients.docker import Docker
+from agent.clients.runtime import RuntimeBroken
+from agent.clients.web import Unreachable
 from support import MachineCase, recorded
 
 KINDS = {"containerd": Containerd, "docker": Docker}

@@ -7,8 +7,8 @@ import json
 import os
 from unittest import mock
 
-from agent import etcd
-from agent.system import Failure, read_bytes
+from agent.base.system import Failure, read_bytes
+from agent.datastore import etcd
 from support import MachineCase
 
 
@@ -24,8 +24,8 @@ class Reply(io.RawIOBase):
 class Streaming(MachineCase):
     def save(self, pieces, *more):
         reply = Reply([{"result": {"blob": base64.b64encode(piece).decode()}} for piece in pieces] + list(more))
-        self.patch("agent.etcd._is_listening", lambda: True)
-        self.patch("agent.etcd.client", lambda machine: mock.Mock(stream=lambda *request: reply))
+        self.patch("agent.datastore.etcd._is_listening", lambda: True)
+        self.patch("agent.datastore.etcd.client", lambda machine: mock.Mock(stream=lambda *request: reply))
         etcd.save_snapshot(None, self.root + "/snapshot")
         return reply.reads
 

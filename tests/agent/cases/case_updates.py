@@ -4,11 +4,11 @@ import base64
 import json
 import os
 
-from agent import steps
-from agent.machine import PKI, RUN, STATE
-from agent.runtime import Container
-from agent.system import Failure
-from agent.update import Update
+from agent.base import records as steps
+from agent.base.machine import PKI, RUN, STATE
+from agent.base.system import Failure
+from agent.clients.runtime import Container
+from agent.update.switch import Update
 from support import Containers, MachineCase
 
 STEPS = ("preload", "kube-prepare", "kube-download", "kube-images", "kube-proxy", "kube-addons", "restart-pod")
@@ -85,7 +85,7 @@ class Updates(MachineCase):
         runtime = Containers()
         runtime.calls = self.init.calls
         runtime.runs = {pod.name: [Container(pod.name, "u", pod.name, 0, "running", 0)] for pod in self.machine.pods}
-        self.patch("agent.update.runtime_of", lambda machine: runtime)
+        self.patch("agent.update.switch.runtime_of", lambda machine: runtime)
         self.update("master-digest")
         first, *pods, last = (call for call in self.init.calls if not call.endswith(("containerd", "monitor")))
         self.assertEqual((first, last), ("stop kubelet", "restart kubelet"))

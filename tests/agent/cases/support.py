@@ -15,14 +15,14 @@ import unittest
 from unittest import mock
 
 import agent.__main__  # noqa: F401 (every module must load)
-from agent import steps
-from agent.init_system import InitSystem
-from agent.machine import RUN, STATE, Machine
-from agent.monitor import Monitor
-from agent.releases import secrets_path
-from agent.runtime import Container, Runtime
-from agent.system import Clock, read_bytes, read_text
-from agent.web import HEALTHY, UNHEALTHY, Unreachable
+from agent.base import records as steps
+from agent.base.machine import RUN, STATE, Machine
+from agent.base.releases import secrets_path
+from agent.base.system import Clock, read_bytes, read_text
+from agent.clients.init_system import InitSystem
+from agent.clients.runtime import Container, Runtime
+from agent.clients.web import HEALTHY, UNHEALTHY, Unreachable
+from agent.health.monitor import Monitor
 
 BUILT = os.environ["BUILT"]
 
@@ -165,7 +165,7 @@ class MonitorCase(MachineCase):
         self.down, self.runtime = set(), Containers()
         for module in ("gate", "pods", "healer"):
             self.patch("agent.{}.probe".format(module), self._probe)
-        self.patch("agent.node_controller.kubelet_answers", lambda address, port: "port" not in self.down)
+        self.patch("agent.nodes.node_controller.kubelet_answers", lambda address, port: "port" not in self.down)
         for pod in (pod for pod in self.machine.pods if pod.component):
             self.run_container(pod.name)
         self.monitor = Monitor(self.machine, self.init, self.runtime)

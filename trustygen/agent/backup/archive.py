@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 import time
 
-from ..system import Failure, to_text
+from ..base.system import Failure, to_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

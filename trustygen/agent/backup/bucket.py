@@ -9,9 +9,9 @@ import time
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urlencode
 
-from ..identity import Identity
-from ..machine import Machine
-from ..system import Failure, Result
+from ..base.machine import Machine
+from ..base.system import Failure, Result
+from ..nodes.identity import Identity
 from .archive import SUFFIX, BackupId, digest_of
 from .history import RESTORE_SUFFIX, Entry, entries_of, folder_of
 

@@ -3,10 +3,10 @@
 import json
 import os
 
-from .. import etcd
-from ..machine import MASTER_DISK, RUN, Machine
-from ..system import read_text, remove, write_file
-from ..web import Unreachable, metadata_client
+from ..base.machine import MASTER_DISK, RUN, Machine
+from ..base.system import read_text, remove, write_file
+from ..clients.web import Unreachable, metadata_client
+from ..datastore import etcd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,15 +3,15 @@
 import os
 import shutil
 
-from .. import encryption, etcd, seat, snapshots
-from ..init_system import InitSystem
-from ..kube import Api
-from ..machine import MASTER_DISK, Machine, minor_of
-from ..pods import stop_pods
-from ..runtime import Runtime
-from ..steps import plan_restart
-from ..system import Failure, flush, remove, run
-from ..web import Unreachable
+from ..base.machine import MASTER_DISK, Machine, minor_of
+from ..base.records import plan_restart
+from ..base.system import Failure, flush, remove, run
+from ..clients.init_system import InitSystem
+from ..clients.kube import Api
+from ..clients.runtime import Runtime
+from ..clients.web import Unreachable
+from ..datastore import encryption, etcd, seat, snapshots
+from ..health.pods import stop_pods
 from . import archive, revision, saving, tool
 from .archive import BackupId
 from .bucket import Bucket
@@ -72,7 +72,7 @@ class Restore:
     def fence(self) -> None:
         """After this, no write is acknowledged without this master's etcd, which `swap` stops."""
         if self._machine["MASTERS"]:
-            from ..masters.fence import fence_others
+            from ..datastore.fence import fence_others
 
             self._others_era = fence_others(self._machine)
 
@@ -108,7 +108,7 @@ class Restore:
         self._init.start("kubelet")
         if not machine.clock.wait_until(2 * seconds, self._knows_identity):
             if machine["MASTERS"]:
-                from ..masters.fence import give_way
+                from ..datastore.fence import give_way
 
                 if give_way(machine):
                     raise Failure("restore-failed", "the restored etcd does not start; the former data serves again")

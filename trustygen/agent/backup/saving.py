@@ -4,11 +4,11 @@ import hashlib
 import json
 import os
 
-from .. import encryption, etcd, snapshots
-from ..machine import MASTER_DISK, Machine
-from ..releases import parse_secrets, secrets_path
-from ..system import Failure, log, read_text, remove
-from ..web import Unreachable
+from ..base.machine import MASTER_DISK, Machine
+from ..base.releases import parse_secrets, secrets_path
+from ..base.system import Failure, log, read_text, remove
+from ..clients.web import Unreachable
+from ..datastore import encryption, etcd, snapshots
 from . import archive, history
 from .archive import BackupId, Keys
 from .bucket import Bucket

@@ -6,12 +6,13 @@ import json
 import os
 import re
 
-from .. import etcd, logs, seat
-from ..machine import Machine
-from ..releases import Release
-from ..runtime import Container, Runtime  # noqa: F401 (a type comment uses it)
-from ..system import Failure, remove, to_text, write_file
-from ..web import Unreachable
+from ..base.machine import Machine
+from ..base.releases import Release
+from ..base.system import Failure, remove, to_text, write_file
+from ..clients.runtime import Container, Runtime  # noqa: F401 (a type comment uses it)
+from ..clients.web import Unreachable
+from ..datastore import etcd, seat
+from ..health import logs
 
 _MANIFEST = "/etc/kubernetes/manifests/{}.manifest"
 _NAME = "etcd-restore-"

@@ -4,14 +4,15 @@ import contextlib
 import os
 import traceback
 
-from .. import etcd, seat, snapshots, steps
-from ..init_system import InitSystem
-from ..kube import Api
-from ..machine import RESTORING, Machine
-from ..report import BACKUP_LINES
-from ..runtime import Runtime
-from ..system import Failure, log, read_text, remove, write_file
-from ..web import Unreachable
+from ..base import records as steps
+from ..base.machine import RESTORING, Machine
+from ..base.system import Failure, log, read_text, remove, write_file
+from ..clients.init_system import InitSystem
+from ..clients.kube import Api
+from ..clients.runtime import Runtime
+from ..clients.web import Unreachable
+from ..datastore import etcd, seat, snapshots
+from ..health.report import BACKUP_LINES
 from . import archive, history, request, saving
 from .archive import BackupId
 from .bucket import Bucket

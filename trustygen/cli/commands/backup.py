@@ -26,9 +26,9 @@ def now(run: Run, timeout: float) -> None:
 
     Needs neither SSH nor the API server.
     """
-    from trustygen.backup.catalog import Catalog
-    from trustygen.backup.requests import back_up_now, require_backups
-    from trustygen.gce.compute import compute_for
+    from trustygen.cluster.backup.catalog import Catalog
+    from trustygen.cluster.backup.requests import back_up_now, require_backups
+    from trustygen.cluster.gce.compute import compute_for
 
     cluster = run.cluster()
     require_backups(cluster)
@@ -48,8 +48,8 @@ def list_(run: Run, from_project: str | None) -> None:
 
     Needs only the bucket. A backup is read whole, and authenticated, by `backup restore --dry-run`.
     """
-    from trustygen.backup.catalog import Catalog, as_json
-    from trustygen.status.display import duration, table
+    from trustygen.cluster.backup.catalog import Catalog, as_json
+    from trustygen.cluster.status.display import duration, table
 
     catalog = Catalog(run.cluster(), from_project)
     backups = catalog.backups()
@@ -88,15 +88,15 @@ def restore(
     It checks the backup, says what will be lost, and asks. The data that it replaces is kept. Run it again after any
     interruption.
     """
-    from trustygen.backup.catalog import Catalog, as_json, time_of
-    from trustygen.backup.requests import require_backups
-    from trustygen.backup.restore import Intent, Restorer
-    from trustygen.fleet import display
-    from trustygen.fleet.bare_pods import with_bare_pods
-    from trustygen.fleet.up import Options
-    from trustygen.gce.compute import compute_for
-    from trustygen.secrets.store import open_secrets
-    from trustygen.status.display import duration
+    from trustygen.cluster.backup.catalog import Catalog, as_json, time_of
+    from trustygen.cluster.backup.requests import require_backups
+    from trustygen.cluster.backup.restore import Intent, Restorer
+    from trustygen.cluster.fleet import display
+    from trustygen.cluster.fleet.bare_pods import with_bare_pods
+    from trustygen.cluster.fleet.up import Options
+    from trustygen.cluster.gce.compute import compute_for
+    from trustygen.cluster.secrets.store import open_secrets
+    from trustygen.cluster.status.display import duration
 
     build = run.build()
     cluster = build.cluster

@@ -16,9 +16,9 @@ from trustygen.cli.run import Run, common
 @common()
 def cli(run: Run, role: str, out: Path, deep: bool, binaries: Path | None) -> None:
     """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
-    from trustygen.checks.cluster.check import notes
-    from trustygen.emit.dist import write_dist
-    from trustygen.layout import MAX_USER_DATA_BYTES
+    from trustygen.compiler.checks.cluster.check import notes
+    from trustygen.compiler.emit.dist import write_dist
+    from trustygen.compiler.layout import MAX_USER_DATA_BYTES
 
     build = build_and_judge(run, role, deep, binaries)
     cluster = build.cluster

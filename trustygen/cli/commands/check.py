@@ -17,7 +17,7 @@ def cli(run: Run, deep: bool, binaries: Path | None) -> None:
 
     With --deep, the real components also run on the build's command lines and files, in private namespaces.
     """
-    from trustygen.checks.cluster.check import notes
+    from trustygen.compiler.checks.cluster.check import notes
 
     build = build_and_judge(run, "all", deep, binaries)
     run.result |= {"checked": [plan.name for plan in build.plans], "notes": notes(build.cluster)}

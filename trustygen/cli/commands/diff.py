@@ -19,9 +19,9 @@ def cli(run: Run, old: Path | None, new: Path | None) -> None:
     Alone, it compares the live cluster with the spec. OLD and NEW are folders that build wrote; NEW defaults to
     the spec. Secrets are masked. It only reads, and works without the secrets folder.
     """
-    from trustygen.emit.dist import Dist, read_dist_with_settings
-    from trustygen.fleet import display
-    from trustygen.fleet.diff import against_live, between_dists
+    from trustygen.cluster.fleet import display
+    from trustygen.cluster.fleet.diff import against_live, between_dists
+    from trustygen.compiler.emit.dist import Dist, read_dist_with_settings
 
     is_whole = True
     if old:

@@ -19,8 +19,8 @@ def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
 
     The masters' disks and the staged releases stay unless named, so a later up brings the cluster back with its data.
     """
-    from trustygen.fleet import display
-    from trustygen.fleet.down import Removal, down
+    from trustygen.cluster.fleet import display
+    from trustygen.cluster.fleet.down import Removal, down
 
     cluster = run.cluster()
 

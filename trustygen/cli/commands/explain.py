@@ -12,13 +12,13 @@ from trustygen.cli.run import Run, common
 from trustygen.errors import InputError
 
 if TYPE_CHECKING:
-    from trustygen.spec.schema import Key
+    from trustygen.compiler.spec.schema import Key
 
 _WIDTH = 100
 
 
 def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from trustygen.spec.schema import keys
+    from trustygen.compiler.spec.schema import keys
 
     return [key.path for key in keys() if key.path.startswith(typed)]
 
@@ -51,8 +51,8 @@ def cli(run: Run, key: str | None, tree: Path | None, schema: bool) -> None:
 
 
 def _explain_key(run: Run, typed: str) -> None:
-    from trustygen.spec.explain import find_key, keys_under
-    from trustygen.spec.schema import flow
+    from trustygen.compiler.spec.explain import find_key, keys_under
+    from trustygen.compiler.spec.schema import flow
 
     try:
         key = find_key(typed) if typed else None
@@ -96,14 +96,14 @@ def _wrapped(text: str, lead: str) -> str:
 def _print_schema(run: Run) -> None:
     import json
 
-    from trustygen.spec.schema import schema_text
+    from trustygen.compiler.spec.schema import schema_text
 
     run.result["schema"] = json.loads(schema_text())
     run.say(schema_text().rstrip())
 
 
 def _explain_tree(run: Run, tree: Path) -> None:
-    from trustygen.plan.legacy.variables import describe_variables
+    from trustygen.compiler.plan.legacy.variables import describe_variables
 
     variables = describe_variables(tree, run.cluster())
     run.result["variables"] = [asdict(variable) for variable in variables]

@@ -23,14 +23,14 @@ def cli() -> None:
 def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Path | None) -> None:
     """Write a private file per metadata key, secrets included, and say what the instance needs."""
     from trustygen.atomic import write_files
-    from trustygen.deploy.master import group_of
-    from trustygen.deploy.needs import needs_of
-    from trustygen.deploy.stage import NO_BUCKET
-    from trustygen.deploy.versions import require_trustygen
-    from trustygen.emit.dist import refuse_secrets_in_dist
+    from trustygen.cluster.deploy.master import group_of
+    from trustygen.cluster.deploy.needs import needs_of
+    from trustygen.cluster.deploy.stage import NO_BUCKET
+    from trustygen.cluster.deploy.versions import require_trustygen
+    from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
+    from trustygen.cluster.secrets.store import open_secrets
+    from trustygen.compiler.emit.dist import refuse_secrets_in_dist
     from trustygen.errors import InputError
-    from trustygen.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
-    from trustygen.secrets.store import open_secrets
 
     cluster, bundle = run.bundle(role, pool, master)
     require_trustygen(cluster)
@@ -70,7 +70,7 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
 def gcloud(run: Run, out: Path | None) -> None:
     """Print the gcloud commands that create what up would. They hold no secret."""
     from trustygen.atomic import write_file
-    from trustygen.fleet.gcloud import gcloud_script
+    from trustygen.cluster.fleet.gcloud import gcloud_script
 
     build = run.build()
     spec_options = [
@@ -93,7 +93,7 @@ def gcloud(run: Run, out: Path | None) -> None:
 @common()
 def terraform(run: Run, out: Path) -> None:
     """Write a Terraform module of what up would create. It holds no secret."""
-    from trustygen.fleet.terraform import secrets_variables, write_terraform
+    from trustygen.cluster.fleet.terraform import secrets_variables, write_terraform
 
     build = run.build()
     run.result["files"] = [str(out / name) for name in write_terraform(out, build)]

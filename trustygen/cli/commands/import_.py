@@ -24,8 +24,8 @@ def kube_env(run: Run, files: tuple[Path, ...], force: bool) -> None:
     It writes cluster.yaml, or the file that -c names, and puts the credentials in the secrets folder.
     Each --set goes into the spec, as in: --set kubernetes=1.9
     """
-    from trustygen.kubeenv.importer import convert_kube_envs, write_import
-    from trustygen.spec.load import DEFAULT_SPEC
+    from trustygen.compiler.kubeenv.importer import convert_kube_envs, write_import
+    from trustygen.compiler.spec.load import DEFAULT_SPEC
 
     if len(run.spec_files) > 1:
         raise click.UsageError("import writes one file; give -c once")

@@ -16,10 +16,10 @@ def cli(run: Run, force: bool) -> None:
 
     -c names another file, and each --set goes into it, as in: init --set name=demo --set os=noble
     """
-    from trustygen.pipeline import load_cluster
-    from trustygen.spec.gitignore import ignore_dist
-    from trustygen.spec.load import DEFAULT_SPEC
-    from trustygen.spec.starter import starter_spec, write_starter
+    from trustygen.compiler.pipeline import load_cluster
+    from trustygen.compiler.spec.gitignore import ignore_dist
+    from trustygen.compiler.spec.load import DEFAULT_SPEC
+    from trustygen.compiler.spec.starter import starter_spec, write_starter
 
     if len(run.spec_files) > 1:
         raise click.UsageError("init writes one file; give -c once")

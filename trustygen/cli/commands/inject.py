@@ -12,7 +12,7 @@ from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
-    from trustygen.deploy.inject import Injection
+    from trustygen.cluster.deploy.inject import Injection
     from trustygen.findings import Finding
 
 
@@ -43,15 +43,15 @@ def cli(
     The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
     role at its next boot. Which of three masters an instance is, its address tells.
     """
-    from trustygen.deploy.inject import inject
-    from trustygen.deploy.master import group_of, master_at
-    from trustygen.fleet.deployed import injected_machine
-    from trustygen.fleet.display import pruning_lines
-    from trustygen.fleet.losses import blind_pruning
-    from trustygen.fleet.releases import against_deployed
-    from trustygen.fleet.waiting import Waiter
-    from trustygen.gce.compute import compute_for, location_of
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.deploy.inject import inject
+    from trustygen.cluster.deploy.master import group_of, master_at
+    from trustygen.cluster.fleet.deployed import injected_machine
+    from trustygen.cluster.fleet.display import pruning_lines
+    from trustygen.cluster.fleet.losses import blind_pruning
+    from trustygen.cluster.fleet.releases import against_deployed
+    from trustygen.cluster.fleet.waiting import Waiter
+    from trustygen.cluster.gce.compute import compute_for, location_of
+    from trustygen.cluster.secrets.store import open_secrets
 
     build = run.build_of(role, pool)
     cluster = build.cluster

@@ -28,8 +28,8 @@ def cli(run: Run, user: str, groups: tuple[str, ...], valid: timedelta, server: 
 
     It has a key of its own, and only the rights that RBAC gives to its user and groups.
     """
-    from trustygen.secrets.identity import issue_identity
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.secrets.identity import issue_identity
+    from trustygen.cluster.secrets.store import open_secrets
 
     cluster = run.cluster()
     secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)

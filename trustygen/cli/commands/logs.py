@@ -12,12 +12,12 @@ import click
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.cli.target import Target, target_of
+from trustygen.compiler.layout import SCRIPTS, SECRETS_KEY
 from trustygen.errors import OperationError, TrustygenError
-from trustygen.layout import SCRIPTS, SECRETS_KEY
 
 if TYPE_CHECKING:
-    from trustygen.gce.compute import Compute
-    from trustygen.rehearse.kept import Kept
+    from trustygen.cluster.gce.compute import Compute
+    from trustygen.lab.rehearse.kept import Kept
 
 _MOST_MACHINES = 10
 _COLLECT_SECONDS = 120
@@ -36,8 +36,8 @@ def cli(run: Run, instances: tuple[str, ...], out: Path | None, kubeconfig: Path
     takes ten machines: the master, and first those that are not ready. In a folder with a kept rehearsal, it
     looks at that, and also reads the machines' own files.
     """
-    from trustygen.status.evidence import Evidence, from_api, from_compute, from_machine
-    from trustygen.status.secret_mask import SecretMask
+    from trustygen.cluster.status.evidence import Evidence, from_api, from_compute, from_machine
+    from trustygen.cluster.status.secret_mask import SecretMask
 
     if out is None or out.is_dir():
         out = (out or Path()) / time.strftime("trustygen-logs-%Y%m%d-%H%M%S.tar.gz")
@@ -68,8 +68,8 @@ def cli(run: Run, instances: tuple[str, ...], out: Path | None, kubeconfig: Path
 
 def _known_secrets(target: Target, compute: Compute, names: list[str]) -> set[bytes]:
     """The user's secrets, from the folder and from the machines' metadata, as far as either can be read."""
-    from trustygen.gce.compute import metadata_of
-    from trustygen.secrets.value import USER_PREFIX, parse_value
+    from trustygen.cluster.gce.compute import metadata_of
+    from trustygen.cluster.secrets.value import USER_PREFIX, parse_value
 
     found = set()
     # Not through open_secrets: a damaged folder must not stop `logs`, nor leave its secrets unmasked.
@@ -84,7 +84,7 @@ def _known_secrets(target: Target, compute: Compute, names: list[str]) -> set[by
 
 
 def _least_ready(compute: Compute, names: list[str]) -> list[str]:
-    from trustygen.status.wait import look_at_all
+    from trustygen.cluster.status.wait import look_at_all
 
     statuses = look_at_all(compute, names[1:], {})
     rest = sorted(names[1:], key=lambda name: ("failed", "pending", "ready").index(statuses[name].outcome))
@@ -92,7 +92,7 @@ def _least_ready(compute: Compute, names: list[str]) -> list[str]:
 
 
 def _collect(rehearsal: Kept, name: str) -> bytes:
-    from trustygen.status.evidence import EVIDENCE_MISSING
+    from trustygen.cluster.status.evidence import EVIDENCE_MISSING
 
     try:
         done = rehearsal.run(name, ["sh", f"{SCRIPTS}/collect.sh"], timeout=_COLLECT_SECONDS)

@@ -62,10 +62,10 @@ def cli(
     With the spec layer DIR/artifacts.yaml, stage puts them in the bucket, and machines boot faster and with no
     internet. It needs no Docker. Run it again to continue after an interruption, or after a change of the spec.
     """
-    from trustygen.mirror.layer import LAYER
-    from trustygen.mirror.make import Options, make_mirror
-    from trustygen.pipeline import load_cluster
-    from trustygen.spec.load import DEFAULT_SPEC
+    from trustygen.artifacts.mirror.layer import LAYER
+    from trustygen.artifacts.mirror.make import Options, make_mirror
+    from trustygen.compiler.pipeline import load_cluster
+    from trustygen.compiler.spec.load import DEFAULT_SPEC
 
     # The layer's files may be absent, as in a fresh clone. The spec's warnings are for `build` to give.
     specs = tuple(path for path in run.spec_files if path.resolve() != (out / LAYER).resolve())

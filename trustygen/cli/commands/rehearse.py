@@ -15,9 +15,9 @@ from trustygen.cli.run import Run, common
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
 
 if TYPE_CHECKING:
-    from trustygen.rehearse.kept import Kept
-    from trustygen.rehearse.observer import Observer
-    from trustygen.rehearse.rehearsal import Rehearsal
+    from trustygen.lab.rehearse.kept import Kept
+    from trustygen.lab.rehearse.observer import Observer
+    from trustygen.lab.rehearse.rehearsal import Rehearsal
 
 _LEAST_VERIFY_SECONDS = 60
 _binaries = click.option(
@@ -85,9 +85,9 @@ def cli(
 
     Needs root. The subcommands act on the kept rehearsal of the current folder.
     """
-    from trustygen.rehearse.observer import Observer
-    from trustygen.rehearse.prepare import prepare, require_whole_cluster
-    from trustygen.rehearse.rehearsal import start
+    from trustygen.lab.rehearse.observer import Observer
+    from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
+    from trustygen.lab.rehearse.rehearsal import start
 
     if fleet and pool is not None:
         raise click.UsageError("--fleet boots every pool; leave out --pool")
@@ -132,7 +132,7 @@ def _allowing_for_emulation(timeout: float, sandbox: Kept) -> float:
 
 
 def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.status.display import timeline
+    from trustygen.cluster.status.display import timeline
 
     boot = _boot_fleet if rehearsal.sandbox.settings.is_fleet else _boot_pair
     boot(run, rehearsal, observer, timeout)
@@ -145,7 +145,7 @@ def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout
 
 
 def _boot_pair(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.rehearse.rehearsal import MASTER, NODE
+    from trustygen.lab.rehearse.rehearsal import MASTER, NODE
 
     rehearsal.stage()
     observer.passed("staged")
@@ -158,7 +158,7 @@ def _boot_pair(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: floa
 
 
 def _boot_fleet(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.rehearse.rehearsal import statuses_of
+    from trustygen.lab.rehearse.rehearsal import statuses_of
 
     with _reporting_machines(run, rehearsal.sandbox, observer):
         try:
@@ -170,7 +170,7 @@ def _boot_fleet(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: flo
 
 
 def _verify(run: Run, rehearsal: Rehearsal, machines: Sequence[str], timeout: float) -> None:
-    from trustygen.verify.output import as_lines
+    from trustygen.cluster.verify.output import as_lines
 
     if not rehearsal.can_verify:
         for machine in machines:
@@ -199,7 +199,7 @@ def _finish(run: Run, sandbox: Kept, observer: Observer, keep: bool) -> None:
 
 
 def _wait(run: Run, sandbox: Kept, machines: Sequence[str], observer: Observer, timeout: float) -> None:
-    from trustygen.rehearse.rehearsal import wait_until_ready
+    from trustygen.lab.rehearse.rehearsal import wait_until_ready
 
     with _reporting_machines(run, sandbox, observer):
         wait_until_ready(sandbox, machines, timeout=timeout, on_change=observer)
@@ -208,7 +208,7 @@ def _wait(run: Run, sandbox: Kept, machines: Sequence[str], observer: Observer, 
 @contextmanager
 def _reporting_machines(run: Run, sandbox: Kept, observer: Observer) -> Iterator[None]:
     """Put what the observer saw into the result, and show the logs of machines that fail or run out of time."""
-    from trustygen.status.display import pod_lines
+    from trustygen.cluster.status.display import pod_lines
 
     try:
         yield
@@ -234,7 +234,7 @@ def exec_(machine: str, command: tuple[str, ...]) -> None:
     import signal
 
     from trustygen.cli.report import print_report
-    from trustygen.rehearse.kept import require
+    from trustygen.lab.rehearse.kept import require
 
     command = command[1:] if command[0] == "--" else command
     if not command:
@@ -258,7 +258,7 @@ def run_(context: click.Context, arguments: tuple[str, ...]) -> None:
     """
     from trustygen.cli.rehearsed_run import RehearsedRun
     from trustygen.cli.report import print_report
-    from trustygen.rehearse.kept import require
+    from trustygen.lab.rehearse.kept import require
 
     if arguments[0] == "rehearse":
         raise click.UsageError("rehearse and its subcommands need no `rehearse run`")
@@ -283,7 +283,7 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 
     A pool's group makes its machine again. For a master, use `rehearse run -- up`.
     """
-    from trustygen.rehearse.kept import require
+    from trustygen.lab.rehearse.kept import require
 
     deleted = require(Path.cwd()).destroy(machine, disks=disks)
     run.result |= {"machine": machine, "deleted_disks": deleted}
@@ -298,9 +298,9 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 @common()
 def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: float) -> None:
     """Restart a machine, and wait until it is ready again."""
-    from trustygen.layout import KUBE_ENV_KEY
-    from trustygen.rehearse.kept import require
-    from trustygen.rehearse.observer import Observer
+    from trustygen.compiler.layout import KUBE_ENV_KEY
+    from trustygen.lab.rehearse.kept import require
+    from trustygen.lab.rehearse.observer import Observer
 
     sandbox, observer = require(Path.cwd()), Observer(run.progress)
     timeout = _allowing_for_emulation(timeout, sandbox)
@@ -321,10 +321,10 @@ def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: floa
 @common()
 def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: bool, timeout: float) -> None:
     """Build the spec as it is now, stage it, and update the machines in place, one after another."""
-    from trustygen.rehearse.kept import require
-    from trustygen.rehearse.observer import Observer
-    from trustygen.rehearse.prepare import require_whole_cluster
-    from trustygen.rehearse.rehearsal import Rehearsal
+    from trustygen.lab.rehearse.kept import require
+    from trustygen.lab.rehearse.observer import Observer
+    from trustygen.lab.rehearse.prepare import require_whole_cluster
+    from trustygen.lab.rehearse.rehearsal import Rehearsal
 
     sandbox = require(Path.cwd())
     for machine in machines:
@@ -345,7 +345,7 @@ def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: 
 @common()
 def down(run: Run) -> None:
     """End this folder's rehearsal, and remove what killed ones have left."""
-    from trustygen.rehearse.kept import end
+    from trustygen.lab.rehearse.kept import end
 
     run.result["changed"] = end(Path.cwd())
     run.say("The rehearsal is gone" if run.result["changed"] else "This folder has no rehearsal")

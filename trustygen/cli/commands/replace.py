@@ -18,11 +18,11 @@ def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -
     A node is made from its group's present template, and a master around its disk. No change to the spec is applied.
     One of three masters is also made again if it is gone, with or without its disk.
     """
-    from trustygen.fleet.bare_pods import find_bare_pods
-    from trustygen.fleet.display import pod_lines
-    from trustygen.fleet.replacement import Replacer
-    from trustygen.gce.compute import compute_for
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.fleet.bare_pods import find_bare_pods
+    from trustygen.cluster.fleet.display import pod_lines
+    from trustygen.cluster.fleet.replacement import Replacer
+    from trustygen.cluster.gce.compute import compute_for
+    from trustygen.cluster.secrets.store import open_secrets
 
     build = run.build()
     cluster = build.cluster

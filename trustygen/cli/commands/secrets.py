@@ -9,8 +9,8 @@ from trustygen.cli import options
 from trustygen.cli.run import Run, common
 
 if TYPE_CHECKING:
-    from trustygen.secrets.model import Secrets
-    from trustygen.spec.model import Cluster
+    from trustygen.cluster.secrets.model import Secrets
+    from trustygen.compiler.spec.model import Cluster
 
 _DELIVER = "Running machines get the change from the next `trustygen up` or `trustygen inject`."
 
@@ -28,8 +28,8 @@ def init(run: Run) -> None:
     The CAs, the service-account key and the key for encrypt_secrets are made once and never overwritten. Commit
     the fingerprint file that appears beside the spec, and back up the secrets folder, which git ignores.
     """
-    from trustygen.secrets.fingerprint import fingerprint_path
-    from trustygen.secrets.store import init_secrets
+    from trustygen.cluster.secrets.fingerprint import fingerprint_path
+    from trustygen.cluster.secrets.store import init_secrets
 
     cluster = run.cluster()
     change = init_secrets(cluster, run.secrets_folder(cluster))
@@ -53,9 +53,9 @@ def init(run: Run) -> None:
 @common()
 def status(run: Run) -> None:
     """Show what expires when, and whether the secrets still fit the spec."""
-    from trustygen.secrets.profiles import PREVIOUS_TOKENS
-    from trustygen.secrets.status import certificates_of, check_expiry, check_names, check_privacy
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.secrets.profiles import PREVIOUS_TOKENS
+    from trustygen.cluster.secrets.status import certificates_of, check_expiry, check_names, check_privacy
+    from trustygen.cluster.secrets.store import open_secrets
 
     cluster = run.cluster()
     secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
@@ -94,8 +94,8 @@ def add(run: Run, name: str, file: Path) -> None:
 
     An entry of `files` with `secret: NAME` puts it on machines. Adding a name again replaces its content.
     """
+    from trustygen.cluster.secrets.user import BAD_SECRET, LARGEST_SECRET_BYTES, add_secret
     from trustygen.errors import InputError
-    from trustygen.secrets.user import BAD_SECRET, LARGEST_SECRET_BYTES, add_secret
 
     cluster = run.cluster()
     try:
@@ -123,8 +123,8 @@ def remove(run: Run, name: str) -> None:
 
     Machines lose it once its entry has left `files`, at the next up or inject.
     """
-    from trustygen.secrets.model import SECRET_MISSING
-    from trustygen.secrets.user import remove_secret
+    from trustygen.cluster.secrets.model import SECRET_MISSING
+    from trustygen.cluster.secrets.user import remove_secret
 
     cluster = run.cluster()
     hint = "take the entry out of `files`, or add the secret again, before the next up or inject"
@@ -148,8 +148,8 @@ def renew(run: Run, forget_tokens: bool) -> None:
     The CAs and the service-account key stay, so the cluster keeps its data. Earlier join tokens stay valid for
     machines that are not updated yet.
     """
-    from trustygen.secrets.status import certificates_of, check_expiry
-    from trustygen.secrets.store import renew_secrets
+    from trustygen.cluster.secrets.status import certificates_of, check_expiry
+    from trustygen.cluster.secrets.store import renew_secrets
 
     cluster = run.cluster()
     change = renew_secrets(cluster, run.secrets_folder(cluster), forget_tokens=forget_tokens)
@@ -167,11 +167,11 @@ def pull(run: Run) -> None:
 
     It never overwrites a change of yours that the team's copy lacks.
     """
-    from trustygen.deploy.publish import pull_team_copy
+    from trustygen.cluster.deploy.publish import pull_team_copy
+    from trustygen.cluster.fleet.access import write_kubeconfig
+    from trustygen.cluster.gce.compute import compute_for
+    from trustygen.cluster.secrets.store import open_secrets
     from trustygen.errors import OperationError
-    from trustygen.fleet.access import write_kubeconfig
-    from trustygen.gce.compute import compute_for
-    from trustygen.secrets.store import open_secrets
 
     cluster = run.cluster()
     folder, compute = run.secrets_folder(cluster), compute_for(cluster)
@@ -199,9 +199,9 @@ def push(run: Run) -> None:
 
     It is refused if a colleague's change came first. No machine changes until up or inject.
     """
-    from trustygen.deploy.publish import publish
-    from trustygen.gce.compute import compute_for
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.deploy.publish import publish
+    from trustygen.cluster.gce.compute import compute_for
+    from trustygen.cluster.secrets.store import open_secrets
 
     cluster = run.cluster()
     secrets = open_secrets(cluster, run.secrets_folder(cluster))
@@ -219,7 +219,7 @@ def supersede(run: Run, revision: str) -> None:
 
     The next up, inject or push then discards that change.
     """
-    from trustygen.secrets import revisions
+    from trustygen.cluster.secrets import revisions
 
     cluster = run.cluster()
     folder = run.secrets_folder(cluster)
@@ -236,10 +236,10 @@ def scrub(run: Run, instance: str | None) -> None:
 
     It refuses unless the master reports that its disk holds exactly those secrets.
     """
-    from trustygen.deploy import scrub as scrubbing
-    from trustygen.gce.compute import compute_for
-    from trustygen.layout import SECRETS_KEY
-    from trustygen.secrets.store import open_secrets
+    from trustygen.cluster.deploy import scrub as scrubbing
+    from trustygen.cluster.gce.compute import compute_for
+    from trustygen.cluster.secrets.store import open_secrets
+    from trustygen.compiler.layout import SECRETS_KEY
 
     cluster = run.cluster()
     secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)

@@ -8,11 +8,11 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.compiler.layout import DEFAULT_POOL
 from trustygen.findings import Code
-from trustygen.layout import DEFAULT_POOL
 
 if TYPE_CHECKING:
-    from trustygen.emit.bundle import Bundle
+    from trustygen.compiler.emit.bundle import Bundle
 
 OTHER_BUCKET = Code(
     "other-bucket",
@@ -40,7 +40,7 @@ def cli(run: Run, role: str, source: Path | None) -> None:
     With --from, the bucket is the build's own, unless it has none or -c or --set names another. Local artifacts
     are found by digest among the spec's files, or must be staged already.
     """
-    from trustygen.deploy.stage import stage
+    from trustygen.cluster.deploy.stage import stage
 
     bundles, local_files = _earlier_build(run, source, role) if source else (run.build(role).bundles, {})
     staged = stage(bundles, local_files=local_files, dry_run=run.dry_run, progress=run.progress)
@@ -59,9 +59,9 @@ def cli(run: Run, role: str, source: Path | None) -> None:
 
 def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...], dict[str, Path]]:
     """The bundles in a dist folder, and the paths of their local artifacts, which only the spec holds."""
-    from trustygen.deploy.stage import find_local_files
-    from trustygen.emit.dist import read_dist
-    from trustygen.spec.load import read_spec
+    from trustygen.cluster.deploy.stage import find_local_files
+    from trustygen.compiler.emit.dist import read_dist
+    from trustygen.compiler.spec.load import read_spec
 
     bundles = tuple(bundle for bundle in read_dist(source) if role in ("all", bundle.role))
     if not bundles:

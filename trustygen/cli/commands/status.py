@@ -26,13 +26,13 @@ def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: float, with_t
     or if Google's health probes cannot reach it; with 3 if one cannot be asked; and with 5 if --wait runs out of time.
     In a folder with a kept rehearsal, it looks at that.
     """
-    from trustygen.fleet.probes import await_probes, check_probes
-    from trustygen.gce.compute import GUEST_READ_SECONDS
-    from trustygen.status.discover import creation_failures
-    from trustygen.status.display import ChangePrinter, overview, timeline
-    from trustygen.status.etcd import quota_findings
-    from trustygen.status.machine import MachineStatus
-    from trustygen.status.wait import UNKNOWN, findings_of, look_at_each, wait_for_machines
+    from trustygen.cluster.fleet.probes import await_probes, check_probes
+    from trustygen.cluster.gce.compute import GUEST_READ_SECONDS
+    from trustygen.cluster.status.discover import creation_failures
+    from trustygen.cluster.status.display import ChangePrinter, overview, timeline
+    from trustygen.cluster.status.etcd import quota_findings
+    from trustygen.cluster.status.machine import MachineStatus
+    from trustygen.cluster.status.wait import UNKNOWN, findings_of, look_at_each, wait_for_machines
 
     latest: dict[str, MachineStatus] = {}
     printer = ChangePrinter(run.progress.note)

@@ -59,9 +59,9 @@ def cli(
     Every failure is shown as it happens, and the test goes on. It removes what it created, and exits with 4 if a
     check has failed. In a folder with a kept rehearsal, it tests that.
     """
-    from trustygen.kube.client import API_UNREACHABLE
-    from trustygen.verify.output import as_junit, tables, verdict
-    from trustygen.verify.run import verify
+    from trustygen.cluster.kube.client import API_UNREACHABLE
+    from trustygen.cluster.verify.output import as_junit, tables, verdict
+    from trustygen.cluster.verify.run import verify
 
     with target_of(run) as target, target.kube(kubeconfig, server) as kube:
         result = verify(
@@ -96,7 +96,7 @@ def cli(
 
 def _expected_nodes(run: Run, target: Target) -> list[str]:
     """The names of the machines that should be Nodes, including any that never joined."""
-    from trustygen.status.discover import take_inventory
+    from trustygen.cluster.status.discover import take_inventory
 
     if target.rehearsal:
         return target.machines(target.compute()).names

@@ -1,1 +1,0 @@
-from tests.fleet.conftest import cloud, demo, made_secrets, new_cloud, no_pauses  # noqa: F401

@@ -1,0 +1,91 @@
+"""A small client of the Kubernetes API."""
+
+import json
+import os
+from urllib.parse import urlencode
+
+from ..base.machine import PKI, Machine
+from ..base.system import read_text, to_text
+from .web import Client, Unreachable, tls_context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+
+class ApiError(Unreachable):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__("status {}: {}".format(status, message))
+        self.status = status
+
+
+class Api:
+    """Every method raises Unreachable, or its kind ApiError."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @classmethod
+    def as_admin(cls, machine: Machine) -> "Api":
+        """A master's own API server. That of an old saltbase tree asks for no credentials."""
+        if machine["LOCAL_API"].startswith("http:"):
+            return cls(Client(machine["LOCAL_API"]))
+        paths = [machine.path(PKI, name) for name in ("ca.crt", "addon-manager.crt", "addon-manager.key")]
+        return cls(Client(machine["LOCAL_API"], tls_context(*paths)))
+
+    @classmethod
+    def as_kubelet(cls, machine: Machine) -> "Api":
+        ca, own = machine.path(PKI, "ca.crt"), machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client")
+        # All but the first are for old versions, and for masters that are not ours.
+        for certificate, key in (
+            (own + "-current.pem", None),
+            (own + ".crt", own + ".key"),
+            (machine.path(PKI, "kubelet.crt"), machine.path(PKI, "kubelet.key")),
+        ):
+            if os.path.exists(certificate):
+                return cls(Client(machine["API_SERVER"], tls_context(ca, certificate, key)))
+        token = read_text(machine.path(PKI, "kubelet-token")) or read_text(machine.path(PKI, "join-token"))
+        return cls(Client(machine["API_SERVER"], tls_context(ca), {"Authorization": "Bearer " + token.strip()}))
+
+    def answers(self, path: str) -> bool:
+        try:
+            return self._client.request("GET", path)[0] == 200
+        except Unreachable:
+            return False
+
+    def send(self, method: str, path: str, body: "Any" = None) -> "Any":
+        """A PATCH is a JSON merge patch."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        data = None if body is None else json.dumps(body).encode()
+        status, reply = self._client.request(method, path, data, content_type=kind)
+        try:
+            decoded = json.loads(to_text(reply))
+        except ValueError:
+            raise ApiError(status, to_text(reply)[:200]) from None
+        if status >= 300:
+            raise ApiError(status, decoded.get("message", ""))
+        return decoded
+
+    def attempt(self, method: str, path: str, body: "Any" = None) -> "Any":
+        """As `send`, but None if the object does not exist, already exists or has changed meanwhile."""
+        try:
+            return self.send(method, path, body)
+        except ApiError as error:
+            if error.status in (404, 409):
+                return None
+            raise
+
+    def page(self, path: str, query: "dict[str, str]") -> "tuple[list[Any], str]":
+        """Some items of a list, and the token that continues it."""
+        reply = self.send("GET", path + "?" + urlencode(sorted(query.items())))
+        return reply["items"] or [], reply["metadata"].get("continue", "")
+
+    def items(self, path: str, **query: str) -> "Iterator[Any]":
+        """In small pages, to keep the agent's memory small."""
+        query = dict({"limit": "20"}, **query)
+        while True:
+            items, query["continue"] = self.page(path, query)
+            yield from items
+            if not query["continue"]:
+                return

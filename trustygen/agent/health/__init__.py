@@ -1,0 +1,1 @@
+"""Judges, heals and reports on the machine."""

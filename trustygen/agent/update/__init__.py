@@ -1,0 +1,1 @@
+"""Updates the running machine in place, and rolls it back if its gate then fails."""

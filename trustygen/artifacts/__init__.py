@@ -1,0 +1,1 @@
+"""Downloads, finds, packs and mirrors programs and images on the user's computer."""

@@ -1,0 +1,207 @@
+"""Makes a mirror: originals in downloads/, prepared files in files/, and last the layer that names them."""
+
+from __future__ import annotations
+
+import fcntl
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from trustygen.artifacts.mirror import programs, registry
+from trustygen.artifacts.mirror.archives import Workshop
+from trustygen.artifacts.mirror.downloads import Downloads
+from trustygen.artifacts.mirror.images import Image, archive_of, images_in
+from trustygen.artifacts.mirror.layer import LAYER, Earlier, layer_text, read_earlier
+from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
+from trustygen.artifacts.pack.blob import Blob
+from trustygen.artifacts.pack.output import write_blob
+from trustygen.atomic import recover, write_file, writing
+from trustygen.compiler.plan.artifacts import file_digest
+from trustygen.compiler.plan.document import Document, read_documents
+from trustygen.compiler.plan.images import ImageName
+from trustygen.compiler.plan.model import Artifact, Plan
+from trustygen.compiler.plan.planner import Planner
+from trustygen.compiler.saltbase.rendered import Rendered
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster, PreparedFile
+from trustygen.compiler.targets import Role
+from trustygen.errors import InputError, OperationError
+from trustygen.findings import Code, Finding, has_errors
+from trustygen.progress import SILENT, Progress
+
+MIRROR_BUSY = Code(
+    "mirror-busy", cause="Another `trustygen mirror` is writing to that folder.", cure="Wait until it has ended."
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    registries: Mapping[str, str] = field(default_factory=dict)  # the address that serves for a registry's host
+    extra_images: Sequence[str] = ()
+    skipped_images: Sequence[str] = ()  # shell patterns
+    refresh: bool = False  # ask what each tag stands for now
+    runtime: bool = True  # False: the machines' image has one
+
+
+@dataclass(frozen=True)
+class Mirror:
+    layer: Path
+    files: tuple[PreparedFile, ...]
+    changed: bool
+    warnings: tuple[Finding, ...]
+
+
+def make_mirror(cluster: Cluster, folder: Path, options: Options | None = None, progress: Progress = SILENT) -> Mirror:
+    """If it fails or is killed, the earlier mirror stays whole, and the next run keeps what was downloaded."""
+    options, layer = options or Options(), folder / LAYER
+    cluster = replace(cluster, artifacts=replace(cluster.artifacts, prepared=()))
+    planner = Planner(cluster)
+    plans = [planner.plan(group) for group in cluster.groups]
+    if has_errors(planner.problems):
+        raise InputError(*planner.problems)
+    with _locked(folder):
+        earlier = read_earlier(layer)
+        maker = _Maker(cluster, plans, folder, progress)
+        maker.add_artifacts(without=() if options.runtime else ("runtime", "runc"))
+        addons = maker.add_addons()
+        extra = _extra_images(options, earlier, wanted_images(cluster, plans, addons, ()))
+        maker.add_images(addons, replace(options, extra_images=extra), {} if options.refresh else earlier.manifests)
+        files = tuple(sorted(set(maker.files), key=lambda file: (file.kind, file.path, file.source)))
+        text = layer_text(files, folder, extra)
+        if changed := not layer.exists() or layer.read_bytes() != text:
+            write_file(layer, text)
+        for path in set(folder.glob("files/*")) - {file.path for file in files}:
+            if path.relative_to(folder).as_posix() in earlier.paths:
+                path.unlink()
+    return Mirror(layer, files, changed or maker.wrote, tuple(dict.fromkeys(maker.warnings)))
+
+
+def _extra_images(options: Options, earlier: Earlier, of_spec: Collection[ImageName]) -> list[str]:
+    """Those of this run and of earlier ones, until `skipped_images` takes them out."""
+    names = set(map(ImageName.parse, (*options.extra_images, *earlier.extra_images)))
+    names |= set(map(ImageName.parse, earlier.unexplained_images)) - set(of_spec)
+    return sorted(str(name) for name in names if not any(_matches(name, p) for p in options.skipped_images))
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with writing(folder):
+        (folder / "downloads").mkdir(parents=True, exist_ok=True)
+        lock = (folder / "downloads" / "lock").open("w")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise OperationError(MIRROR_BUSY.error(f"another trustygen is making the mirror in {folder}")) from error
+        recover(folder / "files")
+        yield
+
+
+class _Maker:
+    def __init__(self, cluster: Cluster, plans: Sequence[Plan], folder: Path, progress: Progress) -> None:
+        self._cluster, self._plans, self._folder, self._progress = cluster, plans, folder, progress
+        self._downloads = Downloads(folder / "downloads", progress)
+        self.files: list[PreparedFile] = []
+        self.warnings: list[Finding] = []
+        self.wrote = False
+
+    def add_artifacts(self, without: Sequence[str]) -> None:
+        users: dict[Artifact, list[Plan]] = defaultdict(list)
+        for plan in self._plans:
+            for artifact in plan.artifacts:
+                if artifact.kind not in without:
+                    users[artifact].append(plan)
+        for artifact, plans in users.items():
+            original = artifact.local_path or self._downloads.from_addresses(artifact.urls, artifact.digest)
+            entry = PreparedFile(artifact.kind, artifact.digest, Path(), "", tuple(sorted({p.role for p in plans})))
+            with self._workshop(f"the {artifact.kind} artifact") as workshop:
+                if artifact.kind == "kubernetes":
+                    self._add_kubernetes(entry, original, plans, workshop)
+                elif artifact.kind == "image":
+                    self._add_image_archive(entry, original, workshop)
+                elif artifact.kind == "cni":
+                    plugins = str(plans[0].settings["CNI_PLUGINS"]).split()
+                    self._add(entry, "cni.tar", programs.cni_archive(original, plugins, workshop))
+                elif artifact.kind == "runtime":
+                    self._add(entry, f"{self._cluster.runtime}.tar", programs.runtime_archive(original, workshop))
+                else:
+                    self._add(entry, artifact.kind, Blob.of(original))
+
+    def add_addons(self) -> list[Document]:
+        """Fetch those that have an address. Returns the objects of all."""
+        documents: list[Document] = []
+        for addon in (addon for plan in self._plans for addon in plan.addon_files):
+            documents += addon.documents
+            if addon.url and addon.digest:
+                original = self._downloads.from_addresses([addon.url], addon.digest)
+                text = original.read_text(encoding="utf-8", errors="replace")
+                documents += read_documents(Rendered(addon.name, text, text))
+                self._add(PreparedFile("addon", addon.digest, Path(), "", ("master",)), addon.name, Blob.of(original))
+        return documents
+
+    def add_images(self, addons: list[Document], options: Options, pinned: Mapping[str, str]) -> None:
+        self.warnings += always_pulled((*addons, *(pod.document for plan in self._plans for pod in plan.pods)))
+        for name, groups in wanted_images(self._cluster, self._plans, addons, options.extra_images).items():
+            groups = {group for group in groups if not self._supplies(name, group)}
+            if not groups or any(_matches(name, pattern) for pattern in options.skipped_images):
+                continue
+            if name.digest and self._cluster.runtime == "docker":
+                self.warnings.append(STILL_PULLED.warning(f"Docker can load no image under a digest, such as {name}"))
+                continue
+            pulled = registry.pull(name, pinned.get(str(name)), self._downloads, options.registries)
+            roles, pools = roles_and_pools(self._cluster, groups)
+            entry = PreparedFile("image", str(name), Path(), "", roles, pools, manifest=pulled.manifest)
+            with self._workshop(str(name)) as workshop:
+                self._add_image(entry, Image((str(name),), pulled.config, pulled.layers), workshop)
+
+    def _supplies(self, name: ImageName, group: Group) -> bool:
+        return any(group.gets(file) and name in map(ImageName.parse, file.images) for file in self.files)
+
+    def _add_kubernetes(self, entry: PreparedFile, tarball: Path, plans: list[Plan], workshop: Workshop) -> None:
+        images: dict[Role, set[tuple[str, str]]] = {role: set() for role in entry.roles}
+        for plan in plans:
+            images[plan.role].update(plan.images.items())
+        for part in programs.kubernetes_parts(tarball, images, workshop):
+            own = replace(entry, kind="image" if part.is_image else "kubernetes", roles=part.roles, images=part.images)
+            self._add(own, f"{part.name}.tar", part.content)
+
+    def _add_image_archive(self, entry: PreparedFile, archive: Path, workshop: Workshop) -> None:
+        images = images_in("an archive of artifacts.images", archive, workshop)
+        if images and all(image.names for image in images):
+            for image in images:
+                self._add_image(entry, image, workshop)
+        else:  # only the runtime knows what to make of it
+            self._add(entry, "images.tar", Blob.of(workshop.inflated("an archive of artifacts.images", archive)))
+
+    def _add_image(self, entry: PreparedFile, image: Image, workshop: Workshop) -> None:
+        short_name = ImageName.parse(image.names[0]).repository.rpartition("/")[2]
+        self._add(replace(entry, images=image.names), f"{short_name}.tar", archive_of(image, workshop))
+
+    def _add(self, entry: PreparedFile, name: str, content: Blob) -> None:
+        """A file is named by its content, so that none which the earlier layer names is ever changed."""
+        digest, plain = content.sha256(), Path(re.sub(r"[^A-Za-z0-9._-]", "_", name)[-100:])
+        path = self._folder / "files" / f"{plain.stem}-{digest[:12]}{plain.suffix}"
+        if not (path.is_file() and file_digest(path) == f"sha256:{digest}"):
+            write_blob(path, content, compress=False)
+            self.wrote = True
+        self.files.append(replace(entry, path=path, digest=f"sha256:{digest}"))
+
+    @contextmanager
+    def _workshop(self, what: str) -> Iterator[Workshop]:
+        scratch = self._folder / "downloads" / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)  # a killed run's
+        try:
+            with self._progress.task(f"preparing {what}"), writing(scratch):
+                scratch.mkdir()
+                yield Workshop(scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _matches(name: ImageName, pattern: str) -> bool:
+    return fnmatchcase(str(name), pattern) or fnmatchcase(str(name), str(ImageName.parse(pattern)))

@@ -1,0 +1,99 @@
+"""Asks the master for a backup or a restore through its metadata, and reads the answer in its report."""
+
+from __future__ import annotations
+
+import time
+
+from trustygen.agent.backup import request as protocol
+from trustygen.cluster.deploy.backup_request import Request, disarm_cluster
+from trustygen.cluster.deploy.master import find_master
+from trustygen.cluster.fleet import waiting
+from trustygen.cluster.fleet.lock import Lock
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.status import machine_codes
+from trustygen.cluster.status.machine import MACHINE_MISSING, MachineStatus, look_at
+from trustygen.cluster.status.report import BackupAnswer
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import DeadlineError, InputError, MachineError
+from trustygen.findings import Code, Finding
+from trustygen.progress import Progress
+
+BACKUPS_OFF = Code(
+    "backups-off",
+    cause="The spec, or the release that the master runs, has no master.backup.",
+    cure="Set master.backup, and run `trustygen up` or `trustygen inject`.",
+)
+
+# A failure in the report may be the very one that the request is about to mend.
+GRACE_SECONDS = 90.0
+_SEE_STATUS = "see `trustygen status`"
+
+
+class StillAtWork(DeadlineError):
+    """Time ran out while the master was carrying out the request."""
+
+
+def await_answer(request: Request, compute: Compute, master: str, timeout: float, progress: Progress) -> BackupAnswer:
+    """Raises MachineError if the master fails at it, or cannot take it up."""
+    started, said = time.monotonic(), ""
+    while True:
+        status, waited = look_at(compute, master), time.monotonic() - started
+        answer = request.answer_in(status)
+        if answer and answer.state == protocol.DONE:
+            return answer
+        if answer and answer.state == protocol.FAILED:
+            code = machine_codes.known(answer.code)
+            raise MachineError(code.error(f"{master}: {answer.message}", hint=code.cure))
+        if waited >= min(GRACE_SECONDS, timeout) and not answer and (obstacles := _obstacles(status)):
+            raise MachineError(*obstacles)
+        doing = answer.message if answer else status.doing
+        if waited >= timeout:
+            message = f"{master} has not finished the {request.action} after {timeout:g} s ({doing})"
+            if answer and request.is_under_way(status):
+                raise StillAtWork(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
+            message += ", and the request is withdrawn"
+            raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint=_SEE_STATUS))
+        if doing != said and (answer or status.outcome == "pending"):
+            progress.note(f"{master}: {(said := doing)}")
+        time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+
+
+def _obstacles(status: MachineStatus) -> list[Finding]:
+    if status.outcome != "pending" and status.report and not status.report.backup:
+        return [_runs_without_backups(status.name)]
+    return status.findings() if status.outcome == "failed" else []
+
+
+def _runs_without_backups(master: str) -> Finding:
+    return BACKUPS_OFF.error(f"{master} runs a release without master.backup", hint="run `trustygen up` first")
+
+
+def require_backups(cluster: Cluster) -> None:
+    if not cluster.backup:
+        hint = "add `backup: {every: 1h, keep: 48}` under master" if cluster.can_back_up else None
+        raise InputError(BACKUPS_OFF.error(f"{cluster.name} takes no backups", cluster.origin("master"), hint))
+
+
+def back_up_now(
+    cluster: Cluster, compute: Compute, storage: Storage, *, timeout: float, dry_run: bool, progress: Progress
+) -> str | None:
+    """The new backup's id; None in a dry run."""
+    master = find_master(compute, cluster)
+    if master is None or master.instance["status"] != "RUNNING":
+        hint = "run `trustygen up`; or, if its disk is gone too, `trustygen backup restore latest`"
+        raise MachineError(MACHINE_MISSING.error(f"{cluster.name} has no running master", hint=hint))
+    name, report = master.instance["name"], master.report
+    if report and report.state == "ready" and not report.backup:
+        raise InputError(_runs_without_backups(name))
+    if dry_run:
+        disarm_cluster(compute, cluster, progress, dry_run=True)
+        return None
+    request = Request(protocol.BACK_UP)
+    with Lock(storage, cluster.name, "backup now", cluster.gce.project).held():
+        disarm_cluster(compute, cluster, progress)
+        request.send(compute, name)
+        try:
+            return await_answer(request, compute, name, timeout, progress).message
+        finally:
+            request.withdraw(compute, name)

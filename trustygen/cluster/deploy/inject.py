@@ -1,0 +1,202 @@
+"""Merge a role's metadata into an instance that exists."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from trustygen.atomic import write_files
+from trustygen.cluster.deploy.backup_request import disarm
+from trustygen.cluster.deploy.encryption import require_same_key
+from trustygen.cluster.deploy.etcd_upgrade import check_etcd_upgrade
+from trustygen.cluster.deploy.fixed_settings import check_fixed_settings
+from trustygen.cluster.deploy.losses import master_losses, refuse_losses
+from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, master_metadata
+from trustygen.cluster.deploy.needs import unmet_needs
+from trustygen.cluster.deploy.publish import publish
+from trustygen.cluster.deploy.retry import retry_failed_update
+from trustygen.cluster.deploy.stage import require_staged
+from trustygen.cluster.deploy.versions import check_master_change, check_node_change, require_trustygen
+from trustygen.cluster.gce.compute import Compute, compute_for, metadata_of
+from trustygen.cluster.gce.machine_metadata import (
+    HISTORY_KEY,
+    REVISION_KEY,
+    endpoint_for_machines,
+    foreign_keys,
+    kube_env_of,
+    machine_metadata,
+    require_room,
+)
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import InputError
+from trustygen.findings import Code, Finding
+from trustygen.progress import SILENT, Progress
+
+FOREIGN_METADATA = Code(
+    "foreign-metadata",
+    cause="The instance has a user-data or kube-env that trustygen did not write.",
+    cure="Pass --replace, which first saves a private copy.",
+)
+OTHER_MACHINE = Code(
+    "other-machine",
+    cause="The instance belongs to another cluster, role or pool.",
+    cure="Check its name, --role and --pool. To give it a new job, pass --replace.",
+)
+STARTUP_SCRIPT = Code(
+    "startup-script",
+    cause="The instance has a startup script that reads kube-env, as kube-up's does. It would run beside trustygen.",
+    cure="Remove it with `gcloud compute instances remove-metadata NAME --keys startup-script`.",
+)
+
+# unreported: it is running and has our metadata, but nothing shows that it has booted since it got that.
+Effect = Literal["in-place", "next-boot", "unreported"]
+
+
+@dataclass(frozen=True)
+class Injection:
+    instance: str
+    changed: tuple[str, ...]  # keys; none if it was up to date
+    effect: Effect
+    running: bool
+    replaced: tuple[str, ...]  # keys that were somebody else's
+    saved: Path | None  # their private copy
+    earlier_boot: str | None  # a boot whose reports are about its former role
+    retried: bool = False  # it had failed at this very update, and tries again
+
+
+def inject(
+    cluster: Cluster,
+    bundle: Bundle,
+    secrets: Secrets,
+    name: str,
+    *,
+    compute: Compute | None = None,
+    storage_endpoint: str | None = None,
+    replace_saving_to: Path | None = None,
+    dry_run: bool = False,
+    on_warnings: Callable[[Sequence[Finding]], None] = lambda warnings: None,
+    on_losses: Callable[[Sequence[Finding]], None] = refuse_losses,
+    progress: Progress = SILENT,
+) -> Injection:
+    """Somebody else's keys are replaced only with `replace_saving_to`, a folder in which to keep a private copy.
+
+    `on_warnings` and `on_losses` are called before anything changes, and may raise to stop.
+    """
+    require_trustygen(cluster)
+    client = compute or compute_for(cluster)
+    require_staged([bundle], endpoint=storage_endpoint)
+    if bundle.role == "node" and not cluster.master.external and (master := find_master(client, cluster)):
+        master.check_secrets(cluster, secrets)
+        _refuse(*check_node_change(cluster.as_seen_by(group_of(cluster, bundle)), master.version))
+    if bundle.role == "master":
+        disarm(client, name, progress, dry_run=dry_run)
+    outcomes: list[Injection] = []
+
+    def merge(instance: Mapping[str, Any]) -> dict[str, str]:
+        live, before = LiveMachine.read(client, instance), metadata_of(instance)
+        conflicting, objection = _conflicting_keys(name, before, bundle)
+        _refuse(*unmet_needs(cluster, group_of(cluster, bundle), instance), *(() if replace_saving_to else objection))
+        kept = {key: value for key, value in before.items() if key not in conflicting}
+        former = None if KUBE_ENV_KEY in conflicting or KUBE_ENV_KEY not in before else live
+        after = kept | _our_keys(cluster, bundle, secrets, former, endpoint_for_machines(storage_endpoint))
+        require_room(name, after)
+        on_warnings(_warnings(name, after))
+        on_losses(tuple(master_losses(cluster, former)) if former and bundle.role == "master" else ())
+        if cluster.uses_secret_manager:
+            publish(client, cluster, secrets, [group_of(cluster, bundle)], dry_run=dry_run)
+        saved = None
+        if conflicting and replace_saving_to and not dry_run:
+            saved = _save_copy(replace_saving_to, name, {key: before[key] for key in conflicting})
+        running = instance.get("status") == "RUNNING"
+        outcomes.append(
+            Injection(
+                instance=name,
+                changed=tuple(key for key in before | after if before.get(key) != after.get(key)),
+                effect=("in-place" if live.report else "unreported") if former and running else "next-boot",
+                running=running,
+                replaced=conflicting,
+                saved=saved,
+                earlier_boot=live.report.boot_id if live.report and not former else None,
+            )
+        )
+        return before if dry_run else after
+
+    with progress.task(f"{'reading' if dry_run else 'setting'} the metadata of {name}"):
+        client.edit_metadata(name, merge)
+    if dry_run or outcomes[-1].changed:
+        return outcomes[-1]
+    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    return replace(outcomes[-1], retried=retry_failed_update(client, name, bundle.release_id, value, progress))
+
+
+def _our_keys(
+    cluster: Cluster, bundle: Bundle, secrets: Secrets, former: LiveMachine | None, storage_endpoint: str | None
+) -> dict[str, str]:
+    """`former` is the machine, if it has this role and pool already."""
+    if former:
+        former.check_secrets(cluster, secrets)
+    if bundle.role == "node":
+        return machine_metadata(bundle, secrets.metadata_value(cluster, group_of(cluster, bundle)), storage_endpoint)
+    _refuse(*check_master_change(cluster, former.version if former else None))
+    if former:
+        require_same_key(cluster, secrets, former.instance["name"], former.encryption_fingerprint)
+        _refuse(*check_fixed_settings(cluster, bundle, former), *check_etcd_upgrade(cluster, bundle, former))
+    revision = {REVISION_KEY: secrets.revision} if secrets.revision else {}
+    return master_metadata(cluster, bundle, secrets, former, storage_endpoint) | revision
+
+
+def _conflicting_keys(name: str, metadata: Mapping[str, str], bundle: Bundle) -> tuple[tuple[str, ...], list[Finding]]:
+    """The keys that only --replace may overwrite, and why."""
+    keys, kube_env = foreign_keys(metadata), kube_env_of(metadata)
+    hint = "pass --replace, which first saves a private copy"
+    objections = []
+    if keys:
+        objections.append(
+            FOREIGN_METADATA.error(f"trustygen did not write the {' and '.join(keys)} of {name}", hint=hint)
+        )
+    if kube_env and (kube_env.cluster_name, kube_env.role, kube_env.pool) != (
+        bundle.cluster,
+        bundle.role,
+        bundle.pool or "",
+    ):
+        present, wanted = (
+            _describe(kube_env.cluster_name, kube_env.role, kube_env.pool),
+            _describe(bundle.cluster, bundle.role, bundle.pool),
+        )
+        objections.append(OTHER_MACHINE.error(f"{name} is {present}, not {wanted}", hint=f"to change that, {hint}"))
+        keys += [
+            key for key in (USER_DATA_KEY, KUBE_ENV_KEY, SECRETS_KEY, HISTORY_KEY, REVISION_KEY) if key in metadata
+        ]
+    return tuple(dict.fromkeys(keys)), objections
+
+
+def _describe(cluster: str, role: str, pool: str | None) -> str:
+    return f"a node of {cluster} in the pool {pool}" if role == "node" else f"the master of {cluster}"
+
+
+def _save_copy(folder: Path, name: str, values: Mapping[str, str]) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    copy, count = stem, 1
+    while (folder / copy).exists():
+        count += 1
+        copy = f"{stem}-{count}"
+    write_files(folder, {f"{copy}/{key}": value.encode() for key, value in values.items()}, private=True)
+    return folder / copy
+
+
+def _warnings(name: str, metadata: Mapping[str, str]) -> tuple[Finding, ...]:
+    if KUBE_ENV_KEY not in metadata.get("startup-script", ""):
+        return ()
+    hint = f"run `gcloud compute instances remove-metadata {name} --keys startup-script`"
+    return (STARTUP_SCRIPT.warning(f"the startup-script of {name} reads kube-env, and will still run", hint=hint),)
+
+
+def _refuse(*findings: Finding) -> None:
+    if findings:
+        raise InputError(*findings)

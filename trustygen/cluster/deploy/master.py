@@ -1,0 +1,135 @@
+"""What a live master runs and holds, and the metadata that takes it to another release."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from trustygen.cluster.deploy.versions import parse_version
+from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, REVISION_KEY, History, kube_env_of, machine_metadata
+from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.revisions import require_current
+from trustygen.cluster.secrets.store import check_live_secrets
+from trustygen.cluster.secrets.value import parse_value, value_digest
+from trustygen.cluster.status.discover import find_master_name
+from trustygen.cluster.status.reader import read_report
+from trustygen.cluster.status.report import Report
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.layout import SECRETS_KEY
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.targets import Version
+from trustygen.errors import InputError
+from trustygen.findings import Code
+
+OTHER_CLUSTERS_SECRETS = Code(
+    "other-clusters-secrets",
+    cause="The cluster in the cloud was made with another CA than the one in the secrets folder.",
+    cure="Get the cluster's own secrets folder from whoever made it, and name it with --secrets.",
+)
+
+
+@dataclass(frozen=True)
+class LiveMachine:
+    """An instance, with its latest report if it is ours and running."""
+
+    instance: Mapping[str, Any] = field(repr=False)
+    report: Report | None = field(repr=False)
+
+    @classmethod
+    def read(cls, compute: Compute, instance: Mapping[str, Any]) -> LiveMachine:
+        may_report = instance.get("status") == "RUNNING" and kube_env_of(metadata_of(instance))
+        return cls(instance, read_report(compute, instance["name"]) if may_report else None)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return metadata_of(self.instance)
+
+    @property
+    def is_ready(self) -> bool:
+        """By its last report, however old."""
+        return self.report is not None and self.report.state == "ready"
+
+    @property
+    def version(self) -> Version | None:
+        """The Kubernetes version that it runs. The report wins over kube-env, which is wrong after a rollback."""
+        kube_env = kube_env_of(self.metadata)
+        reported = self.report.kubernetes_version if self.report else None
+        return parse_version(reported or (kube_env.kubernetes_version if kube_env else ""))
+
+    @property
+    def encryption_fingerprint(self) -> str | None:
+        """That of the key for encrypt_secrets that it has been given, if any."""
+        return History.read(self.metadata).encryption or _key_fingerprint_in(self.metadata.get(SECRETS_KEY, ""))
+
+    def check_secrets(self, cluster: Cluster, secrets: Secrets) -> None:
+        if value := self.metadata.get(SECRETS_KEY):
+            check_live_secrets(secrets, value)
+        require_same_ca(self.instance["name"], History.read(self.metadata).ca, secrets)
+        require_current(cluster, secrets, "the cluster", self.metadata.get(REVISION_KEY))
+
+    def has_stored(self, secrets_value: str) -> bool:
+        """Whether its disk holds this value: by its report, or without one by the last value that it was sent."""
+        stored = self.report.secrets_sha256 if self.report else History.read(self.metadata).secrets
+        return stored == value_digest(secrets_value)
+
+
+def ca_mark(secrets: Secrets) -> str:
+    """The CA's fingerprint, short and plain enough for a label."""
+    return (secrets.fingerprint or "").lower().removeprefix("sha256:").replace(":", "")[:32]
+
+
+def require_same_ca(owner: str, mark: str | None, secrets: Secrets) -> None:
+    if mark and mark != ca_mark(secrets):
+        message = f"{owner} was made with the CA {mark[:16]}, and the secrets folder holds {ca_mark(secrets)[:16]}"
+        raise InputError(OTHER_CLUSTERS_SECRETS.error(message, hint="name the cluster's own folder with --secrets"))
+
+
+def history_of(secrets: Secrets, value: str) -> History:
+    """What to record of a master that is given this kube-secrets."""
+    return History(ca_mark(secrets), value_digest(value), _key_fingerprint_in(value) or "")
+
+
+def _key_fingerprint_in(value: str) -> str | None:
+    configuration = (parse_value(value) or {}).get(ENCRYPTION_FILE)
+    return key_fingerprint(configuration) if configuration else None
+
+
+def master_metadata(
+    cluster: Cluster, bundle: Bundle, secrets: Secrets, live: LiveMachine | None, storage_endpoint: str | None
+) -> dict[str, str]:
+    """Our keys for the master. Secrets that it has stored, and that were scrubbed, are not sent again."""
+    group = group_of(cluster, bundle)
+    value, history = secrets.metadata_value(cluster, group), history_of(secrets, secrets.value_for(cluster, group))
+    was_scrubbed = live is not None and SECRETS_KEY not in live.metadata and live.has_stored(value)
+    was_scrubbed = was_scrubbed and not cluster.uses_secret_manager  # a reference is no secret, and stays
+    return machine_metadata(bundle, None if was_scrubbed else value, storage_endpoint) | {HISTORY_KEY: history.text()}
+
+
+def find_master(compute: Compute, cluster: Cluster) -> LiveMachine | None:
+    """An instance that is one of this cluster's masters, whatever its name. Of three, the first that is ready."""
+    found = filter(None, (find_master_of(compute, cluster, group) for group in cluster.masters))
+    return min(found, key=lambda master: (not master.is_ready, not master.report), default=None)
+
+
+def find_master_of(compute: Compute, cluster: Cluster, group: Group) -> LiveMachine | None:
+    name = find_master_name(compute, cluster, group)
+    instance = compute.find_instance(name) if name else None
+    kube_env = kube_env_of(metadata_of(instance or {}))
+    if instance and kube_env and (kube_env.cluster_name, kube_env.role) == (cluster.name, "master"):
+        return LiveMachine.read(compute, instance)
+    return None
+
+
+def master_at(cluster: Cluster, instance: Mapping[str, Any]) -> Group | None:
+    """The master that has the instance's address, or else its name, or else the first."""
+    by_address = [master for master in cluster.masters if str(master.address) == address_of(instance)]
+    by_name = [master for master in cluster.masters if master.resource_name == instance["name"]]
+    return next(iter([*by_address, *by_name, *cluster.masters]), None)
+
+
+def group_of(cluster: Cluster, bundle: Bundle) -> Group:
+    return next(group for group in cluster.groups if group.name == bundle.name)

@@ -1,0 +1,87 @@
+"""Take the secrets out of the master's metadata, once its disk holds them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trustygen.cluster.deploy.master import history_of
+from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, kube_env_of
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.reference import referenced_digest
+from trustygen.cluster.secrets.store import check_live_secrets
+from trustygen.cluster.secrets.value import value_digest
+from trustygen.cluster.status.machine import MachineStatus, look_at
+from trustygen.compiler.layout import SECRETS_KEY
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import InputError, MachineError
+from trustygen.findings import Code
+from trustygen.progress import SILENT, Progress
+
+SECRETS_NOT_STORED = Code(
+    "secrets-not-stored",
+    cause="The master does not report that its disk holds the secrets that are in its metadata, so they stay there.",
+    cure="Wait with `trustygen status --wait`, then run `trustygen secrets scrub` again.",
+)
+NOT_THE_MASTER = Code(
+    "not-the-master",
+    cause="The instance is not this cluster's master. Nodes keep their secrets in metadata.",
+    cure="Name the master with --instance.",
+)
+
+
+def scrub(
+    compute: Compute,
+    cluster: Cluster,
+    secrets: Secrets,
+    *,
+    instance: str | None = None,
+    dry_run: bool = False,
+    progress: Progress = SILENT,
+) -> bool:
+    """False if there was nothing to remove. Raises MachineError unless the master has stored that very value."""
+    name = instance or default_master_name(cluster)
+
+    # Asked again whenever another writer comes between, who may have brought newer secrets.
+    def without_secrets(found: dict[str, Any]) -> dict[str, str]:
+        metadata = metadata_of(found)
+        kube_env = kube_env_of(metadata)
+        if kube_env is None or (kube_env.cluster_name, kube_env.role) != (cluster.name, "master"):
+            message = f"{name} is not the master of {cluster.name}; nothing was removed"
+            raise InputError(NOT_THE_MASTER.error(message, hint="name the master with --instance"))
+        value = metadata.get(SECRETS_KEY)
+        if referenced_digest(value):
+            return metadata
+        if value is not None:
+            check_live_secrets(secrets, value)
+            if reason := _reason_to_keep(look_at(compute, name), value_digest(value)):
+                hint = "wait with `trustygen status --wait`, then try again"
+                raise MachineError(SECRETS_NOT_STORED.error(f"{name} {reason}; nothing was removed", hint=hint))
+            # After `export metadata`, nothing else records that the master has a key.
+            if (history := history_of(secrets, value)).encryption:
+                metadata[HISTORY_KEY] = history.text()
+        return {key: text for key, text in metadata.items() if key != SECRETS_KEY}
+
+    with progress.task(f"checking that {name} has stored its secrets"):
+        if not dry_run:
+            return compute.edit_metadata(name, without_secrets)
+        found = compute.instance(name)
+        return without_secrets(found) != metadata_of(found)
+
+
+def default_master_name(cluster: Cluster) -> str:
+    if not cluster.masters:
+        raise InputError(NOT_THE_MASTER.error("the master is external, and holds no secrets of trustygen's"))
+    return cluster.masters[0].resource_name
+
+
+def _reason_to_keep(status: MachineStatus, digest: str) -> str | None:
+    if status.report is None or status.state == "silent":
+        return f"has no current report ({status.message})"
+    if status.report.state == "updating":
+        return "is updating, and may yet roll back"
+    if status.report.secrets_sha256 is None:
+        return "has not stored its secrets on its disk yet"
+    if status.report.secrets_sha256 != digest:
+        return "has stored other secrets than those in its metadata"
+    return None

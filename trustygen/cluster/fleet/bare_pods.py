@@ -1,0 +1,60 @@
+"""Asks the API which pods a proposal's drains would end for good."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from trustygen.cluster.fleet.access import connect
+from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled, pool_of
+from trustygen.cluster.fleet.kinds.template import template_of_group
+from trustygen.cluster.fleet.proposal import Proposal
+from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.kube.client import KubeError
+from trustygen.cluster.secrets.kubeconfig import server_of
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.compiler.spec.model import Cluster
+from trustygen.progress import SILENT
+
+
+def with_bare_pods(
+    proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
+) -> Proposal:
+    if not any(rollout.drains for rollout in proposal.rollouts):
+        return proposal
+    return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
+
+
+def find_bare_pods(
+    cluster: Cluster, secrets: Secrets | None, server: str | None, choose_nodes: Callable[[Drainer], Iterable[str]]
+) -> tuple[str, ...] | None:
+    """None without the secrets folder, or if the API does not answer: the plan may be what mends that."""
+    if secrets is None:
+        return None
+    known = server_of(secrets.kubeconfig_path.read_bytes()) if secrets.kubeconfig_path.is_file() else None
+    try:
+        with connect(secrets, server or (known[0] if known else cluster.endpoint.url)) as kube:
+            drainer = Drainer(kube, cluster.kubernetes, 0, SILENT)
+            return tuple(drainer.bare_pods(choose_nodes(drainer)))
+    except KubeError:
+        return None
+
+
+def _drained(proposal: Proposal, cluster: Cluster, drainer: Drainer) -> Iterator[str]:
+    live, rollouts = proposal.live, {rollout.pool: rollout for rollout in proposal.rollouts if rollout.drains}
+    wanted = {resource.path: resource for resource in proposal.wanted}
+    for found in live.of_kind(MANAGED_GROUP):
+        if not (rollout := rollouts.get(pool_of(cluster, live, found))):
+            continue
+        if not (group := wanted.get(found.path)):
+            yield from (machine["name"] for machine in live.machines[found.path])
+            continue
+        ready, template = drainer.ready_nodes(rollout.pool), template_of_group(group)
+        # The order in which a rollout retires them.
+        order = sorted((m["name"] in ready, template_of(m) == template, m["name"]) for m in live.machines[found.path])
+        surplus = 0 if is_autoscaled(cluster, group) else len(order) - group.body["targetSize"]
+        for index, (_, is_current, name) in enumerate(order):
+            if index < surplus or (rollout.replaced and not is_current):
+                yield name

@@ -1,0 +1,191 @@
+"""The release that each machine runs, by its report. Its metadata only names the one that it should run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from trustygen.cluster.deploy.master import LiveMachine, master_at
+from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, data_disk_path
+from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
+from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
+from trustygen.cluster.fleet.model import Live
+from trustygen.cluster.fleet.release_records import ReleaseName, recorded_releases
+from trustygen.cluster.fleet.selection import Selection
+from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute_errors import ComputeError
+from trustygen.cluster.gce.machine_metadata import kube_env_of
+from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.parallel import each
+from trustygen.cluster.status.machine_codes import UPDATE_ROLLED_BACK
+from trustygen.cluster.status.reader import read_report
+from trustygen.cluster.status.report import Report
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.layout import USER_DATA_KEY
+from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import MachineError
+
+Effect = Literal["in-place", "replaced", "added", "removed"]
+Cause = Literal["rolled-back", "refused", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Lag:
+    """Machines that have not taken up what their metadata names: a release, or with the same release their secrets."""
+
+    machines: tuple[str, ...]
+    running: str
+    wanted: str
+    cause: Cause
+    retried: bool  # the spec still wants that release
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A machine or a pool, with the release that it runs and the one that it is to get."""
+
+    name: str
+    running: ReleaseName  # with no sha256 if nothing records where that release is
+    bundle: Bundle | None
+    effect: Effect
+    user_data: str = field(default="", repr=False)  # of the running release, if the metadata still holds it
+    lag: Lag | None = None
+
+
+def managed_machines(
+    compute: Compute,
+    build: Build,
+    live: Live,
+    masters: Mapping[str, LiveMachine],
+    replacements: Sequence[Change],
+    selection: Selection,
+) -> list[Deployed]:
+    """The masters and pools that `up` made."""
+    found = list(_masters(build, live, masters, replacements)) if selection.pool is None else []
+    return _located([*found, *_pools(compute, build, live, selection)], build, live)
+
+
+def injected_machines(compute: Compute, build: Build, live: Live) -> list[Deployed]:
+    """The cluster's machines that `up` did not make."""
+    cluster, bundles = build.cluster, {bundle.name: bundle for bundle in build.bundles}
+
+    def deployed(name: str) -> Deployed | None:
+        instance = compute.find_instance(name) or {}
+        kube_env = kube_env_of(metadata := metadata_of(instance))
+        if not (kube_env and kube_env.cluster_name == cluster.name):
+            return None
+        group = master_at(cluster, instance) if kube_env.role == "master" else cluster.node_groups.get(kube_env.pool)
+        report = _report(compute, name) if instance.get("status") == "RUNNING" else None
+        return _deployed(name, name, metadata, report, bundles.get(group.name) if group else None)
+
+    ours = {machine["name"] for machines in live.machines.values() for machine in machines}
+    ours |= {instance.name for instance in live.of_kind(INSTANCE)}
+    names = [summary["name"] for summary in compute.instances(fields="name") if summary["name"] not in ours]
+    return _located(filter(None, each(deployed, names)), build, live)
+
+
+def injected_machine(compute: Compute, cluster: Cluster, name: str, bundle: Bundle) -> list[Deployed]:
+    """The instance, if it has the bundle's role in this cluster already."""
+    kube_env = kube_env_of(metadata := metadata_of(compute.instance(name)))
+    if not kube_env or (kube_env.cluster_name, kube_env.role) != (cluster.name, bundle.role):
+        return []
+    # After a rollback nothing here records the running release, and the metadata's is the nearest known.
+    found = _deployed(name, name, metadata, None, bundle)
+    return [found] if found else []
+
+
+def _deployed(
+    name: str,
+    machine: str,
+    metadata: Mapping[str, str],
+    report: Report | None,
+    bundle: Bundle | None,
+    effect: Effect = "in-place",
+) -> Deployed | None:
+    """A machine without a report is taken to run what its metadata names. None if that is not ours."""
+    if not (kube_env := kube_env_of(metadata)):
+        return None
+    given = kube_env.release_id
+    running = (report and report.release_id) or given
+    cause: Cause | None = None
+    if report and (update := report.failed_update(given)):
+        cause = "rolled-back" if update.code == UPDATE_ROLLED_BACK.name else "refused"
+    elif running != given:
+        cause = "unfinished"
+    lag = Lag((machine,), running, given, cause, bundle is not None and bundle.release_id == given) if cause else None
+    if running != given:
+        return Deployed(name, ReleaseName(running, "", kube_env.bucket_url), bundle, effect, lag=lag)
+    return Deployed(name, ReleaseName.of(kube_env), bundle, effect, metadata.get(USER_DATA_KEY, ""), lag)
+
+
+def lags(deployed: Iterable[Deployed]) -> tuple[Lag, ...]:
+    """Machines that lag alike are joined."""
+    machines: dict[Lag, list[str]] = {}
+    for lag in filter(None, (item.lag for item in deployed)):
+        machines.setdefault(replace(lag, machines=()), []).extend(lag.machines)
+    return tuple(replace(lag, machines=tuple(sorted(names))) for lag, names in machines.items())
+
+
+def _masters(
+    build: Build, live: Live, masters: Mapping[str, LiveMachine], replacements: Sequence[Change]
+) -> Iterator[Deployed]:
+    cluster, bundles = build.cluster, {bundle.name: bundle for bundle in build.bundles}
+    replaced = {change.resource.group.name for change in replacements}
+    for name, master in masters.items():
+        effect: Effect = "replaced" if name in replaced else "in-place"
+        if found := _deployed(name, name, master.metadata, master.report, bundles[name], effect):
+            yield found
+    for group in () if masters else cluster.masters:  # new masters will find the former ones' data
+        disk, bucket = live.ours.get(data_disk_path(cluster, group)), cluster.gce.bucket or ""
+        if disk and VERSION_LABEL in disk.body.get("labels", {}):
+            for release in recorded_releases(disk, bucket) or [ReleaseName("", "", bucket)]:
+                yield Deployed(group.name, release, bundles[group.name], "replaced")
+
+
+def _pools(compute: Compute, build: Build, live: Live, selection: Selection) -> Iterator[Deployed]:
+    cluster, bundles = build.cluster, {bundle.name: bundle for bundle in build.bundles}
+    names = {pool: group.name for pool, group in cluster.node_groups.items() if selection.takes(pool)}
+    groups = [group for group in live.of_kind(MANAGED_GROUP) if pool_of(cluster, live, group) in names]
+    running = [m["name"] for group in groups for m in live.machines[group.path] if m.get("instanceStatus") == "RUNNING"]
+    reports = dict(each(lambda name: (name, _report(compute, name)), running))
+    templates = {template.path: metadata_of(template.body["properties"]) for template in live.of_kind(TEMPLATE)}
+    for group in groups:
+        name = names[pool_of(cluster, live, group)]
+        # Halfway through a rollout, the machines have an older template than their group's.
+        machines = sorted((template_of(machine), machine["name"]) for machine in live.machines[group.path])
+        for template, machine in machines or [(template_of_group(group), name)]:
+            if found := _deployed(name, machine, templates.get(template, {}), reports.get(machine), bundles[name]):
+                is_in_place = selection.in_place or (found.lag and found.lag.retried)
+                yield found if is_in_place else replace(found, effect="replaced")
+
+
+def _report(compute: Compute, name: str) -> Report | None:
+    """A machine that has just gone, or that has written nonsense, must not stand in the way of a plan."""
+    try:
+        return read_report(compute, name)
+    except MachineError:
+        return None
+    except ComputeError as error:
+        if error.status in (400, 404):
+            return None
+        raise
+
+
+def _located(deployed: Iterable[Deployed], build: Build, live: Live) -> list[Deployed]:
+    """Find the releases that machines have gone back to: in other machines' metadata, templates and disks' labels."""
+    deployed, bucket = list(deployed), build.cluster.gce.bucket or ""
+    kube_envs = (kube_env_of(metadata_of(template.body["properties"])) for template in live.of_kind(TEMPLATE))
+    known = [
+        *(release for disk in live.of_kind(DISK) for release in recorded_releases(disk, bucket)),
+        *(ReleaseName.of(kube_env) for kube_env in kube_envs if kube_env),
+        *(item.running for item in deployed if item.running.sha256),
+    ]
+    by_id = {release.id: release for release in known}
+    return [
+        item if item.running.sha256 else replace(item, running=by_id.get(item.running.id, item.running))
+        for item in deployed
+    ]

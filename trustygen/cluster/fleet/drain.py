@@ -1,0 +1,176 @@
+"""Moves pods off nodes, within their disruption budgets."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trustygen.cluster.kube.client import KubeClient, KubeError
+from trustygen.cluster.verify.inventory import is_ready
+from trustygen.compiler.layout import POOL_LABEL
+from trustygen.compiler.targets import Version
+from trustygen.errors import DeadlineError
+from trustygen.findings import Code
+from trustygen.progress import Progress
+
+DRAIN_TIMEOUT = Code(
+    "drain-timeout",
+    cause="A node's pods did not leave in time, usually because a disruption budget allows no eviction.",
+    cure="Add replicas or nodes, or relax the budget, and run up again. The node was put back in service.",
+)
+
+POLL_SECONDS = 2.0
+_NODES = "/api/v1/nodes"
+_RETIRING = "trustygen.io/retiring"  # a label: the id of the instance that is to go
+_CORDONED = "trustygen.io/cordoned"  # an annotation: the cordon is ours
+_FIRST_MINOR_WITH_POLICY_V1 = 22
+
+Object = dict[str, Any]
+InstanceId = Callable[[str], str | None]  # of the instance that has this name now
+
+
+@dataclass(frozen=True)
+class Drainer:
+    kube: KubeClient
+    version: Version
+    timeout: float
+    progress: Progress
+
+    def ready_nodes(self, pool: str) -> set[str]:
+        nodes = self.kube.items(_NODES, labelSelector=f"{POOL_LABEL}={pool}")
+        return {node["metadata"]["name"] for node in nodes if is_ready(node)}
+
+    def bare_pods(self, nodes: Iterable[str]) -> list[str]:
+        """The pods that a drain of these Nodes would end for good, as no controller brings them back."""
+        return sorted(_name(pod) for node in nodes for pod in self._pods_to_move(node) if _is_bare(pod))
+
+    @contextlib.contextmanager
+    def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Object]]:
+        """Cordon the Nodes of these instances (ids by name), and mark them as retiring. A failure undoes that."""
+        nodes = {name: node for name in instances if (node := self.kube.find(f"{_NODES}/{name}"))}
+        try:
+            for name, node in nodes.items():
+                was_in_service = not node.get("spec", {}).get("unschedulable")
+                marks = {
+                    "labels": {_RETIRING: instances[name]},
+                    "annotations": {_CORDONED: "true"} if was_in_service else {},
+                }
+                self.kube.patch(f"{_NODES}/{name}", {"metadata": marks, "spec": {"unschedulable": True}})
+            yield nodes
+        except BaseException:
+            for name in nodes:
+                with contextlib.suppress(KubeError):
+                    self._uncordon(self.kube.get(f"{_NODES}/{name}"))
+            raise
+
+    def drain(self, instances: Mapping[str, str]) -> None:
+        """Cordon and empty their Nodes."""
+        with self.cordoned(instances) as nodes, self.progress.task(f"draining {', '.join(instances)}"):
+            self._empty(nodes)
+
+    def forget_retired(self, instance_id: InstanceId, among: Collection[str] | None = None) -> None:
+        """Delete the retiring Nodes whose instances are gone, so that a new machine of that name starts afresh."""
+        for node in self._retiring():
+            name = node["metadata"]["name"]
+            if (among is None or name in among) and instance_id(name) != node["metadata"]["labels"][_RETIRING]:
+                self.kube.delete(f"{_NODES}/{name}")
+
+    def finish(self, instance_id: InstanceId) -> None:
+        """End all retirements, an interrupted run's too: Nodes whose instances remain go back in service."""
+        self.forget_retired(instance_id)
+        for node in self._retiring():
+            self.reinstate(node["metadata"]["name"])
+
+    def reinstate(self, name: str) -> None:
+        """Put a retiring Node back in service."""
+        if node := self.kube.find(f"{_NODES}/{name}"):
+            self._uncordon(node)
+            self.kube.patch(f"{_NODES}/{name}", {"metadata": {"labels": {_RETIRING: None}}})
+
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Delete the objects of the pools' nodes whose machines are gone."""
+        for node in list(self.kube.items(_NODES, labelSelector=POOL_LABEL)):
+            if is_gone(node["metadata"]["name"]):
+                self.kube.delete(f"{_NODES}/{node['metadata']['name']}")
+
+    def delete_nodes(self, names: Collection[str]) -> None:
+        for name in names:
+            self.kube.delete(f"{_NODES}/{name}")
+
+    def _retiring(self) -> list[Object]:
+        return list(self.kube.items(_NODES, labelSelector=_RETIRING))
+
+    def _uncordon(self, node: Object) -> None:
+        """Uncordon the Node, unless the user cordoned it."""
+        if _CORDONED in node["metadata"].get("annotations", {}):
+            patch = {"metadata": {"annotations": {_CORDONED: None}}, "spec": {"unschedulable": None}}
+            self.kube.patch(f"{_NODES}/{node['metadata']['name']}", patch)
+
+    def _pods_to_move(self, node: str) -> Iterator[Object]:
+        return filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+
+    def _empty(self, nodes: Mapping[str, Object]) -> None:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            staying = []
+            for name, node in nodes.items():
+                for pod in self._pods_to_move(name):
+                    reason = None if pod["metadata"].get("deletionTimestamp") else self._evict(pod)
+                    # Without a kubelet, nothing will ever confirm that a pod has ended.
+                    if reason or is_ready(node):
+                        staying.append(f"{_name(pod)} on {name}: {reason or 'it has not ended yet'}")
+            if not staying:
+                return
+            if time.monotonic() >= deadline:
+                message = f"draining did not finish in {self.timeout:g} s: {'; '.join(staying[:5])}"
+                raise DeadlineError(DRAIN_TIMEOUT.error(message, hint=DRAIN_TIMEOUT.cure))
+            time.sleep(POLL_SECONDS)
+
+    def _evict(self, pod: Object) -> str | None:
+        """Request the pod's eviction. Returns the API's reason if it refuses for now."""
+        identity = {key: pod["metadata"][key] for key in ("namespace", "name")}
+        policy = "policy/v1" if self.version.minor >= _FIRST_MINOR_WITH_POLICY_V1 else "policy/v1beta1"
+        path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format(**identity)
+        try:
+            self.kube.post(path, {"apiVersion": policy, "kind": "Eviction", "metadata": identity})
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            if error.status == 429 and _is_broken_dns(pod):
+                self.kube.delete(path.removesuffix("/eviction"))
+                return None
+            # 429: a budget is used up. 403: its namespace is being deleted, and takes the pod along.
+            if error.status in (403, 409, 429):
+                return error.detail
+            raise
+        if _is_bare(pod):
+            self.progress.note(f"evicted {_name(pod)}, which no controller will bring back")
+        return None
+
+
+def _must_move(pod: Object) -> bool:
+    metadata = pod["metadata"]
+    is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+    is_daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
+    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    # An evicted pod ends before its volumes are unmounted. kubelet takes its grace period away when they are.
+    is_torn_down = has_ended and not metadata.get("deletionGracePeriodSeconds")
+    return not (is_static or is_daemon or is_torn_down)
+
+
+def _is_bare(pod: Object) -> bool:
+    return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def _is_broken_dns(pod: Object) -> bool:
+    """Before 1.27 our budget for CoreDNS cannot say that a pod which is not ready may always go."""
+    metadata = pod["metadata"]
+    is_dns = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
+    return is_dns and not is_ready(pod)
+
+
+def _name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

@@ -1,0 +1,90 @@
+"""The machines' service accounts, with gce.iam: managed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.kinds.optional import OptionalKind
+from trustygen.cluster.fleet.model import NOT_OURS, Command, Comparison, Difference, Inputs, Resource, Session, mark
+from trustygen.cluster.gce.compute_rest import Json
+from trustygen.cluster.gce.iam import Iam
+from trustygen.compiler.spec.accounts import account_address, account_id_for, account_of, managed_account_id
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import InputError
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+
+class Account(OptionalKind):
+    collection, title, rank = "serviceAccounts", "account", -4
+    terraform_type = "google_service_account"
+
+    def is_asked_for(self, cluster: Cluster) -> bool:
+        return cluster.gce.iam == "managed"
+
+    def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
+        ours = {account_address(cluster, account_id_for(cluster, role)) for role in ("master", "node")}
+        return any(account.get("email") in ours for account in machine.get("serviceAccounts", ()))
+
+    def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
+        return "/".join(("projects", str(cluster.gce.project), self.collection, *name))
+
+    def wanted(self, inputs: Inputs) -> Iterator[Resource]:
+        for name in managed_accounts(inputs.cluster):
+            yield self.new(inputs.cluster, name, email=account_address(inputs.cluster, name))
+
+    def find_live(self, session: Session) -> list[Resource]:
+        cluster, found = session.cluster, []
+        wanted, adopted = managed_accounts(cluster), users_accounts(cluster)
+        for body in Iam(session.compute).accounts():
+            name = body["email"].partition("@")[0]
+            body |= {"name": name}
+            if name in wanted or body["email"] not in adopted:
+                found.append(Resource(self, self.path(cluster, name), body))
+        return found
+
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+        body.ignore("email")  # it follows from the name
+        if found.get("disabled"):
+            text = f"it is disabled; run `gcloud iam service-accounts enable {found['email']}`"
+            yield Difference(text, "refuse", ("gce", "iam"))
+
+    def permissions(self, resource: Resource, action: str) -> Iterator[str]:
+        yield from (f"iam.serviceAccounts.{verb}" for verb in ("list", "get", action))
+
+    def create(self, session: Session, resource: Resource) -> None:
+        iam = Iam(session.compute)
+        iam.create_account(resource.name, mark(session.cluster))
+        if iam.account(resource.body["email"]).get("description") != mark(session.cluster):
+            message = f"the {resource} exists, and `up` did not make it"
+            raise InputError(NOT_OURS.error(message, hint="choose another name for the cluster"))
+
+    def delete(self, session: Session, resource: Resource) -> None:
+        Iam(session.compute).delete_account(resource.body["email"])
+
+    def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
+        body.ignore("email")
+        yield Command("iam service-accounts create", resource.name, {})
+
+    def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
+        body.ignore("email")
+        yield module.block(resource, name=None, account_id=resource.name)
+
+
+ACCOUNT = Account()
+
+
+def managed_accounts(cluster: Cluster) -> dict[str, Group]:
+    """Their ids, each with one of the groups that use it."""
+    return {name: group for group in cluster.groups if (name := managed_account_id(cluster, group))}
+
+
+def users_accounts(cluster: Cluster) -> set[str]:
+    """The addresses that the spec names itself. `up` deletes none of them, even one that it once made."""
+    named = {account_of(cluster, group) for group in cluster.groups if not managed_account_id(cluster, group)}
+    return named - {account_address(cluster, name) for name in managed_accounts(cluster)}

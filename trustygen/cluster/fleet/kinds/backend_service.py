@@ -1,0 +1,98 @@
+"""The backend services of three masters: an internal one, and an external one if the API is public."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trustygen.cluster.fleet.compare import differences
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.kinds.address import has_public_api
+from trustygen.cluster.fleet.kinds.api_health_check import api_check_path
+from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
+from trustygen.cluster.gce.compute import region_of, zone_in
+from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.compiler.spec.model import Cluster
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+_FULL_LINK = "https://www.googleapis.com/compute/v1/"  # a backend's group may not be a partial one
+_PERSISTENCE = "connectionPersistenceOnUnhealthyBackends"
+
+
+class BackendService(Kind):
+    collection, title, scope, rank = "backendServices", "backend service", "region", 5
+    terraform_type = "google_compute_region_backend_service"
+    name_suffix = "-api-(internal|external)"
+
+    def wanted(self, inputs: Inputs) -> Iterator[Resource]:
+        cluster = inputs.cluster
+        groups = sorted(_FULL_LINK + group_path(cluster, master) for master in cluster.masters)
+        for name, scheme in balancers_of(cluster).items():
+            yield self.new(
+                cluster,
+                name,
+                loadBalancingScheme=scheme,
+                protocol="TCP",
+                healthChecks=[api_check_path(cluster)],
+                backends=[{"group": group, "balancingMode": "CONNECTION"} for group in groups],
+                # Or a client would stay with a master that is cut off, for as long as its connection lasts.
+                connectionTrackingPolicy={_PERSISTENCE: "NEVER_PERSIST"},
+            )
+
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+        backends = sorted(found.get("backends", ()), key=lambda backend: relative(backend["group"]))
+        return differences(body, found | {"backends": backends}, _patch)
+
+    def permissions(self, resource: Resource, action: str) -> list[str]:
+        return [f"compute.regionBackendServices.{action}"]
+
+    def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
+        flags: Flags = {
+            "load-balancing-scheme": body["loadBalancingScheme"],
+            "protocol": body["protocol"],
+            "health-checks": [last_part(check) for check in body["healthChecks"]],
+            "health-checks-region": region_of(zone_in(body["backends"][0]["group"])),
+            "connection-persistence-on-unhealthy-backends": body["connectionTrackingPolicy"][_PERSISTENCE],
+        }
+        yield Command("compute backend-services create", resource.name, flags)
+        for backend in body["backends"]:
+            backend.expect(balancingMode="CONNECTION")  # a passthrough balancer has no other
+            flags = {"instance-group": last_part(backend["group"]), "instance-group-zone": zone_in(backend["group"])}
+            yield Command("compute backend-services add-backend", resource.name, flags)
+
+    def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
+        persistence = body["connectionTrackingPolicy"][_PERSISTENCE]
+        yield module.block(
+            resource,
+            *(
+                Block("backend", group=module.link(relative(item["group"])), balancing_mode=item["balancingMode"])
+                for item in body["backends"]
+            ),
+            Block("connection_tracking_policy", connection_persistence_on_unhealthy_backends=persistence),
+            load_balancing_scheme=body["loadBalancingScheme"],
+            protocol=body["protocol"],
+            health_checks=[module.link(check) for check in body["healthChecks"]],
+            # A group has a network, and so can be a backend, only once it has an instance.
+            depends_on=[
+                Expression(group.code.replace(INSTANCE_GROUP.terraform_type, MEMBERSHIP_TYPE))
+                for group in module.all_of(INSTANCE_GROUP)
+            ],
+        )
+
+
+BACKEND_SERVICE = BackendService()
+
+
+def balancers_of(cluster: Cluster) -> dict[str, str]:
+    """Each balancer's scheme, by the name of its backend service and its forwarding rule."""
+    schemes = ["INTERNAL", *(["EXTERNAL"] if has_public_api(cluster) else [])] if cluster.has_balancer else []
+    return {f"{cluster.name}-api-{scheme.lower()}": scheme for scheme in schemes}
+
+
+def _patch(session: Session, service: Resource) -> None:
+    fingerprint = session.compute.get(service.path, fields="fingerprint")["fingerprint"]
+    session.compute.change("PATCH", service.path, {**service.body, "fingerprint": fingerprint})

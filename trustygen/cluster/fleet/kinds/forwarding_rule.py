@@ -1,0 +1,83 @@
+"""The forwarding rules that give the balancers of three masters their addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trustygen.cluster.fleet.compare import difference, differences
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.kinds.address import api_address_path, balancer_address_path
+from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE, balancers_of
+from trustygen.cluster.fleet.kinds.network import network_path
+from trustygen.cluster.fleet.kinds.subnet import subnet_path
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
+from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.compiler.layout import API_PORT
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+
+class ForwardingRule(Kind):
+    """A wanted one names its address by its path, and a live one by its value."""
+
+    collection, title, scope, rank = "forwardingRules", "forwarding rule", "region", 6
+    terraform_type = "google_compute_forwarding_rule"
+    name_suffix = BACKEND_SERVICE.name_suffix
+
+    def wanted(self, inputs: Inputs) -> Iterator[Resource]:
+        cluster = inputs.cluster
+        internal = {
+            "IPAddress": balancer_address_path(cluster),
+            "network": network_path(cluster),
+            "subnetwork": subnet_path(cluster),
+            "allowGlobalAccess": True,  # other regions reach a single master too
+        }
+        for name, scheme in balancers_of(cluster).items():
+            yield self.new(
+                cluster,
+                name,
+                loadBalancingScheme=scheme,
+                IPProtocol="TCP",
+                ports=[str(API_PORT)],
+                backendService=BACKEND_SERVICE.path(cluster, name),
+                **(internal if scheme == "INTERNAL" else {"IPAddress": api_address_path(cluster)}),
+            )
+
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+        first, _, last = found.get("portRange", "").partition("-")
+        if first:  # gcloud turns --ports into a range for an external rule
+            found = found | {"ports": [first if last in ("", first) else found["portRange"]]}
+        reserved = context.live.ours.get(body["IPAddress"])
+        yield from difference("address", found.get("IPAddress"), reserved and reserved.body["address"], "replace")
+        yield from differences(body, found, "replace", *(key for key in body if key != "IPAddress"))
+
+    def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
+        flags = {
+            "load-balancing-scheme": body["loadBalancingScheme"],
+            "address": last_part(body["IPAddress"]),
+            "ip-protocol": body["IPProtocol"],
+            "ports": body["ports"],
+            "backend-service": last_part(body["backendService"]),
+            "network": body.get("network"),
+            "subnet": body.get("subnetwork"),
+            "allow-global-access": body.get("allowGlobalAccess"),
+        }
+        yield Command("compute forwarding-rules create", resource.name, flags)
+
+    def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
+        yield module.block(
+            resource,
+            load_balancing_scheme=body["loadBalancingScheme"],
+            ip_address=module.link(body["IPAddress"], "address"),
+            ip_protocol=body["IPProtocol"],
+            ports=body["ports"],
+            backend_service=module.link(body["backendService"]),
+            allow_global_access=body.get("allowGlobalAccess"),
+            **{key: module.link(body[key]) for key in ("network", "subnetwork") if key in body},
+        )
+
+
+FORWARDING_RULE = ForwardingRule()

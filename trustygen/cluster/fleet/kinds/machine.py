@@ -1,0 +1,214 @@
+"""The fields that an instance and an instance template share, in each of their forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from trustygen.cluster.deploy.needs import SCOPE_PREFIX
+from trustygen.cluster.fleet.compare import difference
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import FreeText, MetadataFiles
+from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.kinds import features
+from trustygen.cluster.fleet.kinds.firewall import network_tag
+from trustygen.cluster.fleet.kinds.network import full_path
+from trustygen.cluster.fleet.kinds.subnet import subnet_path
+from trustygen.cluster.fleet.model import Difference, Flags, Inputs
+from trustygen.cluster.gce.compute import first_interface, metadata_items, metadata_of
+from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.machine_metadata import (
+    CLUSTER_LABEL,
+    DECLARED_KEY,
+    HISTORY_KEY,
+    ROLE_LABEL,
+    kube_env_of,
+    require_room,
+)
+from trustygen.cluster.secrets.reference import referenced_digest
+from trustygen.cluster.secrets.value import parse_value
+from trustygen.compiler.checks.machine_series import boot_disk_type
+from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.spec.accounts import account_of
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+ACCESS_CONFIG = {"name": "external-nat", "type": "ONE_TO_ONE_NAT"}
+_SCOPES = [SCOPE_PREFIX + name for name in ("devstorage.read_only", "logging.write", "monitoring.write")]
+
+
+def image_path(cluster: Cluster, group: Group) -> str:
+    image = group.options.image or cluster.gce.image or cluster.os.default_image or ""
+    return full_path(cluster, image if "/" in image.removeprefix("family/") else f"global/images/{image}")
+
+
+def disk_type_of(group: Group) -> str:
+    return group.options.boot_disk_type or boot_disk_type(group.hardware.machine_type)
+
+
+def scopes_of(cluster: Cluster, group: Group) -> list[str]:
+    scopes = [*_SCOPES, *group.options.scopes]
+    if group.is_master and cluster.backup:  # nodes may share its account, and cannot write without this
+        scopes.append(SCOPE_PREFIX + "devstorage.read_write")
+    if cluster.uses_secret_manager:  # the only scope that it takes
+        scopes.append(SCOPE_PREFIX + "cloud-platform")
+    if group.is_master and cluster.cloud_provider == "external":
+        scopes.append(SCOPE_PREFIX + "compute")
+    return list(dict.fromkeys(scopes))
+
+
+def machine_fields(inputs: Inputs, group: Group) -> Json:
+    """The fields in a template's form, with bare names for the machine type and the disk type."""
+    cluster, gce, hardware = inputs.cluster, inputs.cluster.gce, group.hardware
+    options = group.options
+    metadata = {**inputs.metadata[group.name], **options.metadata}
+    require_room(group.name, metadata)
+    boot_disk = {
+        "sourceImage": image_path(cluster, group),
+        "diskSizeGb": str(hardware.boot_disk_gb),
+        "diskType": disk_type_of(group),
+    }
+    interface = {
+        "subnetwork": subnet_path(cluster),
+        "aliasIpRanges": [{"ipCidrRange": f"/{cluster.network.pod_prefix}", "subnetworkRangeName": gce.pod_range_name}],
+        **({"accessConfigs": [ACCESS_CONFIG]} if gce.egress == "external-address" else {}),
+    }
+    return {
+        "machineType": hardware.machine_type,
+        "labels": {CLUSTER_LABEL: cluster.name, ROLE_LABEL: group.role, **options.labels},
+        "tags": {"items": list(dict.fromkeys([network_tag(cluster, group.role), *options.tags]))},
+        "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot_disk}, *features.local_ssds(group)],
+        "networkInterfaces": [interface],
+        "serviceAccounts": [{"email": account_of(cluster, group), "scopes": scopes_of(cluster, group)}],
+        "metadata": {"items": metadata_items(metadata)},
+        **features.fields(group),
+    }
+
+
+def external_address(body: Mapping[str, Any]) -> Mapping[str, str] | None:
+    """The first interface's access config, if it has one."""
+    configs: list[Mapping[str, str]] = first_interface(body).get("accessConfigs", [])
+    return configs[0] if configs else None
+
+
+def service_account(body: Mapping[str, Any]) -> Mapping[str, Any]:
+    accounts: list[Mapping[str, Any]] = body.get("serviceAccounts") or [{}]
+    return accounts[0]
+
+
+def hardware_differences(
+    wanted: Mapping[str, Any], live: Mapping[str, Any], default_account: str
+) -> Iterator[Difference]:
+    """The differences that require replacing the machine."""
+    before, after = _hardware(live, default_account), _hardware(wanted, default_account)
+    for name in after:
+        yield from difference(name, before[name], after[name], "replace")
+
+
+def _hardware(body: Mapping[str, Any], default_account: str) -> dict[str, str]:
+    account, boot_disk = service_account(body).get("email", "none"), body["disks"][0]
+    alias = (first_interface(body).get("aliasIpRanges") or [{}])[0].get("ipCidrRange", "")
+    return {
+        "machine type": last_part(body["machineType"]),
+        "boot disk": f"{boot_disk.get('initializeParams', boot_disk).get('diskSizeGb')} GB",
+        "service account": default_account if account == "default" else account,
+        "pod range": f"/{last_part(alias)}",
+        **features.summary(body),
+    }
+
+
+def metadata_differences(wanted: Mapping[str, Any], live: Mapping[str, Any]) -> list[str]:
+    """Describe the changed metadata by its keys, without any value."""
+    before, after = metadata_of(live), metadata_of(wanted)
+    changed = {key for key in after if before.get(key) != after[key]} - {DECLARED_KEY}
+    changes = []
+    old, new = kube_env_of(before), kube_env_of(after)
+    if old and new and old.release_id != new.release_id:
+        changes.append(f"release: {old.release_id} -> {new.release_id}")
+        changed -= {USER_DATA_KEY, KUBE_ENV_KEY, HISTORY_KEY}
+    if old and new and old.kubernetes_version != new.kubernetes_version:
+        changes.append(f"Kubernetes: {old.kubernetes_version} -> {new.kubernetes_version}")
+    if SECRETS_KEY in changed:
+        changes.append(f"secrets: {_changed_secrets(before.get(SECRETS_KEY), after[SECRETS_KEY])} (values masked)")
+        changed -= {SECRETS_KEY, HISTORY_KEY}
+    return changes + [f"metadata: {key}" for key in sorted(changed)]
+
+
+def _changed_secrets(before: str | None, after: str) -> str:
+    if referenced_digest(after):
+        return "a new value in Secret Manager" if referenced_digest(before) else "now from Secret Manager"
+    old, new = parse_value(before or "") or {}, parse_value(after) or {}
+    return ", ".join(sorted(name for name in old | new if old.get(name) != new.get(name))) if old else "sent anew"
+
+
+def boot_disk_parameters(body: Fields) -> Fields:
+    body["disks"][0].expect(boot=True, autoDelete=True)
+    parameters: Fields = body["disks"][0]["initializeParams"]
+    return parameters
+
+
+def gcloud_flags(body: Fields, group: Group) -> Flags:
+    boot, account, nic = boot_disk_parameters(body), body["serviceAccounts"][0], body["networkInterfaces"][0]
+    alias, image = nic["aliasIpRanges"][0], boot["sourceImage"]
+    interface = {"subnet": nic["subnetwork"], "aliases": f"{alias['subnetworkRangeName']}:{alias['ipCidrRange']}"}
+    metadata = metadata_of(body)
+    inline = {key: value for key, value in metadata.items() if key in group.options.metadata or key == DECLARED_KEY}
+    if "networkIP" in nic:
+        interface["private-network-ip"] = nic["networkIP"]
+    if "accessConfigs" in nic:
+        config = nic["accessConfigs"][0]
+        config.expect(**ACCESS_CONFIG)
+        interface |= {"address": last_part(config["natIP"])} if "natIP" in config else {}
+    else:
+        interface["no-address"] = True
+    return {
+        "machine-type": last_part(body["machineType"]),
+        "image-project": image.split("/")[1],
+        "image-family" if "/family/" in image else "image": last_part(image),
+        "boot-disk-size": f"{boot['diskSizeGb']}GB",
+        "boot-disk-type": last_part(boot["diskType"]),
+        "network-interface": interface,
+        "service-account": None if account["email"] == "default" else account["email"],
+        "scopes": account["scopes"],
+        **features.gcloud_flags(body),
+        "tags": body["tags"]["items"],
+        "labels": body["labels"],
+        "metadata-from-file": MetadataFiles(group.name, tuple(key for key in metadata if key not in inline)),
+        "metadata": FreeText(inline) if inline else None,
+    }
+
+
+def terraform_blocks(body: Fields, module: Module) -> Iterator[Block]:
+    """All but the disks, which the two kinds spell differently."""
+    interface, account = body["networkInterfaces"][0], body["serviceAccounts"][0]
+    alias, configs = interface["aliasIpRanges"][0], interface.get("accessConfigs", ())
+    for config in configs:
+        config.expect(**ACCESS_CONFIG)
+    yield Block(
+        "network_interface",
+        Block("alias_ip_range", ip_cidr_range=alias["ipCidrRange"], subnetwork_range_name=alias["subnetworkRangeName"]),
+        *(Block("access_config", nat_ip=module.link(c["natIP"], "address") if "natIP" in c else None) for c in configs),
+        subnetwork=module.link(interface["subnetwork"]),
+        network_ip=module.reserved_address(interface["networkIP"]) if "networkIP" in interface else None,
+    )
+    yield Block(
+        "service_account",
+        email=None if account["email"] == "default" else module.account(account["email"]),
+        scopes=account["scopes"],
+    )
+    yield from features.terraform_blocks(body)
+
+
+def terraform_attributes(body: Fields, group: Group, module: Module) -> dict[str, Any]:
+    return {
+        "machine_type": last_part(body["machineType"]),
+        "tags": body["tags"]["items"],
+        "labels": dict(body["labels"]),
+        "metadata": {
+            **metadata_of(body),
+            **{key: module.metadata_file(group, key) for key in (USER_DATA_KEY, KUBE_ENV_KEY)},
+        },
+    }

@@ -1,0 +1,69 @@
+"""The machines' subnet with the pods' range, unless the user names their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trustygen.cluster.fleet.compare import difference, differences
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.kinds.network import network_path, path_from_spec
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
+from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.compiler.spec.model import Cluster
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+
+class Subnet(Kind):
+    collection, title, scope, rank = "subnetworks", "subnet", "region", 1
+    terraform_type = "google_compute_subnetwork"
+    quota_metric = "SUBNETWORKS"
+
+    def wanted(self, inputs: Inputs) -> Iterator[Resource]:
+        cluster = inputs.cluster
+        if not cluster.gce.subnet:
+            yield self.new(
+                cluster,
+                last_part(subnet_path(cluster)),
+                network=network_path(cluster),
+                ipCidrRange=str(cluster.network.nodes),
+                secondaryIpRanges=[{"rangeName": cluster.gce.pod_range_name, "ipCidrRange": str(cluster.network.pods)}],
+                privateIpGoogleAccess=True,
+            )
+
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+        yield from differences(body, found, "refuse", "network", "ipCidrRange", "privateIpGoogleAccess")
+        by_name = {item["rangeName"]: item for item in found.get("secondaryIpRanges", ())}  # a user may add more
+        for item in body["secondaryIpRanges"]:
+            yield from difference("secondaryIpRanges", by_name.get(item["rangeName"]), item, "refuse")
+
+    def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
+        flags = {
+            "network": last_part(body["network"]),
+            "range": body["ipCidrRange"],
+            "secondary-range": {item["rangeName"]: item["ipCidrRange"] for item in body["secondaryIpRanges"]},
+            "enable-private-ip-google-access": body["privateIpGoogleAccess"] or None,
+        }
+        yield Command("compute networks subnets create", resource.name, flags)
+
+    def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
+        yield module.block(
+            resource,
+            *(
+                Block("secondary_ip_range", range_name=item["rangeName"], ip_cidr_range=item["ipCidrRange"])
+                for item in body["secondaryIpRanges"]
+            ),
+            network=module.link(body["network"]),
+            ip_cidr_range=body["ipCidrRange"],
+            private_ip_google_access=body["privateIpGoogleAccess"],
+        )
+
+
+SUBNET = Subnet()
+
+
+def subnet_path(cluster: Cluster) -> str:
+    return path_from_spec(cluster, SUBNET, cluster.gce.subnet or f"{cluster.name}-nodes")

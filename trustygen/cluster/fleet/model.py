@@ -1,0 +1,225 @@
+"""Resources, what every kind of resource must provide, and the ownership mark."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.gce.compute import Compute, Scope, location_of, resource_path
+from trustygen.cluster.gce.compute_errors import ComputeError
+from trustygen.cluster.gce.compute_rest import Json, relative
+from trustygen.cluster.gce.machine_metadata import POOL_LABEL
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import require_format
+from trustygen.findings import Code
+
+if TYPE_CHECKING:
+    from trustygen.cluster.fleet.terraform import Module
+
+NOT_OURS = Code(
+    "not-ours",
+    cause="A resource that up would make exists, and up did not make it. up touches only its own.",
+    cure="Choose another cluster name, name your own network and subnet under gce, or go on with `inject`.",
+)
+
+_MARK_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Resource:
+    """As the API spells it. In a wanted one, links are paths; so is an access config's natIP."""
+
+    kind: Kind
+    path: str
+    body: Mapping[str, Any] = field(repr=False)  # may hold secrets
+    made_for: Group | None = None  # None if it serves the whole cluster, or was read from the cloud
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def collection(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def group(self) -> Group:
+        assert self.made_for, f"the {self} belongs to no group"
+        return self.made_for
+
+    def __str__(self) -> str:
+        return f"{self.kind.title} {self.name}"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the wanted resources are made from."""
+
+    cluster: Cluster
+    metadata: Mapping[str, Mapping[str, str]] = field(repr=False)  # by the name of the group
+    ca_mark: str | None = None  # the exports have no secrets, and so none
+    encryption_fingerprint: str | None = None
+    secrets_revision: str | None = None
+
+
+@dataclass(frozen=True)
+class Live:
+    """What the cloud holds of a cluster, by path. `foreign` have names like ours, without our mark."""
+
+    ours: Mapping[str, Resource]
+    foreign: Mapping[str, Resource]
+    machines: Mapping[str, list[Json]]  # of each of our managed groups
+
+    def pool_of(self, resource: Resource) -> str | None:
+        """The pool of a live template or managed group, which may have left the spec."""
+        if "versions" in resource.body:
+            resource = self.ours.get(relative(resource.body["versions"][0]["instanceTemplate"]), resource)
+        pool: str | None = resource.body.get("properties", {}).get("labels", {}).get(POOL_LABEL)
+        return pool
+
+    def of_kind(self, kind: Kind) -> list[Resource]:
+        return [resource for resource in self.ours.values() if resource.kind == kind]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a kind may consult while it compares."""
+
+    cluster: Cluster
+    live: Live
+    default_account: str  # what the service account `default` stands for
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a kind may use to change the cloud."""
+
+    compute: Compute
+    cluster: Cluster
+    secrets: Secrets | None = None  # `down` has none
+    storage_endpoint: str | None = None
+
+
+# Brings part of a live resource in line with the wanted one. It is safe to repeat.
+Update = Callable[[Session, Resource], None]
+Remedy = Update | Literal["replace", "refuse"]
+
+
+class Difference(NamedTuple):
+    text: str
+    remedy: Remedy
+    spec_path: tuple[str, ...] = ()  # the key to blame for a refusal
+
+
+# True is a flag without a value, and None no flag. A list or a mapping is joined with commas.
+Flags = dict[str, object]
+
+
+class Command(NamedTuple):
+    """A gcloud command, without its project and location."""
+
+    verb: str
+    name: str
+    flags: Flags
+
+
+class Kind(ABC):
+    """One kind of cloud resource. `compare`, `gcloud` and `terraform` must each handle every field of the body."""
+
+    collection: str
+    title: str
+    scope: Scope
+    rank: int  # it names only resources of a lower rank
+    terraform_type: str
+    quota_metric: str | None = None  # the quota that counts resources of this kind
+    name_suffix = "(-.*)?"  # ours are named after the cluster, followed by a match of this
+
+    @abstractmethod
+    def wanted(self, inputs: Inputs) -> Iterable[Resource]:
+        """The resources of this kind that the spec asks for."""
+
+    @abstractmethod
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterable[Difference]:
+        """How the live body differs, each time with the update that mends it."""
+
+    @abstractmethod
+    def gcloud(self, resource: Resource, body: Fields) -> Iterable[Command]:
+        """The commands that create it. The first is given the description."""
+
+    @abstractmethod
+    def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterable[Block]:
+        """The blocks that declare it."""
+
+    def creation_details(self, resource: Resource, context: Comparison) -> Iterable[str]:
+        """The details that `diff` shows for a resource that will be created."""
+        return ()
+
+    def permissions(self, resource: Resource, action: str) -> Iterable[str]:
+        """Permissions without which it cannot be created, updated or deleted."""
+        return [f"compute.{self.collection}.{action}"]
+
+    def quota_use(self, body: Mapping[str, Any]) -> Mapping[str, int]:
+        """What it uses of each quota, apart from its machines."""
+        return {self.quota_metric: 1} if self.quota_metric else {}
+
+    def list_live(self, compute: Compute, cluster: Cluster) -> list[Resource]:
+        """The live resources of this kind that are named after the cluster, in each of its zones."""
+        collections = dict.fromkeys(self.path(cluster, group=group) for group in (None, *cluster.groups))
+        return [
+            Resource(self, f"{collection}/{body['name']}", body)
+            for collection in collections
+            for body in compute.list_all(collection, filter=f"name eq '{cluster.name}{self.name_suffix}'")
+        ]
+
+    def list_everywhere(self, compute: Compute, names: str) -> list[Resource]:
+        """The live resources of a zonal kind whose names match, also in zones that have left the spec."""
+        found = compute.in_every_zone(self.collection, f"name eq '{names}'")
+        return [Resource(self, relative(body["selfLink"]), body) for body in found]
+
+    def create(self, session: Session, resource: Resource) -> None:
+        try:
+            session.compute.insert(resource.collection, resource.body)
+        except ComputeError as error:
+            # An interrupted run's operation may have ended after we looked.
+            if error.status != 409 or session.compute.get(resource.path).get("description") != mark(session.cluster):
+                raise
+
+    def delete(self, session: Session, resource: Resource) -> None:
+        session.compute.delete(resource.path)
+
+    def replace(self, session: Session, resource: Resource) -> None:
+        self.delete(session, resource)
+        self.create(session, resource)
+
+    def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
+        return resource_path(*location_of(cluster, group), self.scope, self.collection, *name)
+
+    def new(self, cluster: Cluster, name: str, group: Group | None = None, **fields: Any) -> Resource:
+        body = {"name": name, "description": mark(cluster), **fields}
+        return Resource(self, self.path(cluster, name, group=group), body, group)
+
+
+class Owner(NamedTuple):
+    cluster: str
+    zone: str
+
+
+def mark(cluster: Cluster) -> str:
+    """The ownership mark. It is a description, because not every kind of resource has labels."""
+    zone = location_of(cluster)[1]
+    return f"Managed by trustygen (format {_MARK_FORMAT}) for the cluster {cluster.name} in {zone}."
+
+
+def owner_of(body: Mapping[str, Any]) -> Owner | None:
+    description = body.get("description", "")
+    if written := re.match(r"Managed by trustygen \(format (\d+)\)", description):
+        require_format(body["name"], int(written[1]), _MARK_FORMAT)
+    owner = re.fullmatch(r"Managed by trustygen \(format \d+\) for the cluster (\S+) in (\S+)\.", description)
+    return Owner(owner[1], owner[2]) if owner else None

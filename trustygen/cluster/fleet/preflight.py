@@ -1,0 +1,243 @@
+"""What must be true of the project before anything is created in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from trustygen.cluster.fleet.kinds.firewall import firewall_rules
+from trustygen.cluster.fleet.kinds.machine import disk_type_of, image_path
+from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
+from trustygen.cluster.fleet.kinds.router import ROUTER
+from trustygen.cluster.fleet.kinds.subnet import subnet_path
+from trustygen.cluster.fleet.model import Owner, owner_of
+from trustygen.cluster.gce.bucket_access import BucketAccess
+from trustygen.cluster.gce.bucket_policy import BucketPolicy
+from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path
+from trustygen.cluster.gce.compute_rest import Json, relative
+from trustygen.cluster.gce.parallel import each
+from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
+from trustygen.compiler.checks.machine_series import data_disk_type, needs_gvnic
+from trustygen.compiler.checks.machine_types import machine_size
+from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, managed_account_id
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding
+
+UNUSABLE_IMAGE = Code(
+    "unusable-image",
+    cause="The boot image does not exist, is not ready, is larger than a boot disk, or does not suit the machine type.",
+    cure="Name another in gce.image, or raise boot_disk_gb.",
+)
+MACHINE_TYPE_NOT_OFFERED = Code(
+    "machine-type-not-offered",
+    cause="The zone has no such machine type for x86-64, or not the type of disk or the GPUs that it needs.",
+    cure="Choose one from `gcloud compute machine-types list --zones ZONE`.",
+)
+MACHINE_SMALLER = Code(
+    "machine-smaller-than-listed",
+    cause="Google gives a machine type less than trustygen's own list, by which static pods were checked to fit.",
+    cure="Make sure that the static pods' requests fit the size in the message.",
+)
+NETWORK_MISMATCH = Code(
+    "network-mismatch",
+    cause="The network or subnet that the spec names is missing, or has other ranges than the spec.",
+    cure="Make network.nodes, network.pods and gce.pod_range_name say what the subnet has.",
+)
+SHARED_VPC = Code(
+    "shared-vpc",
+    cause="The network is another project's, so trustygen makes no firewall rules and no NAT in it.",
+    cure="Have that project's owners make the rules that the message lists.",
+)
+BUCKET_UNREADABLE = Code(
+    "bucket-unreadable",
+    cause="Neither the bucket nor its project lets the machines' service account read releases and artifacts.",
+    cure=f"Grant the account {VIEWER_ROLE} on the bucket.",
+)
+BUCKET_UNWRITABLE = Code(
+    "bucket-unwritable",
+    cause="The bucket's policy does not show that the master's service account may write and delete backups.",
+    cure=f"Grant the account {WRITER_ROLE} on the bucket. Until then backups fail, and upgrades are refused.",
+)
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """The optional checks. `diff` makes none, and a dry run needs no right to write."""
+
+    quotas: bool = False
+    permissions: bool = False
+    bucket_permissions: bool = False  # only once the lock has been refused: taking it proves them
+    lost_data: bool = True  # a restore makes the blank disk that `up` refuses to
+
+
+def machine_account(compute: Compute, cluster: Cluster) -> str:
+    if cluster.gce.service_account not in (None, "default"):
+        return str(cluster.gce.service_account)
+    return str(compute.get(f"projects/{compute.project}", fields="defaultServiceAccount")["defaultServiceAccount"])
+
+
+def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    for path in dict.fromkeys(image_path(cluster, group) for group in cluster.groups):
+        yield from _check_image(compute, cluster, path)
+    alike = {
+        (group.role, zone, group.hardware.machine_type, disk_type_of(group), *group.options.accelerators.items()): (
+            replace(group, zone=zone)
+        )
+        for group in cluster.groups
+        for zone in cluster.zones_of(group)
+    }
+    for findings in each(lambda group: _check_hardware(compute, cluster, group), alike.values()):
+        yield from findings
+    yield from _check_network(compute, cluster)
+
+
+def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluster: Cluster) -> Iterator[Finding]:
+    """Whether machines can read their releases and write their backups. Managed accounts get their grants from `up`."""
+    access, bucket = BucketAccess(compute, storage), f"gs://{storage.bucket_name}"
+    origin = cluster.origin("gce", "bucket")
+    accounts = {
+        group: shared_account if (own := group.options.service_account) in (None, DEFAULT_ACCOUNT) else str(own)
+        for group in cluster.groups
+        if not managed_account_id(cluster, group)
+    }
+
+    def grant(account: str, role: str) -> str:
+        flags = f"--member serviceAccount:{account} --role {role}"
+        return f"run `gcloud storage buckets add-iam-policy-binding {bucket} {flags}`"
+
+    for account in sorted(set(accounts.values())):
+        verdict, hint = access.may_read(account), grant(account, VIEWER_ROLE)
+        if verdict is False:
+            yield BUCKET_UNREADABLE.error(f"neither {bucket} nor its project lets {account} read it", origin, hint)
+        elif verdict is None:
+            message = f"cannot tell whether {account} may read {bucket}, from what you may see of it and of its project"
+            yield BUCKET_UNREADABLE.warning(message, origin, f"to be sure, {hint}")
+    if cluster.gce.iam == "managed" and BucketPolicy(compute, storage).allows_conditions() is False:
+        message = f"{bucket} lacks uniform bucket-level access, without which no grant can be for a folder"
+        hint = f"run `gcloud storage buckets update {bucket} --uniform-bucket-level-access`"
+        yield BUCKET_UNREADABLE.error(message, origin, hint)
+    if cluster.backup and (writer := accounts.get(cluster.masters[0])) and not access.may_write(writer):
+        message = f"the policies of {bucket} and of its project do not show that {writer} may write backups"
+        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), grant(writer, WRITER_ROLE))
+
+
+def has_own_nat(compute: Compute, cluster: Cluster) -> bool:
+    """Whether a gateway of the user's serves the subnet already: Google allows no second one."""
+    if not cluster.gce.network:
+        return False
+    return any(
+        nat["sourceSubnetworkIpRangesToNat"].startswith("ALL_SUBNETWORKS")
+        or subnet_path(cluster) in (relative(subnet["name"]) for subnet in nat.get("subnetworks", ()))
+        for router in compute.list_all(ROUTER.path(cluster))
+        if relative(router["network"]) == network_path(cluster)
+        and owner_of(router) != Owner(cluster.name, compute.zone)
+        for nat in router.get("nats", ())
+    )
+
+
+def _check_image(compute: Compute, cluster: Cluster, path: str) -> Iterator[Finding]:
+    groups = [group for group in cluster.groups if image_path(cluster, group) == path]
+    origin = cluster.origin(*groups[0].spec_path, "image") or cluster.origin("gce", "image")
+    image = compute.find(path)
+    if image is None:
+        yield UNUSABLE_IMAGE.error(f"the image {path} does not exist", origin, "see `gcloud compute images list`")
+        return
+    state = image.get("deprecated", {}).get("state", "")
+    if image["status"] != "READY" or state in ("OBSOLETE", "DELETED"):
+        yield UNUSABLE_IMAGE.error(f"the image {path} is {(state or image['status']).lower()}", origin)
+    if image.get("architecture") == "ARM64":
+        yield UNUSABLE_IMAGE.error(f"the image {path} is for Arm, and releases are for x86-64", origin)
+    features = {feature["type"] for feature in image.get("guestOsFeatures", ())}
+    for group in groups:
+        keys, machine_type, size = group.spec_path, group.hardware.machine_type, group.hardware.boot_disk_gb
+        if size < int(image["diskSizeGb"]):
+            message = f"the image takes {image['diskSizeGb']} GB, and {'.'.join(keys)}.boot_disk_gb is {size}"
+            yield UNUSABLE_IMAGE.error(message, cluster.origin(*keys, "boot_disk_gb") or origin)
+        if group.options.secure_boot and "UEFI_COMPATIBLE" not in features:
+            message = f"Secure Boot needs an image with the feature UEFI_COMPATIBLE, and {path} lacks it"
+            yield UNUSABLE_IMAGE.error(message, cluster.origin(*keys, "secure_boot"))
+        if needs_gvnic(machine_type) and "GVNIC" not in features:
+            message = f"{machine_type} needs an image with the feature GVNIC, and {path} lacks it"
+            yield UNUSABLE_IMAGE.error(message, cluster.origin(*keys, "machine_type"), "try e2 or n2, or another image")
+
+
+def _check_hardware(compute: Compute, cluster: Cluster, group: Group) -> list[Finding]:
+    name, (project, zone) = group.hardware.machine_type, location_of(cluster, group)
+    origin, listing = (
+        cluster.origin(*group.spec_path, "machine_type"),
+        f"see `gcloud compute machine-types list --zones {zone}`",
+    )
+    found = compute.find(resource_path(project, zone, "zone", "machineTypes", name))
+    if found is None or found.get("deprecated", {}).get("state") in ("OBSOLETE", "DELETED"):
+        return [MACHINE_TYPE_NOT_OFFERED.error(f"{zone} has no machine type {name}", origin, listing)]
+    if found.get("architecture") == "ARM64":
+        return [
+            MACHINE_TYPE_NOT_OFFERED.error(f"{name} has Arm processors, and releases are for x86-64", origin, listing)
+        ]
+    findings = [
+        MACHINE_TYPE_NOT_OFFERED.error(f"{name} needs a {disk_type} disk, which {zone} does not offer", origin)
+        for disk_type in sorted({disk_type_of(group), *([data_disk_type(name)] if group.is_master else [])})
+        if compute.find(resource_path(project, zone, "zone", "diskTypes", disk_type)) is None
+    ]
+    findings += _check_accelerators(compute, cluster, group, found)
+    assumed = machine_size(name)  # Google's list rounds memory, hence the 1%
+    if assumed and (found["guestCpus"] < assumed.cpus or found["memoryMb"] * 2**20 < 0.99 * (assumed.memory or 0)):
+        message = f"{name} has {found['guestCpus']} CPUs and {found['memoryMb']} MiB, less than the checks assumed"
+        findings.append(MACHINE_SMALLER.warning(message, origin, MACHINE_SMALLER.cure))
+    return findings
+
+
+def _check_accelerators(compute: Compute, cluster: Cluster, group: Group, machine_type: Json) -> Iterator[Finding]:
+    project, zone = location_of(cluster, group)
+    own = {gpu["guestAcceleratorType"]: gpu["guestAcceleratorCount"] for gpu in machine_type.get("accelerators", ())}
+    for name, count in group.options.accelerators.items():
+        origin = cluster.origin(*group.spec_path, "accelerators", name)
+        found = compute.find(resource_path(project, zone, "zone", "acceleratorTypes", name))
+        if found is None:
+            hint = f"see `gcloud compute accelerator-types list --filter name={name}`, and set the pool's zones"
+            yield MACHINE_TYPE_NOT_OFFERED.error(f"{zone} has no {name}", origin, hint)
+        elif own and own != {name: count}:
+            listing = ", ".join(f"{number} {gpu}" for gpu, number in own.items())
+            yield MACHINE_TYPE_NOT_OFFERED.error(f"{machine_type['name']} has exactly {listing}", origin)
+        elif count > (most := found["maximumCardsPerInstance"]):
+            yield MACHINE_TYPE_NOT_OFFERED.error(f"a machine takes at most {most} of {name}", origin)
+
+
+def _check_network(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
+    gce, network = cluster.gce, network_path(cluster)
+    if gce.network and compute.find(network) is None:
+        yield NETWORK_MISMATCH.error(f"the network {network} does not exist", cluster.origin("gce", "network"))
+    elif gce.subnet:
+        for problem in _subnet_problems(compute, cluster):
+            yield NETWORK_MISMATCH.error(f"the subnet {gce.subnet} {problem}", cluster.origin("gce", "subnet"))
+    elif is_shared_vpc(cluster):
+        message = "trustygen cannot make a subnet in another project's network"
+        yield NETWORK_MISMATCH.error(message, cluster.origin("gce", "network"), "set gce.subnet")
+    if is_shared_vpc(cluster):
+        rules = "; ".join(
+            f"{','.join(rule.body['sourceRanges'])} to the tags {','.join(rule.body['targetTags'])}"
+            f" ({', '.join(rule.body['allowed'][0].get('ports', ['all ports']))})"
+            for rule in firewall_rules(cluster)
+        )
+        message = "the network is another project's, which must provide NAT and firewall rules"
+        hint = f"it must allow {rules}; and grant roles/compute.networkUser to you and to the Google APIs service agent"
+        yield SHARED_VPC.warning(message, cluster.origin("gce", "network"), hint)
+
+
+def _subnet_problems(compute: Compute, cluster: Cluster) -> Iterator[str]:
+    subnet, name = compute.find(subnet_path(cluster)), cluster.gce.pod_range_name
+    if subnet is None or f"/regions/{region_of(compute.zone)}/" not in subnet_path(cluster):
+        yield f"does not exist in {region_of(compute.zone)}"
+        return
+    if relative(subnet["network"]) != network_path(cluster):
+        yield f"is in the network {relative(subnet['network'])}"
+    if subnet["ipCidrRange"] != str(cluster.network.nodes):
+        yield f"has the range {subnet['ipCidrRange']}, and network.nodes is {cluster.network.nodes}"
+    ranges = {item["rangeName"]: item["ipCidrRange"] for item in subnet.get("secondaryIpRanges", ())}
+    if name not in ranges:
+        yield f"has no secondary range {name} (gce.pod_range_name); it has {', '.join(ranges) or 'none'}"
+    elif ranges[name] != str(cluster.network.pods):
+        yield f"has {ranges[name]} as its range {name}, and network.pods is {cluster.network.pods}"
+    if cluster.gce.egress == "none" and not subnet.get("privateIpGoogleAccess"):
+        yield "lacks Private Google Access, so with egress: none machines cannot reach the bucket"

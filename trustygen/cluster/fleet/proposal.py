@@ -1,0 +1,255 @@
+"""What `up` would do: the wanted resources against the live ones. Nothing here changes anything."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from trustygen.cluster.deploy import versions
+from trustygen.cluster.deploy.encryption import require_same_key
+from trustygen.cluster.deploy.etcd_upgrade import check_etcd_upgrade
+from trustygen.cluster.deploy.fixed_settings import check_fixed_settings
+from trustygen.cluster.deploy.losses import refuse_losses
+from trustygen.cluster.deploy.master import (
+    LiveMachine,
+    ca_mark,
+    find_master,
+    group_of,
+    master_metadata,
+    require_same_ca,
+)
+from trustygen.cluster.fleet import preflight
+from trustygen.cluster.fleet.capacity import check_capacity
+from trustygen.cluster.fleet.changes import Change, resource_changes, rollouts
+from trustygen.cluster.fleet.data_safety import check_data_disks, check_unused_backups
+from trustygen.cluster.fleet.deployed import lags, managed_machines
+from trustygen.cluster.fleet.difference import Difference
+from trustygen.cluster.fleet.kinds.disk import CA_LABEL, DISK, ENCRYPTION_LABEL, VERSION_LABEL
+from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
+from trustygen.cluster.fleet.kinds.network import NETWORK
+from trustygen.cluster.fleet.kinds.router import ROUTER
+from trustygen.cluster.fleet.kinds.subnet import SUBNET
+from trustygen.cluster.fleet.kinds.template import TEMPLATE
+from trustygen.cluster.fleet.losses import blind_pruning, deletion_losses, lost_backups
+from trustygen.cluster.fleet.master_checks import check_master_changes, check_quorum_of_disks
+from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
+from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
+from trustygen.cluster.fleet.preflight import Preflight
+from trustygen.cluster.fleet.quotas import check_quotas
+from trustygen.cluster.fleet.releases import against_deployed, unstaged
+from trustygen.cluster.fleet.secret_records import check_revision
+from trustygen.cluster.fleet.selection import Selection, check_in_place, check_pool_alone
+from trustygen.cluster.fleet.survey import survey
+from trustygen.cluster.fleet.wanted import require_manageable, wanted_resources
+from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
+from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute_errors import ComputeError
+from trustygen.cluster.gce.google_api import ApiError
+from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of, machine_metadata, require_room
+from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.store import check_live_secrets
+from trustygen.compiler.layout import SECRETS_KEY
+from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.targets import Version
+from trustygen.errors import InputError, OperationError
+from trustygen.findings import Code, Finding, has_errors
+
+TWO_CHANGES = Code(
+    "two-changes",
+    cause="The master would be replaced and change its Kubernetes version at once, with no release to go back to.",
+    cure="Apply one change, then the other.",
+)
+
+Masters = dict[str, LiveMachine]  # those that exist, by the name of their group
+
+
+@dataclass(frozen=True)
+class Proposal(Difference):
+    wanted: tuple[Resource, ...] = field(repr=False)
+    live: Live = field(repr=False)
+
+
+def approve_unless_lossy(proposal: Proposal, accepted: Collection[Finding] = ()) -> None:
+    """For callers that ask nobody. `accepted` are losses to which the user has consented."""
+    refuse_losses([loss for loss in proposal.losses if loss not in accepted])
+
+
+def propose(
+    build: Build,
+    secrets: Secrets | None,
+    compute: Compute,
+    storage_endpoint: str | None = None,
+    checks: Preflight | None = None,
+    selection: Selection | None = None,
+) -> Proposal:
+    """Raises with everything that stands in the way: InputError, or OperationError if it is all on Google's side."""
+    cluster, checks, selection = build.cluster, checks or Preflight(), selection or Selection()
+    require_manageable(cluster)
+    storage = Storage(cluster.gce.bucket or "", storage_endpoint)
+    access = _check_bucket_access(storage, checks)
+    try:
+        live = survey(compute, cluster, storage_endpoint)
+        account = preflight.machine_account(compute, cluster)
+        findings = list(preflight.check_project(compute, cluster))
+    except (ComputeError, ApiError) as error:
+        if error.status == 403 and checks.permissions:
+            access += _check_permissions_to_create(compute, build)
+        error.findings = (*error.findings, *access)
+        raise
+    if not access:
+        findings += preflight.check_bucket(compute, storage, account, cluster)
+        findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
+    instances = {
+        group.name: live.ours.get(INSTANCE.path(cluster, group.resource_name, group=group)) for group in cluster.masters
+    }
+    masters = {name: LiveMachine.read(compute, instance.body) for name, instance in instances.items() if instance}
+    wanted = wanted_resources(_inputs(build, secrets, live, masters, endpoint_for_machines(storage_endpoint)))
+    if preflight.has_own_nat(compute, cluster):
+        wanted = [resource for resource in wanted if resource.kind != ROUTER]
+    changes, refusals = resource_changes(wanted, Comparison(cluster, live, account))
+    changes = [change for change in changes if selection.includes(change, live)]
+    if selection.pool is not None:
+        findings += check_pool_alone(cluster, selection.pool, live, masters, secrets)
+    if selection.in_place:
+        findings += check_in_place(selection, wanted, Comparison(cluster, live, account))
+    chosen = [item for item in wanted if item.kind != MANAGED_GROUP or selection.takes(item.group.pool)]
+    replacements = [change for change in changes if change.action == "replace" and change.resource.kind == INSTANCE]
+    for bundle in build.bundles:
+        if bundle.name in masters and not refusals:
+            refusals += check_fixed_settings(cluster, bundle, masters[bundle.name])
+            refusals += check_etcd_upgrade(cluster, bundle, masters[bundle.name])
+    findings += (
+        *_check_ownership(compute, cluster, wanted, live, masters),
+        *refusals,
+        *check_data_disks(cluster, live, may_be_lost=not checks.lost_data),
+        *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
+        *check_master_changes(cluster, live, masters, changes, secrets),
+        *_check_versions(cluster, live, masters, replacements),
+    )
+    if checks.permissions:
+        access += check_permissions(compute, cluster, changes, account)
+        access += check_grant_permissions(storage, changes)
+    if checks.quotas:
+        access += check_quotas(compute, cluster, chosen, changes, live, with_surge=not selection.in_place)
+    if has_errors(findings) or access:
+        raise (InputError if has_errors(findings) else OperationError)(*findings, *access)
+
+    planned = rollouts(cluster, wanted, live, in_place=selection.in_place)
+    deployed = managed_machines(compute, build, live, masters, replacements, selection)
+    releases = against_deployed(deployed, storage_endpoint)
+    losses = (
+        *deletion_losses(cluster, changes),
+        *(lost_backups(cluster, live, masters) if selection.pool is None else ()),
+        *blind_pruning(cluster, releases),
+        *check_capacity(cluster, wanted, live, selection),
+    )
+    return Proposal(
+        wanted=tuple(chosen),
+        live=live,
+        changes=tuple(changes),
+        rollouts=tuple(rollout for rollout in planned if selection.takes(rollout.pool)),
+        releases=tuple(releases),
+        lags=lags(deployed),
+        unstaged=unstaged(deployed, storage_endpoint),
+        losses=losses,
+        warnings=tuple(findings),
+    )
+
+
+def _check_bucket_access(storage: Storage, checks: Preflight) -> list[Finding]:
+    try:
+        if checks.bucket_permissions:
+            return list(check_bucket_permissions(storage))
+        storage.require_bucket()
+    except OperationError as error:
+        return list(error.findings)
+    return []
+
+
+def _check_permissions_to_create(compute: Compute, build: Build) -> Iterator[Finding]:
+    """Those for a new cluster, as what exists cannot be listed."""
+    wanted = wanted_resources(Inputs(build.cluster, {b.name: machine_metadata(b, None) for b in build.bundles}))
+    account = build.cluster.gce.service_account
+    return check_permissions(
+        compute, build.cluster, (Change("create", r) for r in wanted), None if account == "default" else account
+    )
+
+
+def _inputs(build: Build, secrets: Secrets | None, live: Live, masters: Masters, endpoint: str | None) -> Inputs:
+    if secrets is None:
+        return inputs_without_secrets(build, live, masters, endpoint)
+    cluster = build.cluster
+    _check_secrets(cluster, live, masters, secrets)
+    metadata = _metadata(build, secrets, masters, endpoint)
+    return Inputs(
+        cluster, metadata, ca_mark(secrets), secrets.encryption_fingerprint(cluster), secrets.revision or None
+    )
+
+
+def _metadata(build: Build, secrets: Secrets, masters: Masters, endpoint: str | None) -> dict[str, dict[str, str]]:
+    cluster, metadata = build.cluster, {}
+    for bundle in build.bundles:
+        if bundle.role == "master":
+            metadata[bundle.name] = master_metadata(cluster, bundle, secrets, masters.get(bundle.name), endpoint)
+        else:
+            value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+            metadata[bundle.name] = machine_metadata(bundle, value, endpoint)
+        require_room(bundle.name, metadata[bundle.name])
+    return metadata
+
+
+def _check_secrets(cluster: Cluster, live: Live, masters: Masters, secrets: Secrets) -> None:
+    for disk in live.of_kind(DISK):
+        labels = disk.body.get("labels", {})
+        require_same_ca(f"the {disk}", labels.get(CA_LABEL), secrets)
+        require_same_key(cluster, secrets, f"the {disk}", labels.get(ENCRYPTION_LABEL))
+    for master in masters.values():
+        master.check_secrets(cluster, secrets)
+        require_same_key(cluster, secrets, master.instance["name"], master.encryption_fingerprint)
+    check_revision(cluster, live, secrets)
+    for value in {metadata_of(template.body["properties"]).get(SECRETS_KEY) for template in live.of_kind(TEMPLATE)}:
+        if value:
+            check_live_secrets(secrets, value)
+
+
+def _check_ownership(
+    compute: Compute, cluster: Cluster, wanted: list[Resource], live: Live, masters: Masters
+) -> Iterator[Finding]:
+    for resource in wanted:
+        if resource.path in live.foreign:
+            own = {NETWORK: "gce.network", SUBNET: "gce.subnet"}.get(resource.kind)
+            hint = "choose another name for the cluster" + (f", or set {own}: {resource.name} to use it" if own else "")
+            yield NOT_OURS.error(f"the {resource} exists, and `up` did not make it", cluster.origin("name"), hint)
+    if not masters and (other := find_master(compute, cluster)):
+        message = f"{cluster.name} already has a master, {other.instance['name']}, which `up` did not make"
+        yield NOT_OURS.error(message, cluster.origin("name"), "update it with `trustygen inject`")
+
+
+def _check_versions(cluster: Cluster, live: Live, masters: Masters, replacements: list[Change]) -> Iterator[Finding]:
+    running = _version_of_data(live, masters)
+    refusals = list(versions.check_master_change(cluster, running))
+    yield from refusals
+    if running is None or refusals:
+        return
+    if running != cluster.kubernetes and replacements:
+        message = f"the master would be replaced ({'; '.join(replacements[0].details)}) and leave {running} in one step"
+        yield TWO_CHANGES.error(
+            message, cluster.origin("kubernetes"), f'first apply it with kubernetes: "{running.number}"'
+        )
+    for path, machines in live.machines.items():
+        for template in sorted({template_of(machine) for machine in machines} & live.ours.keys()):
+            if kube_env := kube_env_of(metadata_of(live.ours[template].body["properties"])):
+                node = versions.parse_version(kube_env.kubernetes_version)
+                pool = pool_of(cluster, live, live.ours[path])
+                yield from versions.check_nodes_keep_up(pool, node, cluster.kubernetes, cluster.origin("kubernetes"))
+
+
+def _version_of_data(live: Live, masters: Masters) -> Version | None:
+    """The newest Kubernetes version on which a master has passed its gate; None if no master has."""
+    running = [m.version for m in masters.values() if m.report and m.report.state in ("ready", "healing", "updating")]
+    labels = (disk.body.get("labels", {}).get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
+    return max(filter(None, running or map(versions.parse_version, labels)), default=None)

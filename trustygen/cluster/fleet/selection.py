@@ -1,0 +1,110 @@
+"""What `up --pool` and `up --in-place` leave out of a proposal, and what they refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trustygen.cluster.deploy.fixed_settings import setting_in
+from trustygen.cluster.deploy.master import LiveMachine
+from trustygen.cluster.deploy.versions import check_node_change, parse_version
+from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.kinds import BALANCER_KINDS
+from trustygen.cluster.fleet.kinds.firewall import FIREWALL
+from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
+from trustygen.cluster.fleet.kinds.template import machine_changes, template_of_group
+from trustygen.cluster.fleet.model import Comparison, Live, Resource
+from trustygen.cluster.gce.compute import metadata_of
+from trustygen.cluster.gce.machine_metadata import kube_env_of
+from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.compiler.layout import USER_DATA_KEY
+from trustygen.compiler.pipeline import WHICH_POOL
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding, did_you_mean
+
+MASTER_FIRST = Code(
+    "master-first",
+    cause="The master does not exist, or lacks a change that this command would depend on or apply unseen.",
+    cure="Run `trustygen up` without --pool first.",
+)
+NEEDS_NEW_MACHINES = Code(
+    "needs-new-machines",
+    cause="--in-place replaces no node, and running nodes cannot take up this change.",
+    cure="Run up without --in-place; with --pool, the other pools can still be updated in place.",
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    pool: str | None = None  # None: the whole cluster
+    in_place: bool = False
+
+    def takes(self, pool: str | None) -> bool:
+        return self.pool in (None, pool)
+
+    def includes(self, change: Change, live: Live) -> bool:
+        """For one pool: its own resources, and the shared ones without which its machines would not stay up."""
+        resource = change.resource
+        if self.pool is None:
+            return True
+        if resource.kind in BALANCER_KINDS:
+            return False
+        if change.action == "delete":
+            return live.pool_of(resource) == self.pool
+        if resource.made_for:
+            return resource.made_for.pool == self.pool
+        is_health_rule = resource.kind == FIREWALL and resource.name.endswith("-health")
+        return change.action == "create" or resource.kind.rank < 0 or is_health_rule  # below 0: accounts and secrets
+
+
+def check_pool_alone(
+    cluster: Cluster, pool: str, live: Live, masters: Mapping[str, LiveMachine], secrets: Secrets | None
+) -> Iterator[Finding]:
+    known = {*cluster.pools, *filter(None, map(live.pool_of, live.ours.values()))}
+    if pool not in known:
+        hint = did_you_mean(pool, known) or f"choose one of: {', '.join(sorted(known)) or 'none'}"
+        yield WHICH_POOL.error(f"the cluster has no pool {pool!r}", cluster.origin("pools"), hint)
+    if cluster.has_balancer and not live.of_kind(FORWARDING_RULE):
+        yield MASTER_FIRST.error("the balancer that the pool's nodes would call does not exist", hint=MASTER_FIRST.cure)
+    for group in cluster.masters if pool in cluster.pools else ():
+        if (master := masters.get(group.name)) is None:
+            yield MASTER_FIRST.error(f"{group.resource_name} does not exist", hint=MASTER_FIRST.cure)
+        elif secrets and not master.has_stored(secrets.metadata_value(cluster, group)):
+            message = f"{group.resource_name} has not got today's secrets, so it might refuse the pool's nodes"
+            yield MASTER_FIRST.error(message, hint=MASTER_FIRST.cure)
+        else:
+            yield from check_node_change(cluster.as_seen_by(cluster.node_groups[pool]), master.version)
+
+
+def check_in_place(selection: Selection, wanted: Sequence[Resource], context: Comparison) -> Iterator[Finding]:
+    live, bodies = context.live, {resource.path: resource.body for resource in wanted}
+    reasons: dict[str, dict[str, None]] = {}
+    for group in (item for item in wanted if item.kind == MANAGED_GROUP and selection.takes(item.group.pool)):
+        new = template_of_group(group)
+        for old in sorted({template_of(machine) for machine in live.machines.get(group.path, ())} - {new}):
+            found = (
+                _obstacles(bodies[new]["properties"], live.ours[old].body["properties"], context.default_account)
+                if old in live.ours
+                else ["some run a template that `up` did not make"]
+            )
+            reasons.setdefault(str(group.group.pool), {}).update(dict.fromkeys(found))
+    for pool, texts in reasons.items():
+        if texts:
+            message = f"the pool {pool} needs new machines ({'; '.join(texts)})"
+            hint = f"run `trustygen up --pool {pool}` to replace them, or leave out --in-place"
+            yield NEEDS_NEW_MACHINES.error(message, context.cluster.origin("pools", pool), hint)
+
+
+def _obstacles(new: Mapping[str, Any], old: Mapping[str, Any], default_account: str) -> Iterator[str]:
+    yield from machine_changes(new, old, default_account)
+    sides = metadata_of(old), metadata_of(new)
+    before, after = (parse_version(env.kubernetes_version) if (env := kube_env_of(side)) else None for side in sides)
+    if before and after and before.minor != after.minor:  # kubelet supports that only on a drained node
+        yield f"Kubernetes: {before.series} -> {after.series}"
+    for name in ("INIT", "RUNTIME"):
+        running, wanted = (setting_in(side.get(USER_DATA_KEY, ""), name) for side in sides)
+        if running and wanted and running != wanted:
+            yield f"{name.lower()}: {running} -> {wanted}"

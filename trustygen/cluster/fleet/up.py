@@ -1,0 +1,316 @@
+"""Make Compute Engine match the spec."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+from trustygen.cluster.deploy.backup_request import disarm_cluster
+from trustygen.cluster.deploy.retry import retry_failed_update
+from trustygen.cluster.deploy.scrub import scrub
+from trustygen.cluster.deploy.stage import stage
+from trustygen.cluster.deploy.versions import require_trustygen
+from trustygen.cluster.fleet.access import connect, write_kubeconfig
+from trustygen.cluster.fleet.apply import Applier
+from trustygen.cluster.fleet.changes import Rollout
+from trustygen.cluster.fleet.data_safety import protect_data_disks
+from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, record_passed_gate
+from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
+from trustygen.cluster.fleet.kinds.optional import OptionalKind
+from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
+from trustygen.cluster.fleet.lock import Lock
+from trustygen.cluster.fleet.lost_nodes import is_gone
+from trustygen.cluster.fleet.master_checks import leaving_masters
+from trustygen.cluster.fleet.master_rollout import MasterRoller
+from trustygen.cluster.fleet.model import Resource, Session
+from trustygen.cluster.fleet.preflight import Preflight
+from trustygen.cluster.fleet.probes import await_probes
+from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
+from trustygen.cluster.fleet.release_records import record_running, record_update
+from trustygen.cluster.fleet.rollout import Roller
+from trustygen.cluster.fleet.secret_records import destroy_unused_values, record_revision
+from trustygen.cluster.fleet.selection import Selection
+from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.fleet.wanted import require_manageable
+from trustygen.cluster.gce import iam
+from trustygen.cluster.gce.compute import Compute, compute_for
+from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.parallel import each
+from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIED
+from trustygen.cluster.kube.client import KubeError
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.store import mark_rolled_out
+from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.groups import Group
+from trustygen.errors import OperationError
+from trustygen.progress import SILENT, Progress
+
+_REACH_THE_API = (
+    "nodes are drained through it: add this computer's address to gce.api_networks, or give --server a tunnel "
+    "(docs/fleet.md); then run `trustygen up` again"
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    wait: bool = True  # for every machine, at the end; an update waits for what it must either way
+    timeout: float = 1200  # for each wait and each drain
+    server: str | None = None  # where this computer reaches the API, such as a tunnel's end
+    storage_endpoint: str | None = None
+    preflight: bool = True  # check quotas and permissions first
+    selection: Selection = field(default_factory=Selection)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    api_server: str
+    ready: int | None  # how many machines are ready; None if we did not wait
+
+
+def up(
+    build: Build,
+    secrets: Secrets,
+    *,
+    approve: Callable[[Proposal], None] = approve_unless_lossy,
+    options: Options | None = None,
+    compute: Compute | None = None,
+    progress: Progress = SILENT,
+) -> Outcome:
+    """`build` is of all roles. `approve` sees the proposal before anything changes, and raises to refuse it."""
+    cluster, options = build.cluster, options or Options()
+    require_trustygen(cluster)
+    require_manageable(cluster)
+    compute = compute or compute_for(cluster)
+    checks = Preflight(quotas=options.preflight, permissions=options.preflight)
+    lock = Lock(Storage(cluster.gce.bucket or "", options.storage_endpoint), cluster.name, "up", cluster.gce.project)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock.held())
+        except OperationError as error:
+            if error.findings[0].code in (BUCKET_NOT_FOUND.name, STORAGE_DENIED.name):
+                # This names the bucket's problem together with all others.
+                propose(build, secrets, compute, options.storage_endpoint, replace(checks, bucket_permissions=True))
+            raise
+        with progress.task("comparing the spec with Compute Engine"):
+            proposal = propose(build, secrets, compute, options.storage_endpoint, checks, options.selection)
+        approve(proposal)
+        disarm_cluster(compute, cluster, progress)
+        stage(build.bundles, endpoint=options.storage_endpoint, progress=progress)
+        return _Run(build, secrets, proposal, options, compute, lock, progress).carry_out()
+
+
+class _Run:
+    def __init__(
+        self,
+        build: Build,
+        secrets: Secrets,
+        proposal: Proposal,
+        options: Options,
+        compute: Compute,
+        lock: Lock,
+        progress: Progress,
+    ) -> None:
+        self.cluster, self.secrets, self.proposal, self.options = build.cluster, secrets, proposal, options
+        self.compute, self.lock, self.progress = compute, lock, progress
+        self.build = build
+        self.releases = {bundle.name: bundle.release_id for bundle in build.bundles}
+        self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
+        self.applier = Applier(Session(compute, self.cluster, secrets, options.storage_endpoint), lock, progress)
+        self.waiter = Waiter(compute, options.timeout, progress)
+        self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
+        self.masters_are_ready = False
+        self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
+
+    def carry_out(self) -> Outcome:
+        deletions = [change for change in self.proposal.changes if change.action == "delete"]
+        others = [change for change in self.proposal.changes if change.action != "delete"]
+        of_access = [change for change in others if isinstance(change.resource.kind, OptionalKind)]
+        others = [change for change in others if not isinstance(change.resource.kind, OptionalKind)]
+        of_groups = [change for change in others if change.resource.kind == MANAGED_GROUP]
+
+        if not self.proposal.is_empty:
+            protect_data_disks(self.compute, self.proposal.live)
+        self.applier.apply(of_access)
+        if of_access:
+            self.waiter = replace(self.waiter, grants_settle_at=time.monotonic() + iam.PROPAGATION_SECONDS)
+        self.lock.require_held()
+        record_revision(self.compute, self.cluster, self.secrets)
+        record_update(self.compute, self.build, self.proposal.live, self.masters)
+        rest = [change for change in others if change.resource.kind != MANAGED_GROUP]
+        self._retry_masters()
+        roller = MasterRoller(self.cluster, self.applier, self.waiter, self._await_master)
+        leaving = leaving_masters(deletions)
+        if self.cluster.has_balancer:
+            roller.roll(rest)
+        elif leaving:
+            deletions = roller.shrink(rest, deletions)
+        else:
+            self.applier.apply(rest)
+        server = write_kubeconfig(self.compute, self.cluster, self.secrets)
+        # In a running cluster the master goes first: nodes may not be newer, and need it to know a new join token.
+        if of_groups and self._has_run_before():
+            self._await_masters()
+        self.applier.apply(of_groups)
+        self._retry_nodes()
+        try:
+            self._roll(self.options.server or server)
+        except KubeError as error:
+            if error.status is None:
+                error.findings = tuple(replace(finding, hint=_REACH_THE_API) for finding in error.findings)
+            raise
+        self.applier.apply(deletions)
+        if leaving:
+            self._forget_masters(
+                self.options.server or server, [item.name for item in leaving if item.kind == INSTANCE]
+            )
+        if not self.options.wait:
+            return Outcome(server, None)
+        ready = self._await_all()
+        destroy_unused_values(self.compute, self.cluster, self.proposal.wanted)
+        if self._has_run_before() and not self.proposal.live.of_kind(INSTANCE):
+            self._forget_former_nodes(self.options.server or server)
+        if self.options.selection.pool is None:
+            mark_rolled_out(self.cluster, self.secrets)
+        pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
+        await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
+        return Outcome(server, ready)
+
+    def _retry_masters(self) -> None:
+        replaced = {change.resource.name for change in self.proposal.changes if change.action == "replace"}
+        for master in self.masters:
+            if master.name in self.lagging and master.resource_name not in replaced:
+                self._retry(master.resource_name, master)
+
+    def _retry_nodes(self) -> None:
+        """One at a time, as in a rollout. A node with an older template is left to that."""
+        for group in self.groups:
+            for machine in self.proposal.live.machines.get(group.path, ()):
+                if (name := machine["name"]) in self.lagging and template_of(machine) == template_of_group(group):
+                    self._await_masters()
+                    self._retry(name, group.group)
+                    self.waiter.ready({name: self.releases[group.group.name]})
+
+    def _retry(self, name: str, group: Group) -> None:
+        self.lock.require_held()
+        value = self.secrets.metadata_value(self.cluster, group)
+        retry_failed_update(self.compute, name, self.releases[group.name], value, self.progress)
+
+    def _has_run_before(self) -> bool:
+        has_passed = any(VERSION_LABEL in disk.body.get("labels", {}) for disk in self.proposal.live.of_kind(DISK))
+        return has_passed or bool(self.proposal.rollouts)
+
+    def _roll(self, server: str) -> None:
+        if not self.proposal.rollouts:
+            self._finish_earlier_rollout(server)
+            return
+        self._await_masters()
+        self.waiter.ready(self._master_releases)
+        live, wanted = self.proposal.live, {group.path for group in self.groups}
+        pools = {rollout.pool for rollout in self.proposal.rollouts}
+        removed = [
+            group
+            for group in live.of_kind(MANAGED_GROUP)
+            if group.path not in wanted and pool_of(self.cluster, live, group) in pools
+        ]
+        with self._drainer(server) as drainer:
+            roller = Roller(self.cluster, live, self.compute, drainer, self.waiter, self.lock, self.progress)
+            # One group at a time, so that a bad release stops at its first machine.
+            for rollout in self.proposal.rollouts:
+                self._roll_pool(roller, rollout)
+            if removed:
+                self._await_all()  # their pods need somewhere to go
+            for group in removed:
+                roller.shrink(group, 0)
+            if any(rollout.drains for rollout in self.proposal.rollouts):
+                drainer.finish(self.compute.instance_id)
+
+    def _roll_pool(self, roller: Roller, rollout: Rollout) -> None:
+        groups = [group for group in self.groups if group.group.pool == rollout.pool]
+        if rollout.removed:  # machines that move to another zone arrive there first
+            for group in filter(self._grows, groups):
+                roller.settle(group, self.releases[group.group.name])
+        for group in groups:
+            release = self.releases[group.group.name]
+            if not rollout.updated:
+                roller.roll(group, release)
+                continue
+            if rollout.removed:
+                roller.shrink_to_spec(group)
+            roller.update_in_place(group, release, self.secrets.metadata_value(self.cluster, group.group))
+
+    def _grows(self, group: Resource) -> bool:
+        return bool(group.body["targetSize"] > len(self.proposal.live.machines.get(group.path, ())))
+
+    def _finish_earlier_rollout(self, server: str) -> None:
+        """Uncordon Nodes after an interrupted rollout, which shows in an unused template: those are deleted last."""
+        if self._has_run_before() and any(
+            c.action == "delete" and c.resource.kind == TEMPLATE for c in self.proposal.changes
+        ):
+            each(self.waiter.group, self.groups)
+            try:
+                with self._drainer(server) as drainer:
+                    drainer.finish(self.compute.instance_id)
+            except KubeError as error:
+                self.progress.note(
+                    f"if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`: {error}"
+                )
+
+    @contextmanager
+    def _drainer(self, server: str) -> Iterator[Drainer]:
+        with connect(self.secrets, server) as kube:
+            yield Drainer(kube, self.cluster.kubernetes, self.options.timeout, self.progress)
+
+    @property
+    def _master_releases(self) -> dict[str, str]:
+        return {master.resource_name: self.releases[master.name] for master in self.masters}
+
+    def _await_masters(self) -> None:
+        """Only for their gates: a master's Node may need a pod network that needs the pools."""
+        if self.masters_are_ready:
+            return
+        if len(self.masters) > 1:
+            self.waiter.masters(self._master_releases)
+        for master in self.masters:
+            self._await_master(master)
+        self.masters_are_ready = True
+
+    def _await_master(self, master: Group) -> None:
+        secrets_value = self.secrets.metadata_value(self.cluster, master)
+        self.waiter.updated(master.resource_name, self.releases[master.name], secrets_value)
+        self.lock.require_held()
+        record_passed_gate(self.compute, self.cluster, master)
+        record_running(self.compute, self.build, master)
+        scrub(self.compute, self.cluster, self.secrets, instance=master.resource_name, progress=self.progress)
+
+    def _forget_masters(self, server: str, names: list[str]) -> None:
+        try:
+            with self._drainer(server) as drainer:
+                drainer.delete_nodes(names)
+        except KubeError as error:
+            self.progress.note(f"the former masters stay listed until `kubectl delete node`: {error}")
+
+    def _forget_former_nodes(self, server: str) -> None:
+        """Delete the Node objects of machines that `down` deleted. No cloud controller removes them."""
+        try:
+            with self._drainer(server) as drainer:
+                self._forget_lost_nodes(drainer)
+        except KubeError as error:
+            self.progress.note(f"the nodes from before `down` stay listed until `kubectl delete node`: {error}")
+
+    def _forget_lost_nodes(self, drainer: Drainer) -> None:
+        listed = {instance["name"] for instance in self.compute.instances(fields="name")}
+        drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
+
+    def _await_all(self) -> int:
+        # Groups first: a lack of quota shows at once, and the master takes minutes.
+        with self.progress.task("waiting for the pools to have their machines"):
+            pools = each(lambda group: (group.group.name, self.waiter.group(group)), self.groups)
+        self._await_masters()
+        nodes = {machine["name"]: self.releases[name] for name, machines in pools for machine in machines}
+        self.waiter.ready(self._master_releases | nodes)
+        return len(self.masters) + len(nodes)

@@ -1,0 +1,91 @@
+"""The metadata and labels that make an instance one of ours, and what can be read back from them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from urllib.parse import urlsplit
+
+from trustygen.cluster.secrets.reference import REFERENCE_HEADER
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.emit.kube_env import KubeEnv
+from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.errors import InputError, require_format
+from trustygen.findings import Code
+
+METADATA_FULL = Code(
+    "metadata-full",
+    cause="With its secrets and the keys that it already has, an instance's metadata would pass Google's limit.",
+    cure="Remove keys that the instance no longer needs, or make the spec's files smaller.",
+)
+
+CLUSTER_LABEL, ROLE_LABEL, POOL_LABEL = "trustygen-cluster", "trustygen-role", "trustygen-pool"
+GUEST_ATTRIBUTES_KEY = "enable-guest-attributes"
+HISTORY_KEY = "trustygen-history"
+DECLARED_KEY = "trustygen-declared"  # on a master: which of its labels and metadata keys came from the spec
+REVISION_KEY = "trustygen-revision"  # of the secrets folder from which a master was last updated
+RETRY_KEY = "trustygen-retry"  # any new value has the machine try a failed update again
+_HISTORY_FORMAT = 2
+_TOTAL_BYTES = 512_000
+
+
+@dataclass(frozen=True)
+class History:
+    """What we must know of a master once its secrets have left its metadata."""
+
+    ca: str = ""  # the CA's fingerprint
+    secrets: str = ""  # the digest of the last kube-secrets that it was given
+    encryption: str = ""  # the fingerprint of its key for encrypt_secrets
+
+    def text(self) -> str:
+        """Format 1 without a key. With one, format 2, so that an older trustygen refuses rather than drop the key."""
+        if self.encryption:
+            return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})
+        return json.dumps({"format": 1, "ca": self.ca, "secrets": self.secrets})
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str]) -> History:
+        try:
+            values = json.loads(metadata[HISTORY_KEY])
+            require_format(HISTORY_KEY, int(values.pop("format")), _HISTORY_FORMAT)
+            return cls(**values)
+        except (KeyError, ValueError, TypeError, AttributeError):
+            return cls()
+
+
+def machine_metadata(bundle: Bundle, secrets_value: str | None, storage_endpoint: str | None = None) -> dict[str, str]:
+    secrets = {} if secrets_value is None else {SECRETS_KEY: secrets_value}
+    return {**bundle.metadata(storage_endpoint), **secrets, GUEST_ATTRIBUTES_KEY: "TRUE"}
+
+
+def endpoint_for_machines(endpoint: str | None = None) -> str | None:
+    """The stand-in for Cloud Storage that holds the releases, if there is one and a machine could reach it."""
+    endpoint = endpoint or os.environ.get("STORAGE_EMULATOR_HOST")
+    host = urlsplit(endpoint or "").hostname or "localhost"
+    return None if host in ("localhost", "::1") or host.startswith("127.") else (endpoint or "").rstrip("/")
+
+
+def kube_env_of(metadata: Mapping[str, str]) -> KubeEnv | None:
+    """None unless trustygen wrote it."""
+    return KubeEnv.parse(metadata.get(KUBE_ENV_KEY, ""))
+
+
+def foreign_keys(metadata: Mapping[str, str]) -> list[str]:
+    """The keys in our way that somebody else wrote."""
+    is_ours = {
+        USER_DATA_KEY: metadata.get(USER_DATA_KEY, "").partition("\n")[2].startswith("# trustygen release "),
+        KUBE_ENV_KEY: kube_env_of(metadata) is not None,
+        SECRETS_KEY: metadata.get(SECRETS_KEY, "").startswith(("trustygen-secrets ", f"{REFERENCE_HEADER} ")),
+        "user-data-encoding": False,  # cloud-init would try to decode our plain text
+    }
+    return [key for key, ours in is_ours.items() if metadata.get(key, "").strip() and not ours]
+
+
+def require_room(owner: str, metadata: Mapping[str, str]) -> None:
+    sizes = {key: len(key) + len(value.encode()) for key, value in metadata.items()}
+    if (total := sum(sizes.values())) > _TOTAL_BYTES:
+        largest = ", ".join(f"{key} ({sizes[key]:,})" for key in sorted(sizes, key=lambda key: -sizes[key])[:3])
+        message = f"the metadata of {owner} would take {total:,} bytes, and Compute Engine allows {_TOTAL_BYTES:,}"
+        raise InputError(METADATA_FULL.error(message, hint=f"the largest keys are {largest}"))

@@ -1,0 +1,172 @@
+"""Values of any size in Secret Manager, each found by its digest.
+
+A version holds 64 KiB, so a value is a row of versions with the aliases `sDIGEST-1`, `sDIGEST-2` and so on.
+machine/secret-manager.sh reads the same aliases.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from collections.abc import Callable, Collection, Mapping
+from itertools import count, takewhile
+
+import google_crc32c
+
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.compute_rest import Json, last_part, pause
+from trustygen.cluster.gce.google_api import API_FAILED, ApiError, GoogleApi
+from trustygen.cluster.gce.iam import change_policy
+from trustygen.cluster.gce.replies import require_fields
+from trustygen.cluster.secrets.reference import ENDPOINT_VARIABLE
+
+ACCESSOR_ROLE = "roles/secretmanager.secretAccessor"
+_PART_BYTES = 64 * 1024
+_MOST_ALIASES = 50
+_CONFLICT_ATTEMPTS = 6
+
+
+def parts_of(secret: Mapping[str, Json], digest: str) -> list[str]:
+    """The numbers of the versions that hold this value; none if the secret lacks it."""
+    aliases = secret.get("versionAliases", {})
+    return [aliases[name] for name in takewhile(aliases.__contains__, (_alias(digest, n) for n in count(1)))]
+
+
+class SecretManager(GoogleApi):
+    def __init__(self, compute: Compute) -> None:
+        super().__init__(compute, "secretmanager", os.environ.get(ENDPOINT_VARIABLE))
+        self._secrets = f"projects/{compute.project}/secrets"
+
+    def secrets(self) -> list[Json]:
+        return self.list_all("list the secrets", self._secrets, "secrets")
+
+    def find(self, name: str) -> Json | None:
+        doing = f"read the secret {name}"
+        secret = self.attempt(404, doing, "GET", f"{self._secrets}/{name}")
+        return None if secret is None else require_fields(doing, secret, "name")
+
+    def create(self, name: str, body: Json) -> bool:
+        """False if it exists."""
+        return self.attempt(409, f"create the secret {name}", "POST", self._secrets, body, secretId=name) is not None
+
+    def delete(self, name: str) -> None:
+        self.attempt(404, f"delete the secret {name}", "DELETE", f"{self._secrets}/{name}")
+
+    def readers(self, name: str) -> list[str]:
+        bindings = self._policy(name).get("bindings", ())
+        return sorted({member for item in bindings if item["role"] == ACCESSOR_ROLE for member in item["members"]})
+
+    def set_readers(self, name: str, members: Collection[str], *, expects_new_accounts: bool) -> None:
+        """The bindings of other roles stay."""
+
+        def read_and_write() -> Json:
+            policy = self._policy(name)
+            others = [item for item in policy.get("bindings", ()) if item["role"] != ACCESSOR_ROLE]
+            policy |= {"version": 3, "bindings": [*others, {"role": ACCESSOR_ROLE, "members": sorted(members)}]}
+            path = f"{self._secrets}/{name}:setIamPolicy"
+            return self.call(f"set the readers of the secret {name}", "POST", path, {"policy": policy})
+
+        change_policy(read_and_write, expects_new_accounts=expects_new_accounts)
+
+    def read(self, secret: Json, digest: str) -> bytes:
+        name, content = last_part(secret["name"]), b""
+        for version in parts_of(secret, digest):
+            answer = self.call(f"read the secret {name}", "GET", f"{self._secrets}/{name}/versions/{version}:access")
+            content += base64.b64decode(answer["payload"].get("data", ""))
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise ApiError(API_FAILED.error(f"the secret {name} does not hold the value that it should"))
+        return content
+
+    def store(
+        self,
+        name: str,
+        content: bytes,
+        annotations: Mapping[str, str] | None = None,
+        may_replace: Callable[[Json], None] | None = None,
+    ) -> None:
+        """Add a value. With `may_replace`, it takes the place of all others, unless that raises for the live secret."""
+        digest = hashlib.sha256(content).hexdigest()
+        pieces = [content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES)]
+        if len(pieces) > _MOST_ALIASES:
+            message = f"the secret {name} would take {len(content):,} bytes, and {_MOST_ALIASES * _PART_BYTES:,} fit"
+            raise ApiError(API_FAILED.error(message, hint="remove secrets of your own that no machine needs"))
+        added: list[str] = []
+
+        def edit(secret: Json) -> Json:
+            if may_replace:
+                may_replace(secret)
+            if not (versions := parts_of(secret, digest) or added):
+                added.extend(self._add_version(name, piece) for piece in pieces)
+                versions = added
+            own = {_alias(digest, number): version for number, version in enumerate(versions, 1)}
+            others = {} if may_replace else secret.get("versionAliases", {})
+            newest = sorted((item for item in others.items() if item[0] not in own), key=lambda item: -int(item[1]))
+            aliases = dict(newest[: _MOST_ALIASES - len(own)]) | own
+            return {"versionAliases": aliases, "annotations": {**secret.get("annotations", {}), **(annotations or {})}}
+
+        try:
+            self._edit(name, edit)
+        finally:
+            # Versions that lost to another writer hold secrets that nothing would ever remove.
+            if added:
+                kept = (self.find(name) or {}).get("versionAliases", {}).values()
+                self._destroy(name, set(added) - set(kept))
+
+    def keep_only(self, name: str, digests: Collection[str]) -> None:
+        """Destroy every other value."""
+
+        def edit(secret: Json) -> Json:
+            used = {version for digest in digests for version in parts_of(secret, digest)}
+            aliases = secret.get("versionAliases", {})
+            return {"versionAliases": {alias: version for alias, version in aliases.items() if version in used}}
+
+        self._edit(name, edit)
+
+    def destroy_orphans(self, name: str) -> None:
+        """Destroy the versions that an interrupted `store` left without an alias."""
+        aliased = set((self.find(name) or {}).get("versionAliases", {}).values())
+        versions = self.list_all(
+            f"list the versions of the secret {name}", f"{self._secrets}/{name}/versions", "versions"
+        )
+        unaliased = {last_part(version["name"]) for version in versions if version["state"] == "ENABLED"} - aliased
+        newest = max(map(int, aliased), default=0)  # a later one may be a colleague's, about to get its alias
+        self._destroy(name, [version for version in unaliased if int(version) < newest])
+
+    def _edit(self, name: str, edit: Callable[[Json], Json]) -> None:
+        """Set fields under the secret's etag, and destroy the versions that thereby lose their alias."""
+        path, doing = f"{self._secrets}/{name}", f"change the secret {name}"
+        dropped: set[str] = set()
+        for attempt in range(_CONFLICT_ATTEMPTS):
+            secret = require_fields(doing, self.call(doing, "GET", path), "etag")
+            fields = edit(secret)
+            dropped |= set(secret.get("versionAliases", {}).values())
+            try:
+                if any(value != secret.get(key, {}) for key, value in fields.items()):
+                    self.call(doing, "PATCH", path, fields | {"etag": secret["etag"]}, updateMask=",".join(fields))
+            except ApiError as error:
+                if error.reason not in ("FAILED_PRECONDITION", "ABORTED") or attempt + 1 == _CONFLICT_ATTEMPTS:
+                    raise
+                pause(attempt)
+                continue
+            self._destroy(name, dropped - set(fields["versionAliases"].values()))
+            return
+
+    def _add_version(self, name: str, content: bytes) -> str:
+        payload = {"data": base64.b64encode(content).decode(), "dataCrc32c": str(google_crc32c.value(content))}
+        path = f"{self._secrets}/{name}:addVersion"
+        return last_part(self.call(f"add to the secret {name}", "POST", path, {"payload": payload})["name"])
+
+    def _destroy(self, name: str, versions: Collection[str]) -> None:
+        for version in sorted(versions):  # 400: it is destroyed already
+            path = f"{self._secrets}/{name}/versions/{version}:destroy"
+            self.attempt(400, f"destroy an old version of the secret {name}", "POST", path, {})
+
+    def _policy(self, name: str) -> Json:
+        path, query = f"{self._secrets}/{name}:getIamPolicy", {"options.requestedPolicyVersion": 3}
+        doing = f"read the policy of the secret {name}"
+        return require_fields(doing, self.call(doing, "GET", path, None, **query), "etag")
+
+
+def _alias(digest: str, number: int) -> str:
+    return f"s{digest[:32]}-{number}"

@@ -1,0 +1,50 @@
+"""Add and remove the user's own secrets, which `files[].secret` puts on machines."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from trustygen.cluster.secrets import folder as disk
+from trustygen.cluster.secrets.model import SECRET_MISSING
+from trustygen.cluster.secrets.store import opened_for_change
+from trustygen.cluster.secrets.value import USER_SECRET_NAME, user_entry
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import InputError
+from trustygen.findings import Code, did_you_mean
+
+BAD_SECRET = Code(
+    "bad-secret",
+    cause="A secret cannot be added: its name is not allowed, or its file is unreadable, empty or over 128 KiB.",
+    cure="Use up to 63 letters, digits, dots, dashes and underscores as the name, and a file that holds the secret.",
+)
+
+LARGEST_SECRET_BYTES = 128 * 1024  # in base64, and with the master's own secrets, it still fits in one metadata value
+
+
+def add_secret(cluster: Cluster, folder: Path, name: str, content: bytes) -> bool:
+    """Store `content` under `name`. Returns whether it replaced other content."""
+    # The name is not echoed: with the arguments mixed up, it may be the secret.
+    if not USER_SECRET_NAME.fullmatch(name):
+        message = "a secret's name has at most 63 letters, digits and - . _, and starts with a letter or digit"
+        raise InputError(BAD_SECRET.error(message))
+    if not content:
+        raise InputError(BAD_SECRET.error(f"the secret {name} would be empty"))
+    if len(content) > LARGEST_SECRET_BYTES:
+        message = f"the secret {name} is larger than {LARGEST_SECRET_BYTES // 1024} KiB"
+        raise InputError(BAD_SECRET.error(message, hint="secrets travel in instance metadata, which is small"))
+    with opened_for_change(cluster, folder) as index:
+        # Some file systems would keep both in one file.
+        if twin := next((other for other in index.user if other != name and other.lower() == name.lower()), None):
+            raise InputError(BAD_SECRET.error(f"the name {name} differs from the secret {twin} only in case"))
+        former = disk.read_file(folder, user_entry(name)) if name in index.user else None
+        disk.commit(folder, replace(index, user=sorted({*index.user, name})), {user_entry(name): content})
+    return former not in (None, content)
+
+
+def remove_secret(cluster: Cluster, folder: Path, name: str) -> None:
+    with opened_for_change(cluster, folder) as index:
+        if name not in index.user:
+            hint = did_you_mean(name, index.user) or f"it holds {', '.join(index.user) or 'none of yours'}"
+            raise InputError(SECRET_MISSING.error(f"{folder} holds no secret {name!r}", hint=hint))
+        disk.commit(folder, replace(index, user=[other for other in index.user if other != name]), {})

@@ -1,0 +1,142 @@
+"""Gathers what is needed to diagnose machines. A source that fails is noted, and the others still count."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import tarfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trustygen.agent.base.redact import redact
+from trustygen.atomic import new_file
+from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.kube.client import KubeClient
+from trustygen.cluster.status.display import overview, timeline
+from trustygen.cluster.status.machine import look_at, wanted_release
+from trustygen.cluster.status.secret_mask import SecretMask
+from trustygen.compiler.layout import KUBE_ENV_KEY
+from trustygen.errors import TrustygenError
+from trustygen.findings import Code, Finding
+from trustygen.version import __version__
+
+EVIDENCE_MISSING = Code(
+    "evidence-missing",
+    cause="One source of `trustygen logs` could not be read. The archive holds the others.",
+    cure="On the machine itself, /opt/trustygen/collect.sh gathers its logs without the API server.",
+)
+
+ARCHIVE_FORMAT = 1
+_LARGEST_FILE, _MOST_FILES = 1 << 20, 1000
+_LOG_LINES = 2000
+_LISTED_LOG = re.compile(r'href="([\w.-]+)\.log"')
+_OUR_JOB = re.compile(r"kube[\w-]*|docker|containerd|cloud-init[\w-]*")
+
+
+@dataclass
+class Evidence:
+    mask: SecretMask = field(default_factory=SecretMask)
+    files: dict[str, str] = field(default_factory=dict)
+    warnings: list[Finding] = field(default_factory=list)
+
+    def add(self, name: str, text: str) -> None:
+        parts = (re.sub(r"[^\w.-]", "_", part) for part in name.split("/") if part.strip("."))
+        self.files["/".join(parts)] = self._redact(text[-2 * _LARGEST_FILE :])[-_LARGEST_FILE:]
+
+    def add_json(self, name: str, value: Any) -> None:
+        self.files[name] = json.dumps(_redacted(value, self._redact), indent=2) + "\n"
+
+    @contextmanager
+    def source(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (TrustygenError, tarfile.TarError, EOFError) as error:
+            self.warnings.append(EVIDENCE_MISSING.warning(self._redact(f"{what} is left out: {error}")))
+
+    def _redact(self, text: str) -> str:
+        return redact(self.mask.apply(text))
+
+    def write(self, path: Path) -> None:
+        index = {"format": ARCHIVE_FORMAT, "trustygen": __version__, "missing": [w.message for w in self.warnings]}
+        files = {"index.json": json.dumps(index, indent=2) + "\n", **self.files}
+        with new_file(path, 0o600) as stream, tarfile.open(fileobj=stream, mode="w:gz") as archive:
+            for name, text in files.items():
+                content = text.encode()
+                member = tarfile.TarInfo(f"trustygen-logs/{name}")
+                member.size, member.mtime = len(content), int(time.time())
+                archive.addfile(member, io.BytesIO(content))
+
+
+def from_compute(evidence: Evidence, compute: Compute, name: str, user_jobs: Collection[str] = ()) -> None:
+    with evidence.source(f"the report of {name}"):
+        status = look_at(compute, name, wanted_release(compute, name))
+        evidence.add_json(f"{name}/report.json", status.as_json())
+        lines = [
+            *overview([status], user_jobs),
+            status.message,
+            "",
+            *(timeline(status.report) if status.report else ()),
+        ]
+        evidence.add(f"{name}/status.txt", "\n".join(lines) + "\n")
+    with evidence.source(f"the serial console of {name}"):
+        evidence.add(f"{name}/serial-console.log", compute.serial_port(name)[0])
+    with evidence.source(f"the description of {name}"):
+        instance = compute.instance(name)
+        metadata = metadata_of(instance)
+        sizes = {key: f"{len(value)} characters" for key, value in metadata.items()}
+        evidence.add_json(f"{name}/instance.json", {**instance, "metadata": sizes})
+        # Somebody else's kube-env holds keys, and anything else may.
+        if "TRUSTYGEN_FORMAT" in metadata.get(KUBE_ENV_KEY, ""):
+            evidence.add(f"{name}/kube-env.yaml", metadata[KUBE_ENV_KEY])
+
+
+def from_api(evidence: Evidence, kube: KubeClient, name: str, user_jobs: Collection[str] = ()) -> None:
+    with evidence.source(f"what the API knows of {name}"):
+        evidence.add_json(f"{name}/api/node.json", kube.get(f"/api/v1/nodes/{name}"))
+        events = kube.items("/api/v1/events", fieldSelector=f"involvedObject.name={name}")
+        evidence.add_json(f"{name}/api/events.json", list(events))
+        pods = list(kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"))
+        # Only the states: a pod's spec and annotations may hold its owner's secrets.
+        states = {f"{pod['metadata']['namespace']}/{pod['metadata']['name']}": pod.get("status") for pod in pods}
+        evidence.add_json(f"{name}/api/pods.json", states)
+        # This goes through kubelet. If it fails, so would each pod's log.
+        folder = f"/api/v1/nodes/{name}/proxy/logs/"
+        for job in _LISTED_LOG.findall(kube.text(folder)):
+            if job in user_jobs or _OUR_JOB.fullmatch(job):
+                evidence.add(f"{name}/api/var/log/{job}.log", kube.text(f"{folder}{job}.log"))
+        for pod in pods:
+            if pod["metadata"]["namespace"] == "kube-system":
+                _pod_logs(evidence, kube, name, pod)
+
+
+def _pod_logs(evidence: Evidence, kube: KubeClient, machine: str, pod: dict[str, Any]) -> None:
+    name = pod["metadata"]["name"]
+    for container in pod.get("status", {}).get("containerStatuses", ()):
+        runs = {"": "false"} | ({".previous": "true"} if container.get("lastState") else {})
+        for suffix, previous in runs.items():
+            with evidence.source(f"a log of {name}"):
+                path = f"/api/v1/namespaces/kube-system/pods/{name}/log"
+                text = kube.text(path, container=container["name"], tailLines=_LOG_LINES, previous=previous)
+                evidence.add(f"{machine}/api/pods/{name}/{container['name']}{suffix}.log", text)
+
+
+def from_machine(evidence: Evidence, name: str, collect: Callable[[], bytes]) -> None:
+    """`collect` returns the output of collect.sh."""
+    with evidence.source(f"the files of {name}"), tarfile.open(fileobj=io.BytesIO(collect())) as archive:
+        for member in archive.getmembers()[:_MOST_FILES]:
+            if member.isfile() and (stream := archive.extractfile(member)):
+                evidence.add(f"{name}/machine/{member.name}", stream.read(_LARGEST_FILE).decode(errors="replace"))
+
+
+def _redacted(value: Any, clean: Callable[[str], str]) -> Any:
+    """Redact each string of a JSON value separately, so that the JSON stays valid."""
+    if isinstance(value, dict):
+        return {key: _redacted(item, clean) for key, item in value.items() if key != "managedFields"}
+    if isinstance(value, (list, tuple)):
+        return [_redacted(item, clean) for item in value]
+    return clean(value) if isinstance(value, str) else value

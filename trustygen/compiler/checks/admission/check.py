@@ -1,0 +1,100 @@
+"""kubelet's admission of a machine's static pods. Each message starts with kubelet's own name for the reason."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trustygen.compiler.checks.admission.kubelet import Candidate, gate, listed
+from trustygen.compiler.checks.admission.ports import check_ports
+from trustygen.compiler.checks.admission.resources import check_resources
+from trustygen.compiler.checks.pods.rules import INVALID_POD, containers_of, each
+from trustygen.compiler.plan.model import Daemon, Plan
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding
+
+NODE_NAME = Code(
+    "node-name",
+    cause="A static pod sets nodeName. kubelet replaces it with its own name, so the pod runs on every machine.",
+    cure="Delete nodeName, and choose the machines with `roles` and `pools`.",
+)
+POD_NOT_ADMITTED = Code(
+    "pod-not-admitted",
+    cause="A static pod asks for another operating system, an unsafe sysctl, or a feature that kubelet has turned off.",
+    cure="Change the pod, or the setting of kubelet that the hint names.",
+)
+
+_FIRST_MINOR_WITH_POD_OS = 23
+_FIRST_MINOR_WITH_SIDECARS_ON = 29
+_FIRST_MINOR_WITH_RESTART_RULES_ON = 35
+_LAST_MINOR_WITH_KNOWN_SYSCTLS = 34
+# By the minor from which kubelet allows each without being told to.
+_SAFE_SYSCTLS = {
+    "kernel.shm_rmid_forced": 0,
+    "net.ipv4.ip_local_port_range": 0,
+    "net.ipv4.tcp_syncookies": 0,
+    "net.ipv4.ping_group_range": 18,
+    "net.ipv4.ip_unprivileged_port_start": 22,
+    "net.ipv4.ip_local_reserved_ports": 27,
+    **{f"net.ipv4.tcp_{name}": 29 for name in ("fin_timeout", "keepalive_time", "keepalive_intvl", "keepalive_probes")},
+    "net.ipv4.tcp_rmem": 32,
+    "net.ipv4.tcp_wmem": 32,
+}
+
+
+def check_admission(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
+    minor, kubelet = cluster.kubernetes.minor, plan.daemons["kubelet"]
+    for candidate in candidates:
+        if candidate.spec.keys() & {"nodeSelector", "affinity"}:  # our own pods have neither
+            from trustygen.compiler.checks.admission.affinity import check_affinity
+
+            yield from check_affinity(plan, minor, candidate)
+        yield from _check_node_and_os(candidate, minor)
+        yield from _check_restarts(candidate, kubelet, minor)
+        yield from _check_sysctls(candidate, kubelet, minor)
+    yield from check_ports(candidates, minor)
+    yield from check_resources(cluster, plan, candidates)
+
+
+def _check_node_and_os(candidate: Candidate, minor: int) -> Iterator[Finding]:
+    origin = candidate.pod.document.origin
+    if node := candidate.spec.get("nodeName"):
+        message = f"NodeName: kubelet puts its own name in place of {node}, so {candidate.name} runs on every machine"
+        yield NODE_NAME.warning(message, origin("spec", "nodeName"), "choose machines with `roles` and `pools`")
+    if (system := candidate.spec.get("os", {}).get("name", "linux")) != "linux":
+        message = f"PodOSNotSupported: {candidate.name} is for {system}, but the machines run linux"
+        yield POD_NOT_ADMITTED.error(message, origin("spec", "os", "name"))
+    label = candidate.data["metadata"].get("labels", {}).get("kubernetes.io/os", "linux")
+    if label != "linux" and minor >= _FIRST_MINOR_WITH_POD_OS:
+        message = f"PodOSSelectorNodeLabelDoesNotMatch: {candidate.name} is labelled for {label}, not linux"
+        yield POD_NOT_ADMITTED.error(message, origin("metadata", "labels", "kubernetes.io/os"))
+
+
+def _check_restarts(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+    for path, container in containers_of(candidate.spec):
+        if not (policy := container.get("restartPolicy")):
+            continue
+        origin = candidate.pod.document.origin(*path, "restartPolicy")
+        if (path[1], policy) == ("initContainers", "Always"):
+            if not gate(kubelet, "SidecarContainers", default=minor >= _FIRST_MINOR_WITH_SIDECARS_ON):
+                message = (
+                    f"InitContainerRestartPolicyForbidden: an init container of {candidate.name} has restartPolicy"
+                )
+                yield POD_NOT_ADMITTED.error(message, origin, "turn on kubelet's feature gate SidecarContainers")
+        elif not gate(kubelet, "ContainerRestartRules", default=minor >= _FIRST_MINOR_WITH_RESTART_RULES_ON):
+            message = "a container's restartPolicy can only be Always, and only on an init container"
+            yield INVALID_POD.error(message, origin, "others need the feature gate ContainerRestartRules")
+
+
+def _check_sysctls(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+    context = candidate.spec.get("securityContext", {})
+    for path, sysctl in each(context, ("spec", "securityContext"), "sysctls"):
+        name, origin = sysctl.get("name", "").replace("/", "."), candidate.pod.document.origin(*path, "name")
+        allowed = listed(kubelet, "allowed-unsafe-sysctls", "allowedUnsafeSysctls")
+        if name.startswith("net.") and candidate.spec.get("hostNetwork"):
+            yield POD_NOT_ADMITTED.error(f"SysctlForbidden: with hostNetwork, a pod may not set {name}", origin)
+        elif _SAFE_SYSCTLS.get(name, minor + 1) > minor and not any(
+            name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern for pattern in allowed
+        ):
+            report = POD_NOT_ADMITTED.error if minor <= _LAST_MINOR_WITH_KNOWN_SYSCTLS else POD_NOT_ADMITTED.warning
+            message = f"SysctlForbidden: {candidate.name} sets {name}, which is not among kubelet's safe sysctls"
+            yield report(message, origin, "list it in kubelet's allowed-unsafe-sysctls")

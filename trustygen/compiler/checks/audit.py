@@ -1,0 +1,57 @@
+"""Is the API server's audit log on the host, and bounded?"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+
+from trustygen.compiler.plan.audit import AUDIT_LIMITS, MOUNTED_LOGS, audit_log, audit_rotation
+from trustygen.compiler.plan.defaults import with_user_flags
+from trustygen.compiler.plan.model import Plan
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding
+
+AUDIT_LOG_NOT_KEPT = Code(
+    "audit-log-not-kept",
+    cause="--audit-log-path is in no writable folder of the host. In the container it is lost at every restart, and "
+    "in a read-only folder the API server cannot write it.",
+    cure=f"Put it in a folder of its own, such as {MOUNTED_LOGS}.",
+)
+UNBOUNDED_AUDIT_LOG = Code(
+    "unbounded-audit-log",
+    cause="Neither audit-log-maxbackup nor audit-log-maxage is above 0, so the API server keeps every old audit log "
+    "until the disk is full.",
+    cure="Set one of them, or leave both out to keep 10 old files of 100 MB. Waive the finding if a job removes them.",
+)
+
+
+def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
+    path = audit_log(cluster)
+    pod = next((pod for pod in plan.pods if pod.component == "kube-apiserver"), None)
+    if path is None or pod is None:
+        return
+    flags = with_user_flags(audit_rotation(cluster), cluster.components["kube-apiserver"].flags)
+    origin = cluster.origin("components", "kube-apiserver", "flags", "audit-log-path")
+    hint = f"use {MOUNTED_LOGS}/audit.log"
+    mounts = _host_mounts(pod.document.data)
+    holder = max((m for m in mounts if f"{posixpath.normpath(path)}/".startswith(f"{m}/")), key=len, default=None)
+    if holder is None:
+        message = f"{path} is inside kube-apiserver's container, so every restart loses it"
+        yield AUDIT_LOG_NOT_KEPT.warning(message, origin, hint)
+    elif not mounts[holder]:
+        message = f"kube-apiserver cannot write {path}: it mounts {holder} read-only"
+        yield AUDIT_LOG_NOT_KEPT.error(message, origin, hint)
+    if not any((flags.get(flag) or ("0",))[-1].strip("0") for flag in AUDIT_LIMITS):
+        message = "without audit-log-maxbackup or audit-log-maxage, old audit logs are kept until the disk is full"
+        yield UNBOUNDED_AUDIT_LOG.warning(message, origin, "set audit-log-maxbackup: 10")
+
+
+def _host_mounts(pod: Any) -> dict[str, bool]:
+    """Where the container has a path of the host, and whether it may write there."""
+    try:
+        of_host = {volume["name"] for volume in pod["spec"]["volumes"] if "hostPath" in volume}
+        mounts = [mount for mount in pod["spec"]["containers"][0]["volumeMounts"] if mount["name"] in of_host]
+        return {str(mount["mountPath"]).rstrip("/"): not mount.get("readOnly") for mount in mounts}
+    except (TypeError, LookupError):
+        return {}

@@ -1,0 +1,41 @@
+"""Settings that open the cluster to more callers than its owner is likely to mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from ipaddress import collapse_addresses
+
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding
+
+ALWAYS_ALLOW = Code(
+    "always-allow",
+    cause="With the authorization mode AlwaysAllow, whoever is authenticated may do anything, and that includes the "
+    "service account of every pod.",
+    cure="Delete the setting, and grant rights with RBAC.",
+)
+OPEN_API = Code(
+    "open-api",
+    cause="gce.api_networks lets the whole internet reach the API, so one leaked credential or one flaw opens it.",
+    cure="List only your own ranges. Waive the finding if the API is meant to be public.",
+)
+
+
+def check_authorization(cluster: Cluster) -> Iterator[Finding]:
+    for name in ("kube-apiserver", "kubelet"):
+        component = cluster.components[name]
+        section = component.config.get("authorization")
+        if flag := component.flags.get("authorization-mode"):
+            modes, at = ",".join(flag).split(","), ("flags", "authorization-mode")
+        else:
+            modes, at = [str(section.get("mode"))] if isinstance(section, Mapping) else [], ("config", "authorization")
+        if "AlwaysAllow" in modes:
+            origin = cluster.origin("components", name, *at, "mode") or cluster.origin("components", name, *at)
+            message = f"with AlwaysAllow, {name} lets every pod's service account do anything"
+            yield ALWAYS_ALLOW.warning(message, origin, "delete the line")
+
+
+def check_api_networks(cluster: Cluster) -> Iterator[Finding]:
+    if any(network.prefixlen == 0 for network in collapse_addresses(cluster.gce.api_networks)):
+        message = "gce.api_networks opens the API to the whole internet"
+        yield OPEN_API.warning(message, cluster.origin("gce", "api_networks"), "list only your own ranges")

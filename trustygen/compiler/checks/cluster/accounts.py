@@ -1,0 +1,47 @@
+"""Checks that the machines' accounts keep each group's secrets from the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, account_of, audience_of
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.findings import Code, Finding
+
+UNSUITABLE_ACCOUNT = Code(
+    "unsuitable-account",
+    cause="The machines' service accounts do not fit gce.iam or gce.secrets.",
+    cure="Set gce.iam: managed without gce.service_account, or name separate accounts for the master and the pools.",
+)
+
+
+def check_accounts(cluster: Cluster) -> Iterator[Finding]:
+    gce = cluster.gce
+    for key, is_set in (("iam", gce.iam == "managed"), ("secrets", cluster.uses_secret_manager)):
+        if is_set and (cluster.master.external or cluster.network.mode == "routes"):
+            message = f"gce.{key} needs resources that `up` does not make for an external master, or with routes"
+            yield UNSUITABLE_ACCOUNT.error(message, cluster.origin("gce", key), "leave it out")
+            return
+    if gce.iam == "managed" and gce.service_account:
+        message = "gce.service_account has no effect with gce.iam: managed"
+        hint = "remove it, or name it under the master or a pool"
+        yield UNSUITABLE_ACCOUNT.error(message, cluster.origin("gce", "service_account"), hint)
+    elif cluster.uses_secret_manager:
+        yield from _check_separation(cluster)
+
+
+def _check_separation(cluster: Cluster) -> Iterator[Finding]:
+    first_with: dict[str, Group] = {}
+    for group in cluster.groups:
+        account = account_of(cluster, group)
+        origin = cluster.origin(*group.spec_path, "service_account") or cluster.origin("gce", "secrets")
+        other = first_with.setdefault(account.lower(), group)
+        if account == DEFAULT_ACCOUNT:
+            message = f"with Secret Manager, {group.name} cannot use the default account, which other machines have too"
+        elif audience_of(cluster, other) != audience_of(cluster, group):
+            message = f"{group.name} shares the account {account} with {other.name}, and could read its secrets"
+        else:
+            continue
+        yield UNSUITABLE_ACCOUNT.error(message, origin, "set gce.iam: managed, or name a service_account for each")
+        return

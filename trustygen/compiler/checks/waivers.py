@@ -1,0 +1,42 @@
+"""Applies the spec's `waive` entries to the findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from trustygen.compiler.spec.model import Cluster, Waiver
+from trustygen.findings import Code, Finding, did_you_mean
+
+IDLE_WAIVER = Code(
+    "idle-waiver",
+    cause="A waiver names a code that no check has, or an error that leaves nothing to build.",
+    cure="Mend the code's spelling, or the error itself.",
+)
+
+
+def without_waived(cluster: Cluster, verdicts: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
+    """Drop waived findings, and report unused waivers. `fatal` errors cannot be waived."""
+    verdicts, fatal = list(verdicts), list(fatal)
+    standing = [finding for finding in verdicts if not any(_covers(waiver, finding) for waiver in cluster.waivers)]
+    idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in verdicts)]
+    return [*fatal, *standing, *_explain(idle, fatal)]
+
+
+def _covers(waiver: Waiver, finding: Finding) -> bool:
+    return waiver.code == finding.code and (waiver.match or "") in finding.message
+
+
+def _explain(idle: list[Waiver], fatal: list[Finding]) -> Iterator[Finding]:
+    if not idle:
+        return
+    from trustygen.code_index import codes_of
+
+    known = codes_of(
+        "trustygen.lab.deep", *(f"trustygen.compiler.{name}" for name in ("checks", "plan", "saltbase", "spec"))
+    )
+    for waiver in idle:
+        if any(_covers(waiver, finding) for finding in fatal):
+            yield IDLE_WAIVER.warning(f"{waiver.code} cannot be waived here: it leaves nothing to build", waiver.origin)
+        elif waiver.code not in known:
+            hint = did_you_mean(waiver.code, known)
+            yield IDLE_WAIVER.warning(f"no check has the code {waiver.code}", waiver.origin, hint)

@@ -1,0 +1,28 @@
+"""Describes a pool's nodes to cluster-autoscaler, which must judge them while the pool has none."""
+
+from __future__ import annotations
+
+from trustygen.compiler.plan.model import Plan
+
+
+def autoscaler_env_vars(plan: Plan) -> str:
+    """NAME=VALUE pairs between semicolons, from kubelet's settings in force. Empty for a master."""
+    if plan.group.is_master:
+        return ""
+    kubelet = plan.daemons["kubelet"]
+
+    def listed(flag: str) -> list[str]:
+        return [item.strip() for text in kubelet.flags.get(flag, ()) for item in text.split(",") if item.strip()]
+
+    reserved = kubelet.config.get("kubeReserved")
+    configured = [f"{name}={amount}" for name, amount in reserved.items()] if isinstance(reserved, dict) else []
+    values = {
+        "os": ["linux"],
+        "os_distribution": ["ubuntu"],  # the nearest of those that it knows
+        "arch": ["amd64"],
+        "node_labels": listed("node-labels"),
+        # It takes no taint without `=`.
+        "node_taints": [text if "=" in text else text.replace(":", "=:", 1) for text in listed("register-with-taints")],
+        "kube_reserved": listed("kube-reserved") or configured,
+    }
+    return ";".join(f"{name}={''.join(','.join(items).split())}" for name, items in values.items() if items)

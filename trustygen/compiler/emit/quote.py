@@ -1,0 +1,55 @@
+"""The formats of the files that a machine gets, each quoted in one place."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from trustygen.compiler.quoting import json_text
+
+
+def shell_variables(values: Mapping[str, object], prefix: str = "") -> bytes:
+    return "".join(f"{prefix}{name}={shlex.quote(str(value))}\n" for name, value in values.items()).encode()
+
+
+def shell_table(rows: Iterable[Sequence[str]]) -> bytes:
+    """For the shell's `read`: only the last column may hold a space."""
+    return "".join(" ".join(row) + "\n" for row in rows).encode()
+
+
+def json_file(data: Any) -> bytes:
+    return json_text(data).encode()
+
+
+def json_rows(data: Mapping[str, Any]) -> bytes:
+    """A JSON object with one line for each item of its lists: small, and easy to compare."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(map(json.dumps, value)) + "\n]"
+        return json.dumps(value)
+
+    return ("{" + ", ".join(f"{json.dumps(key)}: {text(value)}" for key, value in data.items()) + "}\n").encode()
+
+
+def toml_file(tables: Mapping[str, Any]) -> bytes:
+    import tomli_w
+
+    return tomli_w.dumps(_sorted_without_nulls(tables)).encode()
+
+
+def _sorted_without_nulls(value: Any) -> Any:
+    """TOML has no null, and the order of a spec's keys must not change a release."""
+    if isinstance(value, Mapping):
+        return {key: _sorted_without_nulls(item) for key, item in sorted(value.items()) if item is not None}
+    if isinstance(value, list | tuple):
+        return [_sorted_without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def ascii_yaml_string(text: str) -> str:
+    """A double-quoted scalar in ASCII alone."""
+    escaped = text.encode("unicode_escape").decode("ascii").replace('"', '\\"')
+    return f'"{escaped}"'

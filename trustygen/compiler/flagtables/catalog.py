@@ -1,0 +1,56 @@
+"""Finds a component's table: the one that the user learned, else the one that we ship."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from trustygen.compiler.flagtables.table import Table, file_name, load_tables
+from trustygen.data_folders import data_folder
+
+LEARNED_FOLDER = "flag-tables"  # beside the spec
+
+
+def shipped_folder() -> Path:
+    return data_folder("schemas") / "flags"
+
+
+def series_key(series: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in series.split("."))
+
+
+class Catalog:
+    """The tables in some folders, the first of which wins. Each file is read on first use."""
+
+    def __init__(self, *folders: Path) -> None:
+        self._folders = folders
+        self._files: dict[Path, dict[str, Table]] = {}
+
+    def table(self, component: str, series: str) -> Table | None:
+        for folder in self._folders:
+            path = folder / file_name(component, series)
+            if path not in self._files:
+                self._files[path] = load_tables(path) if path.exists() else {}
+            if component in self._files[path]:
+                return self._files[path][component]
+        return None
+
+    def history(self, component: str) -> dict[tuple[int, ...], Table]:
+        """Every table of the component by version, oldest first. This reads every file."""
+        pattern = re.compile(file_name(component, r"(\d+\.\d+)"))
+        names = (path.name for folder in self._folders for path in folder.glob("*.json"))
+        versions = sorted({match[1] for name in names if (match := pattern.fullmatch(name))}, key=series_key)
+        return {series_key(series): table for series in versions if (table := self.table(component, series))}
+
+
+def catalog_for(spec_folder: Path) -> Catalog:
+    """The catalog for a spec, cached until its learned tables change."""
+    learned = spec_folder / LEARNED_FOLDER
+    files = [(path, path.stat()) for path in learned.glob("*.json") if path.exists()] if learned.is_dir() else []
+    return _catalog(learned if files else None, frozenset((p, s.st_ino, s.st_mtime_ns, s.st_size) for p, s in files))
+
+
+@lru_cache(maxsize=8)
+def _catalog(learned: Path | None, state: object) -> Catalog:
+    return Catalog(learned, shipped_folder()) if learned else Catalog(shipped_folder())

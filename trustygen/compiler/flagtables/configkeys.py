@@ -1,0 +1,38 @@
+"""The keys of kubelet's and kube-proxy's configuration files, and the options of the container runtimes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from trustygen.compiler.flagtables.catalog import shipped_folder
+
+EACH = "*"  # in a path: any item of a list, or any key of a map
+
+
+class Key(NamedTuple):
+    type: str  # object, map, list, string, bool, integer, number, duration or any
+    since: int  # the first and last minor that has it
+    until: int
+
+
+class ConfigKeys(NamedTuple):
+    oldest: int
+    newest: int
+    keys: Mapping[tuple[str, ...], Key]
+
+
+@cache
+def config_keys(component: str) -> ConfigKeys:
+    content = json.loads((shipped_folder() / "config" / f"{component}.json").read_bytes())
+    keys = {tuple(path.split("/")): Key(*entry) for path, entry in content["keys"].items()}
+    return ConfigKeys(content["oldest"], content["newest"], keys)
+
+
+@cache
+def runtime_options(runtime: str) -> Mapping[str, list[str]]:
+    """The `flags`, and for Docker the `keys`, of all releases together, as a machine may use its image's own."""
+    options: Mapping[str, list[str]] = json.loads((shipped_folder() / "config" / "runtimes.json").read_bytes())[runtime]
+    return options

@@ -1,0 +1,66 @@
+"""Finds the flags that take only certain words, and those words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from tempfile import TemporaryDirectory
+
+from trustygen.compiler.flagtables import helptext
+from trustygen.compiler.flagtables.binary import Binary
+
+_NONSENSE = "nonsense"
+_NO_KUBECONFIG = "--kubeconfig=/no/such/kubeconfig"
+# With these a component validates its settings, and then exits whatever it finds.
+_STOPPERS = {
+    "kube-apiserver": ("--etcd-servers=", "--advertise-address=10.0.0.1", "--audit-log-path=-"),
+    "kube-controller-manager": ("--secure-port=0", "--port=0", _NO_KUBECONFIG),
+    "kube-scheduler": ("--secure-port=0", "--port=0", _NO_KUBECONFIG),
+    "kube-proxy": ("--iptables-masquerade-bit=99", _NO_KUBECONFIG),
+    "kubelet": ("--image-gc-high-threshold=101", _NO_KUBECONFIG),
+}
+_INTRODUCTION = re.compile(
+    r"(?i)\b(?:(?:possible|valid|allowed|known|permitted|supported|acceptable) (?:\w+ )?"
+    r"(?:values|options|formats|modes)|options(?=:)|list of(?=:)|one of)(?: are| is)?:? *"
+)
+_WORD = r"[A-Za-z][\w/+-]*(?:\.\w+)*"
+_ENUMERATION = re.compile(
+    rf"""\[?(?:["'`]?{_WORD}["'`]?(?: \([^)]*\))?(?:, ?(?:and |or )?| and | or |(?=[.\]]|$| \()))+"""
+)
+
+
+def probe_words(binary: Binary, help_text: str, flags: Mapping[str, str]) -> dict[str, list[str]]:
+    """Help lists the candidates. They count if the binary refuses another word, and takes them in one spelling."""
+    candidates = {
+        name: words
+        for name, entry in helptext.listed_flags(help_text).items()
+        if flags.get(name) in ("string", "list") and "admission" not in name and len(words := _listed(entry.text)) > 1
+    }
+    if not candidates or binary.name not in _STOPPERS:
+        return {}
+    with TemporaryDirectory() as folder:
+        folders = (f"--cert-dir={folder}", f"--root-dir={folder}")
+        stoppers = [flag for flag in (*_STOPPERS[binary.name], *folders) if flag[2:].partition("=")[0] in flags]
+        usual = _complaints(binary.ask(*stoppers))
+
+        def refusal(name: str, word: str) -> str:
+            return " ".join(sorted(_complaints(binary.ask(*stoppers, f"--{name}={word}")) - usual))
+
+        found: dict[str, list[str]] = {}
+        for name, words in candidates.items():
+            if (reason := refusal(name, _NONSENSE)) and (taken := next((w for w in words if not refusal(name, w)), "")):
+                # A listed word may need a gate or a companion, so none is struck out. The refusal may list more.
+                found |= {name: sorted({*words, *_listed(reason)})} if refusal(name, taken.swapcase()) else {}
+        return found
+
+
+def _listed(text: str) -> list[str]:
+    matches = (_ENUMERATION.match(text, start.end()) for start in _INTRODUCTION.finditer(text))
+    lists = (re.sub(r"\([^)]*\)", "", match[0]) for match in matches if match)
+    return [word for each in lists for word in re.findall(_WORD, each) if word not in ("and", "or")]
+
+
+def _complaints(output: str) -> set[str]:
+    """The error lines, without what changes from run to run."""
+    lines = re.split(r"(?m)^(?:Usage:|goroutine )", output)[0].splitlines()
+    return {re.sub(r"^[EF]\d{4} [^\]]*\] ", "", line) for line in lines if not re.match(r"[IW]\d{4} |Flag --", line)}

@@ -1,0 +1,90 @@
+"""Settings of the spec for which an old template has no variable are made in the rendered pod."""
+
+from __future__ import annotations
+
+import copy
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from trustygen.compiler import layout
+from trustygen.compiler.plan.document import MALFORMED_MANIFEST, read_documents
+from trustygen.compiler.plan.legacy.pillar import shell_arguments
+from trustygen.compiler.plan.legacy.versions import NOT_IN_OLD_CLUSTER
+from trustygen.compiler.plan.proxy import PROXIED_PODS, proxy_environment
+from trustygen.compiler.plan.state_requests import set_request
+from trustygen.compiler.quoting import container_argument, json_text
+from trustygen.compiler.saltbase.rendered import Rendered
+from trustygen.compiler.saltbase.states import ManagedFile
+from trustygen.compiler.spec.model import Cluster
+from trustygen.errors import InputError
+
+_REDIRECTION = re.compile(r"( +1>>\S+ 2>&1)?$")
+
+
+def component_of(path: str) -> str | None:
+    folder, name = posixpath.split(path)
+    stem = name.partition(".")[0]
+    return stem if folder == layout.MANIFESTS and stem in layout.POD_COMPONENTS else None
+
+
+@lru_cache(maxsize=64)
+def read_pod(rendered: Rendered) -> dict[str, Any]:
+    """Callers share the result."""
+    documents = read_documents(rendered)
+    pod: Any = documents[0].data if documents else None
+    try:
+        if isinstance(pod["spec"]["containers"][0], dict):
+            return dict(pod)
+    except (TypeError, LookupError):
+        pass
+    raise InputError(MALFORMED_MANIFEST.error("this does not render to a pod with a container", rendered.origin(1)))
+
+
+def rewritten(file: ManagedFile, pod: dict[str, Any]) -> ManagedFile:
+    """The file is left byte for byte where nothing has changed."""
+    if pod == read_pod(file.rendered):
+        return file
+    return replace(file, rendered=replace(file.rendered, text=json_text(pod), source_lines=(1,)))
+
+
+def with_settings(cluster: Cluster, file: ManagedFile) -> ManagedFile:
+    name = component_of(file.path)
+    if name is None:
+        return file
+    user = cluster.components[name]
+    pod = copy.deepcopy(read_pod(file.rendered))
+    container = pod["spec"]["containers"][0]
+    if user.image:
+        container["image"] = user.image
+    for resource, amount in (("cpu", user.cpurequest), ("memory", user.memoryrequest)):
+        if amount:
+            set_request(container, resource, amount)
+    if name in PROXIED_PODS and (proxy := proxy_environment(cluster)):
+        variables = [{"name": key, "value": container_argument(value)} for key, value in proxy.items()]
+        container["env"] = [*(container.get("env") or ()), *variables]
+    command = container.get("command") or [""]
+    if name == "etcd" and (added := shell_arguments(cluster, name, {"debug": "true"} if user.debug else {})):
+        command[-1] = _REDIRECTION.sub(lambda match: f" {added}{match[0]}", command[-1], count=1)
+    for flag, values in user.flags.items():
+        if not values and re.search(rf"--{re.escape(flag)}(?![\w-])", str(command).replace("_", "-")):
+            origin = cluster.origin("components", name, "flags", flag)
+            message = f"the tree's own template gives {name} --{flag}, so it cannot be dropped"
+            raise InputError(NOT_IN_OLD_CLUSTER.error(message, origin, "give it another value"))
+    return rewritten(file, pod)
+
+
+def liveness_url(file: ManagedFile) -> str | None:
+    probe = read_pod(file.rendered)["spec"]["containers"][0].get("livenessProbe")
+    request = probe.get("httpGet") if isinstance(probe, dict) else None
+    if not isinstance(request, dict) or not isinstance(request.get("port"), int):
+        return None
+    return f"{str(request.get('scheme', 'http')).lower()}://127.0.0.1:{request['port']}{request.get('path', '/')}"
+
+
+def mounted_logs(file: ManagedFile) -> Iterator[str]:
+    """Docker would make a folder of each that does not exist."""
+    yield from re.findall(r"""\bpath["']?\s*:\s*["']?(/var/log/[\w.-]+\.log)\b""", file.rendered.text)

@@ -1,0 +1,193 @@
+"""Everything that the machines of one group will hold and run, before it becomes bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import field
+from pathlib import Path
+from typing import Any, Literal
+
+from trustygen.compiler.plan.document import Document
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Host
+from trustygen.compiler.targets import Role
+from trustygen.findings import Origin
+from trustygen.records import record
+
+# An address that starts so is relative to the bucket that kube-env names, which keeps the bucket out of the release.
+STAGED = "staged:"
+
+Flags = Mapping[str, tuple[str, ...]]
+
+
+@record
+class File:
+    path: str
+    content: bytes = field(repr=False)
+    mode: int = 0o644
+    origin: Origin | None = field(default=None, compare=False)  # None: one of ours
+    restarts: tuple[str, ...] = field(default=(), compare=False)  # in a bundle: the jobs and pods that read it
+
+
+@record
+class SecretFile:
+    """A file that the machine writes from its secrets, so that no release holds its bytes."""
+
+    secret: str
+    path: str
+    mode: int
+    origin: Origin | None = field(default=None, compare=False)
+
+
+@record
+class Artifact:
+    """Something that a machine downloads."""
+
+    kind: Literal["kubernetes", "runtime", "runc", "cni", "image", "addon"]
+    digest: str  # sha256:HEX or sha512:HEX
+    urls: tuple[str, ...]
+    local_path: Path | None = field(default=None, compare=False)
+    prepared_from: str | None = field(default=None, compare=False)  # in a mirror: the download's digest, or an image
+
+    @property
+    def object_name(self) -> str | None:
+        """Its name under the bucket's prefix, if `stage` is to put it there."""
+        return self.urls[0].removeprefix(STAGED) if self.urls[0].startswith(STAGED) else None
+
+
+@record
+class Daemon:
+    """kubelet or the runtime: our defaults with the user's settings laid over them."""
+
+    component: str
+    flags: Flags
+    config: Mapping[str, Any]
+    # Flags whose values only the machine knows: the flag's name, and the variable of facts.env that holds it.
+    fact_flags: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def setting(self, flag: str | None, key: tuple[str, ...], default: str) -> str:
+        """The value in force: the flag's, else that at `key` of the configuration file, else the program's default."""
+        if flag and self.flags.get(flag):
+            return self.flags[flag][-1] or default
+        value: Any = self.config if key else None
+        for step in key:
+            value = value.get(step) if isinstance(value, Mapping) else None
+        return default if value is None or value == "" else str(value)
+
+    def switch(self, flag: str, key: str, *, default: bool) -> bool:
+        """Like `setting`, for a boolean in any of Go's spellings."""
+        return self.setting(flag, (key,), str(default)).lower() in ("true", "t", "1")
+
+
+@record
+class Pod:
+    """A static pod."""
+
+    path: str  # in kubelet's manifest folder
+    document: Document
+    component: str | None  # which of layout.POD_COMPONENTS it is; None for any other pod
+    origin: Origin | None  # the spec's entry, for a user's pod
+    probe: str | None = None  # its health URL
+    needs: tuple[str, ...] = ()  # the components without which it cannot work
+    inputs: tuple[str, ...] = ()  # the files whose change restarts it
+
+    @property
+    def name(self) -> str:
+        return self._metadata("name")
+
+    @property
+    def namespace(self) -> str:
+        return self._metadata("namespace") or "default"
+
+    def _metadata(self, key: str) -> str:
+        """Empty in a malformed pod, which the checks refuse."""
+        data = self.document.data
+        metadata = data.get("metadata") if isinstance(data, dict) else None
+        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+
+
+@record
+class Addon:
+    """A file of objects that the master applies: in the release at `path`, or fetched from `url`."""
+
+    name: str
+    user: bool  # listed under `addons`, and not a part of the manifest tree
+    path: str | None = None
+    documents: tuple[Document, ...] = field(default=(), repr=False)
+    url: str | None = None
+    digest: str | None = None
+
+
+@record
+class Job:
+    """A row of the job table. A task runs to its end once per boot; a service is kept running."""
+
+    name: str
+    kind: Literal["task", "service"]
+    description: str
+    after: tuple[str, ...]  # tasks that must have succeeded and services that must have started; none: at boot
+    inputs: tuple[str, ...] = ()  # the files whose change restarts or reruns it
+    probe: str | None = None  # a health URL, or "runtime"
+    phase: Literal["install", "run"] = "run"  # install: a task that the runtime or kubelet waits for
+    command: tuple[str, ...] = ()  # only a user's job has one: ours run a script of machine/ or a daemon
+    environment: tuple[tuple[str, str], ...] = ()
+    origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def log(self) -> str:
+        return f"/var/log/{self.name}.log"
+
+    @property
+    def user(self) -> bool:
+        return bool(self.command)
+
+
+@record
+class Plan:
+    group: Group
+    labels: Mapping[str, str]  # those that we give kubelet, not those that it adds itself
+    taints: tuple[str, ...]
+    daemons: Mapping[str, Daemon]
+    pods: tuple[Pod, ...]
+    addon_files: tuple[Addon, ...]  # in the order in which the master applies them
+    jobs: tuple[Job, ...]  # each follows those that it waits for
+    artifacts: tuple[Artifact, ...]
+    images: Mapping[str, str]  # NAME of each NAME.tar to load from the Kubernetes tarball, and the tag to give it
+    scripts: tuple[str, ...]  # names in machine/
+    settings: Mapping[str, object]  # the variables of release.env
+    cni: Mapping[str, Any] | None  # the CNI configuration, with placeholders; None if machines write none
+    configs: Mapping[str, Mapping[str, Any]]  # kubeconfigs and kube-proxy's configuration, by path
+    files: tuple[File, ...]  # what goes out as it is: the user's files, and rendered manifests
+    secret_files: tuple[SecretFile, ...]
+    host: Host
+
+    @property
+    def role(self) -> Role:
+        return self.group.role
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+    @property
+    def pool(self) -> str | None:
+        return self.group.pool
+
+    @property
+    def machine_type(self) -> str:
+        return self.group.hardware.machine_type
+
+    @property
+    def addons(self) -> tuple[Document, ...]:
+        """Every object of every add-on that the release holds."""
+        return tuple(document for addon in self.addon_files for document in addon.documents)
+
+    def readers(self) -> dict[str, tuple[str, ...]]:
+        """For each input file, the names of the jobs and pods that read it."""
+        names: dict[str, set[str]] = {}
+        readers: tuple[Job | Pod, ...] = (*self.jobs, *self.pods)
+        for reader in readers:
+            for path in reader.inputs:
+                names.setdefault(path, set()).add(reader.name)
+        return {path: tuple(sorted(found)) for path, found in names.items()}

@@ -1,0 +1,37 @@
+"""Remembers the builds that passed, by everything that was judged and that judged it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from trustygen.atomic import write_file
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.errors import OperationError
+from trustygen.lab.deep.binaries import cache_folder
+from trustygen.lab.deep.launches import Program
+from trustygen.lab.deep.verdict import Notes
+
+
+def record_path(bundles: Sequence[Bundle], programs: Mapping[str, Program]) -> Path:
+    """The check's own source is a part of the name, so a record needs no format version."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    binaries = [(str(p.path), p.path.stat().st_size, p.path.stat().st_mtime_ns) for p in programs.values() if p.version]
+    key = repr((sources, binaries, [bundle.sha256 for bundle in bundles]))
+    return cache_folder() / "passes" / hashlib.sha256(key.encode()).hexdigest()
+
+
+def recall(path: Path) -> Notes | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return Notes(judged=[str(name) for name in json.loads(path.read_bytes())["judged"]])
+    return None
+
+
+def remember(path: Path, notes: Notes) -> None:
+    """Only a clean and complete pass: findings have places, which move, and what was not judged may be next time."""
+    if not (notes.findings or notes.not_judged):
+        with suppress(OperationError):  # a cache that cannot be written costs only time
+            write_file(path, json.dumps({"judged": notes.judged}).encode())

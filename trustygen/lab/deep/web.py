@@ -1,0 +1,69 @@
+"""HTTP to the programs in a sandbox."""
+
+from __future__ import annotations
+
+import json
+import os
+import ssl
+from http.client import HTTPConnection, HTTPException
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from trustygen.lab.deep.sandbox import Sandbox
+
+_TIMEOUT = 60
+
+
+class Reply(NamedTuple):
+    status: int  # 0: no answer
+    text: str
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def data(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.text))
+        except (ValueError, TypeError):
+            return {}
+
+    @property
+    def message(self) -> str:
+        """Of a health endpoint's answer, only the checks that fail."""
+        failing = [line for line in self.text.splitlines() if line.startswith("[-]")]
+        return str(self.data.get("message") or "; ".join(failing) or self.text)
+
+
+class Client:
+    """It verifies no server: nothing else can listen in a sandbox. `credentials` are a certificate and key in PEM."""
+
+    def __init__(self, sandbox: Sandbox, base: str = "", credentials: bytes = b"", token: str = "") -> None:
+        self._sandbox, self._base = sandbox, base
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._context.check_hostname, self._context.verify_mode = False, ssl.CERT_NONE
+        self._context.set_ciphers("DEFAULT")
+        if credentials:
+            with os.fdopen(os.memfd_create("credentials"), "wb", buffering=0) as stream:
+                stream.write(credentials)
+                self._context.load_cert_chain(f"/proc/self/fd/{stream.fileno()}")
+
+    def ask(self, path: str, method: str = "GET", body: object = None, unix_socket: str | None = None) -> Reply:
+        url = urlsplit(self._base + path)
+        connection = HTTPConnection(url.netloc)
+        try:
+            connection.sock = self._sandbox.connect(unix_socket or (str(url.hostname), url.port or 80), _TIMEOUT)
+            if url.scheme == "https":
+                connection.sock = self._context.wrap_socket(connection.sock)
+            content = None if body is None else json.dumps(body, default=str).encode()
+            kind = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
+            headers = {"Content-Type": kind, **self._headers}
+            connection.request(method, url._replace(scheme="", netloc="").geturl(), content, headers)
+            response = connection.getresponse()
+            return Reply(response.status, response.read().decode(errors="replace"))
+        except (OSError, HTTPException) as error:
+            return Reply(0, getattr(error, "strerror", None) or str(error))
+        finally:
+            connection.close()

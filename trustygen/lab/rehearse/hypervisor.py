@@ -1,0 +1,197 @@
+"""A Compute Engine whose instances boot: a guest for each instance, and an image file for each disk."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timezone
+from functools import partial
+from pathlib import Path
+
+from trustygen.compiler.layout import local_ssd_names
+from trustygen.errors import InputError, TrustygenError
+from trustygen.lab.localcloud.compute.server import ComputeServer
+from trustygen.lab.localcloud.compute.store import LINK
+from trustygen.lab.localcloud.machines import Machine, Machines
+from trustygen.lab.localcloud.messages import Request, Response
+from trustygen.lab.rehearse.balancer import Target
+from trustygen.lab.rehearse.guest import Guest
+from trustygen.lab.rehearse.kept import NO_SUCH_MACHINE
+from trustygen.lab.rehearse.settings import COMPUTE_PORT, DISK_MB, MTU, PROJECT, ZONE
+from trustygen.lab.rehearse.tools import run_tool
+
+# Called with a new instance, and with what to tell whenever its power goes on or off.
+GuestFactory = Callable[[Machine, Callable[[bool], None]], Guest]
+_TICK_SECONDS = 0.5
+
+
+class _EveryImage(dict[str, int]):
+    """Whatever image a spec names exists, and has 10 GB: guests boot the rehearsal's root filesystem."""
+
+    def __contains__(self, path: object) -> bool:
+        return True
+
+    def __missing__(self, path: str) -> int:
+        return 10
+
+
+class Hypervisor(ComputeServer):
+    """Before it answers any request, it starts, stops and deletes guests until they match the instances."""
+
+    def __init__(self, machines: Machines, gateway: str, disk_folder: Path, make_guest: GuestFactory) -> None:
+        super().__init__(machines, port=COMPUTE_PORT, project=PROJECT, zone=ZONE)
+        self.store.images = _EveryImage()
+        self._gateway, self._disk_folder, self._make_guest = gateway, disk_folder, make_guest
+        self._guests: dict[str, Guest] = {}
+        self._disk_images: dict[str, Path] = {}  # of the API's disks, by id
+        self._own_images: dict[str, dict[str, Path]] = {}  # of machines from `add`, by machine and device name
+        self._local_ssds: dict[str, dict[str, Path]] = {}  # likewise; they end with their instance
+        self._balanced: list[Target] = []
+        self._closed = False
+        disk_folder.mkdir(exist_ok=True)
+
+    def handle(self, request: Request) -> Response:
+        with self._changing():
+            return super().handle(request)
+
+    def run_until(self, ending: threading.Event) -> None:
+        """Let operations and managed groups go on while no client asks about them."""
+        while not ending.wait(_TICK_SECONDS):
+            with self._changing():
+                self.store.catch_up()
+                self.groups.repair()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for guest in self._guests.values():
+                guest.power_off()
+
+    def guest(self, name: str) -> Guest:
+        guests = dict(self._guests)
+        if name not in guests:
+            hint = f"its machines are {', '.join(guests)}" if guests else "it has no machines"
+            raise InputError(NO_SUCH_MACHINE.error(f"the rehearsal has no machine named {name}", hint=hint))
+        return guests[name]
+
+    def balanced(self) -> list[Target]:
+        """Every backend of every load balancer. The last answer stands while a guest is being started."""
+        if self._lock.acquire(blocking=False):
+            try:
+                balancers = self.collections.balancers
+                self._balanced = [
+                    Target(rule["IPAddress"], machine.address, balancers.check_of(rule))
+                    for rule in self.store.of_kind("forwardingRules")
+                    for machine in balancers.backends(rule)
+                ]
+            finally:
+                self._lock.release()
+        return self._balanced
+
+    def labels_of(self, name: str) -> dict[str, str]:
+        return dict(self.instances.fields.get(name, {}).get("labels", {}))
+
+    def add(self, machine: Machine, labels: Mapping[str, str], disks: Mapping[str, Path | None]) -> None:
+        """Make an instance that is off, bypassing the API. Each disk is a copy of an image, or else blank."""
+        with self._changing():
+            if self.machines.get(machine.name):
+                raise ValueError(f"there already is a machine named {machine.name}")
+            self._own_images[machine.name] = {
+                device: self._new_image(f"{machine.name}.{device}", source) for device, source in disks.items()
+            }
+            self.set_fields(machine.name, status="TERMINATED", labels=dict(labels), canIpForward=True)
+            self.machines.add(machine)
+
+    def power_on(self, name: str) -> None:
+        with self._lock:
+            self.guest(name).power_on()
+
+    def power_off(self, name: str) -> None:
+        with self._lock:
+            self.guest(name).power_off()
+
+    def destroy(self, name: str, *, disks: bool) -> list[str]:
+        """Delete an instance, and with `disks` also those that would outlive it. Returns the names of those."""
+        with self._changing():
+            self.guest(name)
+            paths = list(self._attached_disks(name).values()) if disks else []
+            own = self._own_images.pop(name, {})
+            self.instances.remove(name)
+            for path in paths:
+                self.store.resources.pop(path, None)
+            for image in own.values() if disks else ():
+                image.unlink()
+            return [*(path.rpartition("/")[2] for path in paths), *(own if disks else ())]
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            finally:
+                if not self._closed:
+                    self._reconcile()
+
+    def _reconcile(self) -> None:
+        # Deletions come first: a new instance may have the name, the address or the disk of an old one.
+        for name, guest in list(self._guests.items()):
+            if self.machines.get(name) is not guest.machine:
+                self._guests.pop(name).delete()
+                for image in self._local_ssds.pop(name, {}).values():
+                    image.unlink()
+        for disk_id in self._disk_images.keys() - {disk["id"] for disk in self.store.of_kind("disks")}:
+            self._disk_images.pop(disk_id).unlink()
+        for machine in self.machines:
+            if machine.name not in self._guests:
+                machine.gateway, machine.mtu = self._gateway, MTU
+                self._guests[machine.name] = self._make_guest(machine, partial(self._show_power, machine))
+                disks = self.instances.fields[machine.name].get("disks", ())
+                devices = local_ssd_names(sum(disk.get("type") == "SCRATCH" for disk in disks))
+                self._local_ssds[machine.name] = {d: self._new_image(f"{machine.name}.{d}", None) for d in devices}
+            self._match_instance(self._guests[machine.name])
+
+    def _match_instance(self, guest: Guest) -> None:
+        name = guest.machine.name
+        attached = {device: self._image_of(path) for device, path in self._attached_disks(name).items()}
+        guest.disks = self._own_images.get(name, {}) | self._local_ssds[name] | attached
+        # In this order: a guest that powers itself off sets the status before `is_on` changes.
+        is_on = guest.is_on
+        should_run = self.instances.fields[name].get("status", "RUNNING") == "RUNNING"
+        if is_on and not should_run:
+            guest.power_off()
+        elif should_run and not is_on:
+            # The instance then shows as TERMINATED, and its serial console has the reason.
+            with contextlib.suppress(OSError, TrustygenError):
+                guest.power_on()
+
+    def _show_power(self, machine: Machine, on: bool) -> None:
+        """Guests call this from their own threads, while whoever waits for them holds the lock."""
+        if self.machines.get(machine.name) is not machine:  # deleted, and maybe recreated under its name
+            return
+        fields = self.instances.fields.get(machine.name, {})
+        if on:
+            started = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+            fields.update(status="RUNNING", lastStartTimestamp=started)
+        else:
+            fields.update(status="TERMINATED")
+
+    def _attached_disks(self, name: str) -> dict[str, str]:
+        """The API's paths of an instance's disks beside the boot disk, by device name."""
+        disks = self.instances.fields[name].get("disks", ())
+        return {d["deviceName"]: d["source"].removeprefix(LINK) for d in disks if "source" in d and not d.get("boot")}
+
+    def _image_of(self, disk_path: str) -> Path:
+        disk = self.store.get(disk_path)
+        if disk["id"] not in self._disk_images:
+            self._disk_images[disk["id"]] = self._new_image(f"{disk['name']}.{disk['id']}", None)
+        return self._disk_images[disk["id"]]
+
+    def _new_image(self, name: str, source: Path | None) -> Path:
+        image = self._disk_folder / f"{name}.img"
+        if source:
+            run_tool("cp", "--sparse=always", source, image)
+        else:
+            with image.open("wb") as blank:
+                blank.truncate(DISK_MB << 20)
+        return image

@@ -1,0 +1,276 @@
+"""Finds and controls a running rehearsal, from any process."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from trustygen.errors import DeadlineError, InputError, OperationError
+from trustygen.findings import Code
+from trustygen.lab.deep import linux
+from trustygen.lab.rehearse import control
+from trustygen.lab.rehearse.adjust import guest_environment
+from trustygen.lab.rehearse.settings import (
+    BUCKET,
+    COMPUTE_PORT,
+    PROJECT,
+    SECRET_MANAGER_PORT,
+    STORAGE_PORT,
+    ZONE,
+    Settings,
+)
+from trustygen.lab.rehearse.state import is_alive, state_folder, sweep
+from trustygen.lab.rehearse.tools import SANDBOX_FAILED
+
+if TYPE_CHECKING:
+    from trustygen.compiler.spec.model import Cluster
+
+NO_REHEARSAL = Code(
+    "no-rehearsal",
+    cause="The current folder has no kept rehearsal.",
+    cure="Start one with `trustygen rehearse --keep`, or change to the folder where you did.",
+)
+NO_SUCH_MACHINE = Code(
+    "no-such-guest",
+    cause="The rehearsal has no machine of that name, or the machine is off.",
+    cure="The hint lists its machines. `trustygen rehearse reboot` starts one that is off.",
+)
+SANDBOX_TIMEOUT = Code(
+    "sandbox-timeout",
+    cause="A machine of the rehearsal did not shut down in time, or the rehearsal did not end.",
+    cure="Look inside with `trustygen rehearse exec`, or use `trustygen rehearse reboot --power-cut`.",
+)
+ServerName = Literal["metadata", "storage", "compute", "secret-manager"]
+
+
+@dataclass(frozen=True)
+class GuestState:
+    pid: int | None  # on the host; None while it is off
+    boot_ids: list[str]  # the latest is last
+    address: str
+    pod_range: str
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def find(folder: Path) -> Kept | None:
+    """The rehearsal that was started in `folder`, if it still runs."""
+    state = state_folder(folder)
+    return Kept(state) if is_alive(state) and (state / control.SOCKET).exists() else None
+
+
+def require(folder: Path) -> Kept:
+    if kept := find(folder):
+        return kept
+    hint = "start one with `trustygen rehearse --keep`" + (", or use sudo if root did" if os.geteuid() else "")
+    raise InputError(NO_REHEARSAL.error(f"there is no kept rehearsal for {folder}", hint=hint))
+
+
+def end(folder: Path) -> bool:
+    """End the folder's rehearsal, remove dead ones, and return whether the folder had one."""
+    existed = state_folder(folder).exists()
+    if kept := find(folder):
+        kept.down()
+    sweep()
+    if is_alive(state_folder(folder)):
+        raise OperationError(SANDBOX_FAILED.error("the rehearsal is only just starting", hint="try again in a moment"))
+    return existed
+
+
+def in_local_cloud(cluster: Cluster) -> Cluster:
+    """The cluster in the rehearsal's project, which has none of the user's networks and no external addresses."""
+
+    def local(zones: tuple[str, ...]) -> tuple[str, ...]:
+        """The master's zone becomes the rehearsal's, and the others keep their letters, or swap with it."""
+        region, _, own = ZONE.rpartition("-")
+        home = (cluster.gce.zone or ZONE).rpartition("-")[2]
+        letters = (zone.rpartition("-")[2] for zone in zones)
+        return tuple(f"{region}-{own if letter == home else home if letter == own else letter}" for letter in letters)
+
+    pools = {
+        name: replace(pool, zones=local(pool.zones), options=replace(pool.options, service_account=None))
+        for name, pool in cluster.pools.items()
+    }
+    master = replace(cluster.master, options=replace(cluster.master.options, service_account=None))
+    gce = replace(
+        cluster.gce,
+        zones=local(cluster.gce.zones),
+        project=PROJECT,
+        zone=ZONE,
+        bucket=f"gs://{BUCKET}",
+        image=cluster.gce.image or cluster.os.default_image or "rehearsal",
+        service_account=None,
+        iam="managed" if cluster.uses_secret_manager else cluster.gce.iam,
+        network=None,
+        subnet=None,
+        api_networks=(),
+    )
+    return replace(cluster, gce=gce, master=master, pools=pools)
+
+
+class Kept:
+    """A client of a running hub, whether or not that was told to stay."""
+
+    project = PROJECT
+    zone = ZONE
+    bucket = f"gs://{BUCKET}"
+    compute_endpoint = f"http://127.0.0.1:{COMPUTE_PORT}"
+
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.settings = Settings.read(state)
+        self.staying = False
+        self.secrets = state / "cluster/secrets"  # making them locks the folder above, which must not be `state`
+        self.storage_endpoint = f"http://{self.settings.storage_address}:{STORAGE_PORT}"
+
+    def localize(self, cluster: Cluster) -> Cluster:
+        """The cluster in the rehearsal's cloud, at the rehearsal's size, and with the fingerprint of its CA."""
+        from trustygen.lab.rehearse.scaling import scaled_down
+
+        if self.settings.max_machines is not None:
+            cluster = scaled_down(cluster, self.settings.max_machines)[0]
+        else:  # only `up` makes accounts and secrets
+            cluster = replace(cluster, gce=replace(cluster.gce, iam="existing", secrets="metadata"))
+        return replace(in_local_cloud(cluster), folder=self.secrets.parent)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Put the calling thread on the rehearsal's network, and point the cloud clients at its servers."""
+        wanted = {
+            "STORAGE_EMULATOR_HOST": self.storage_endpoint,
+            "TRUSTYGEN_COMPUTE_ENDPOINT": self.compute_endpoint,
+            "TRUSTYGEN_SECRET_MANAGER_ENDPOINT": f"http://{self.settings.storage_address}:{SECRET_MANAGER_PORT}",
+            "no_proxy": "*",
+        }
+        before = {name: os.environ.get(name) for name in wanted}
+        with linux.in_network_of(self._call("pid")):
+            os.environ.update(wanted)
+            try:
+                yield
+            finally:
+                for name, value in before.items():
+                    if value is None:
+                        os.environ.pop(name, None)
+                    else:
+                        os.environ[name] = value
+
+    def add(
+        self,
+        name: str,
+        *,
+        address: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        disks: Mapping[str, Path | None] | None = None,
+        missing_disks: Sequence[str] = (),
+    ) -> None:
+        """Make a machine that is off and has no metadata, by default at a free address.
+
+        `disks` gives, by device name, an image to copy or None for a blank disk. `missing_disks` are attached as
+        far as the API can tell, but never appear in the guest.
+        """
+        images = {device: str(image.resolve()) if image else None for device, image in (disks or {}).items()}
+        self._call(
+            "add", name=name, address=address, labels=dict(labels or {}), disks=images, missing=list(missing_disks)
+        )
+
+    def look(self, machine: str) -> GuestState:
+        return GuestState(**self._call("look", name=machine))
+
+    def console(self, machine: str) -> str:
+        return str(self._call("console", name=machine))
+
+    def edit_metadata(self, machine: str, changes: Mapping[str, str | None]) -> dict[str, str]:
+        """Set keys, or with None remove them. Returns all of the machine's metadata."""
+        return dict(self._call("edit_metadata", name=machine, changes=dict(changes)))
+
+    def power_on(self, machine: str) -> None:
+        self._call("power_on", name=machine)
+
+    def power_off(self, machine: str) -> None:
+        self._call("power_off", name=machine)
+
+    def destroy(self, machine: str, *, disks: bool = False) -> list[str]:
+        """Delete the instance, and with `disks` also those that would outlive it. Returns the names of those."""
+        if self.settings.format == 1:
+            message = "this rehearsal was started by an older trustygen, which cannot delete machines"
+            raise InputError(NO_REHEARSAL.error(message, hint="end it with `trustygen rehearse down`, and start anew"))
+        return list(self._call("destroy", name=machine, disks=disks))
+
+    def partition(self, some: Sequence[str] = (), others: Sequence[str] = ()) -> None:
+        """Cut `some` machines off from `others`, but not from the cloud's servers. It ends any earlier partition."""
+        self._call("partition", some=list(some), others=list(others))
+
+    def reboot(self, machine: str, *, power_cut: bool = False, timeout: float = 180) -> None:
+        """Restart a machine, and return when its next boot has begun."""
+        before = self.look(machine)
+        if power_cut or before.pid is None:
+            self.power_off(machine)
+            self.power_on(machine)
+            return
+        deadline = time.monotonic() + timeout
+        asked = False
+        while self.look(machine).boot_ids == before.boot_ids:
+            if time.monotonic() > deadline:
+                raise DeadlineError(SANDBOX_TIMEOUT.error(f"{machine} has not shut down after {timeout:g} s"))
+            # It fails while init is not listening yet, and is killed when the shutdown overtakes it.
+            asked = asked or self.run(machine, ["reboot"]).returncode not in (1, 127)
+            time.sleep(0.2)
+
+    def command(self, machine: str, arguments: Sequence[str]) -> list[str]:
+        """A command of the host that runs `arguments` on the machine, as root."""
+        entry = self._entry_command(machine)
+        if entry is None:
+            hint = f"start it with `trustygen rehearse reboot {machine}`"
+            raise InputError(NO_SUCH_MACHINE.error(f"{machine} is off", hint=hint))
+        environment = {**guest_environment(), "HOME": "/root", "TERM": os.environ.get("TERM", "dumb")}
+        environment["PATH"] = f"/opt/kubernetes/bin:{environment['PATH']}"
+        environment["KUBECONFIG"] = "/etc/kubernetes/admin.kubeconfig"
+        return [*entry, "/usr/bin/env", "-i", *(f"{name}={value}" for name, value in environment.items()), *arguments]
+
+    def run(
+        self, machine: str, arguments: Sequence[str], *, stdin: bytes = b"", timeout: float | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        command = self.command(machine, arguments)
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, check=False)
+        return subprocess.CompletedProcess(list(arguments), done.returncode, done.stdout, done.stderr)
+
+    def switch(self, server: ServerName, *, on: bool) -> None:
+        """Start or stop a server of the local cloud. The resolver goes with the metadata server."""
+        self._call("switch", server=server, on=on)
+
+    def requests(self, server: ServerName) -> list[dict[str, Any]]:
+        """The requests that a server has had, each with machine (None for the host), method, path and status."""
+        return list(self._call("requests", server=server))
+
+    def stay(self) -> None:
+        """Keep the rehearsal running after the process that started it has ended."""
+        self._call("stay")
+        self.staying = True
+
+    def down(self, timeout: float = 60) -> None:
+        """End the rehearsal, and wait until its processes and files are gone."""
+        with suppress(OperationError):  # it may end before it answers
+            self._call("end")
+        deadline = time.monotonic() + timeout
+        while is_alive(self.state):
+            if time.monotonic() > deadline:
+                raise DeadlineError(SANDBOX_TIMEOUT.error(f"the rehearsal has not ended after {timeout:g} s"))
+            time.sleep(0.05)
+        sweep()
+
+    def _entry_command(self, machine: str) -> list[str] | None:
+        if self.settings.format == 1:
+            from trustygen.lab.rehearse.namespace_guest import entry_command
+
+            pid = self.look(machine).pid
+            return entry_command(pid) if pid else None
+        entry: list[str] | None = self._call("entry_command", name=machine)
+        return entry
+
+    def _call(self, action: str, **arguments: Any) -> Any:
+        return control.call(self.state, action, **arguments)

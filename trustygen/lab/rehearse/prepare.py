@@ -1,0 +1,165 @@
+"""Makes the root filesystem, the build and the settings for a rehearsal of the user's cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from trustygen.compiler.layout import DEFAULT_POOL
+from trustygen.compiler.pipeline import Build, build_cluster, choose_pool
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.targets import OPERATING_SYSTEMS
+from trustygen.errors import InputError
+from trustygen.findings import Code
+from trustygen.lab.deep.binaries import find_binaries
+from trustygen.lab.rehearse.addons import with_rehearsed_addons
+from trustygen.lab.rehearse.artifacts import for_rehearsal
+from trustygen.lab.rehearse.differences import sandbox_differences
+from trustygen.lab.rehearse.host import require_host
+from trustygen.lab.rehearse.host_settings import local_proxy_url, with_rehearsed_hosts
+from trustygen.lab.rehearse.kept import in_local_cloud
+from trustygen.lab.rehearse.legacy import for_sandbox
+from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
+from trustygen.lab.rehearse.router import server_addresses
+from trustygen.lab.rehearse.runtime import with_local_runtime
+from trustygen.lab.rehearse.scaling import machines_that_fit, scaled_down
+from trustygen.lab.rehearse.settings import Settings
+from trustygen.lab.rehearse.state import require_none
+from trustygen.lab.rehearse.tools import cache_folder
+from trustygen.lab.rehearse.ubuntu_images import fetch_image
+from trustygen.lab.rehearse.vm import choice
+from trustygen.lab.rehearse.vm.boot_disk import require_image
+from trustygen.lab.rehearse.vm.kernel import fetch_kernel, kernel_folder
+from trustygen.lab.rehearse.vm.qemu import kvm_works
+from trustygen.progress import SILENT, Progress
+
+NOT_REHEARSABLE = Code(
+    "not-rehearsable",
+    cause="A rehearsal boots a master and a machine of one pool, and the spec lacks one of them.",
+    cure="Give the spec a pool, and three masters --fleet. A spec with master.external cannot be rehearsed.",
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    settings: Settings
+    build: Build
+    differences: tuple[str, ...]
+    cluster: Cluster  # as the user gave it
+
+
+def require_whole_cluster(cluster: Cluster, *, fleet: bool = False) -> None:
+    if cluster.master.external:
+        message = f"the master is {cluster.master.external}, which a sandbox with no route out cannot reach"
+        raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("master", "external")))
+    if cluster.has_balancer and not fleet:
+        message, hint = (
+            "three masters need their balancer, which only a fleet has",
+            "add --fleet, or --set master.count=1",
+        )
+        raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("master", "count"), hint))
+    if not (cluster.pools or fleet):
+        hint = f"try --set pools.{DEFAULT_POOL}.size=1"
+        raise InputError(NOT_REHEARSABLE.error("the spec has no pool for the node", cluster.origin("pools"), hint))
+
+
+def prepare(
+    cluster: Cluster,
+    folder: Path,
+    *,
+    rootfs: Path | None = None,
+    binaries: Path | None = None,
+    pool: str | None = None,
+    fleet: bool = False,
+    max_machines: int | None = None,
+    virtual: Sequence[str] = (),
+    image: Path | None = None,
+    progress: Progress = SILENT,
+) -> Prepared:
+    """Makes and caches what is missing. `folder` is the one that the rehearsal will belong to.
+
+    A `fleet` has every pool, scaled down to `max_machines` or to what the host can run. Otherwise only `pool` boots.
+    `virtual` names the virtual machines, and `image` is their disk.
+    """
+    pool = None if fleet else choose_pool(cluster, pool, any_will_do=True)
+    network = cluster.network
+    metadata_address, storage_address = server_addresses((network.nodes, network.pods, network.services))
+    virtual = list(virtual or ([choice.ALL] if image else []))
+    choice.require_known(cluster, virtual, fleet=fleet)
+    if image:
+        require_image(image)
+    # When every machine boots the image, a root filesystem only lends programs to the stand-in container images.
+    only_image = image and not rootfs and choice.are_all_chosen(virtual)
+    root = choose_rootfs(OPERATING_SYSTEMS["bookworm"] if only_image else cluster.os, rootfs)
+    needs_kernel = bool(virtual and not image and not root.has_disk_image)
+    uses_apt = root.needs_mmdebstrap or (needs_kernel and not kernel_folder().is_dir())
+    require_host(making_rootfs=uses_apt, virtual=bool(virtual))
+    require_none(folder)
+    make_rootfs(root, progress)
+    if virtual and not image and root.has_disk_image:
+        image = fetch_image(cluster.os.name, "disk", progress)
+    kernel = fetch_kernel(progress) if needs_kernel else None
+    kvm = bool(virtual) and kvm_works()
+    if fleet and max_machines is None:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        max_machines = machines_that_fit(cache_folder(), virtual=bool(virtual))
+    sized, scaling = (cluster, ()) if max_machines is None else scaled_down(cluster, max_machines)
+    sized = choice.with_time_for_emulation(sized) if virtual and not kvm else sized
+    proxy_url = local_proxy_url(cluster, storage_address)
+    sized, fitted = fitted_to_sandbox(sized, proxy_url, virtual, max_machines, progress)
+    build, replaced = rehearsed_build(sized, root.path, binaries, pool, progress)
+    paths = {PurePosixPath(file.path) for bundle in build.bundles for file in bundle.files}
+    settings = Settings(
+        folder=str(folder.resolve()),
+        cluster=cluster.name,
+        init=cluster.os.init,
+        rootfs=str(root.path),
+        binaries=str(binaries.resolve()) if binaries else None,
+        pool=pool,
+        jobs=sorted(path.stem for path in paths if path.match("/etc/init/*.conf")),
+        nodes=str(network.nodes),
+        pods=str(network.pods),
+        pod_prefix=network.pod_prefix,
+        master_address=str(cluster.master.address),
+        gateway=str(network.nodes[1]),
+        metadata_address=metadata_address,
+        storage_address=storage_address,
+        max_machines=max_machines,
+        virtual=virtual,
+        image=str(image.resolve()) if image else None,
+        kernel=str(kernel) if kernel else None,
+        kvm=kvm,
+        proxy_url=proxy_url,
+    )
+    return Prepared(
+        settings, build, (*sandbox_differences(cluster, root, settings), *scaling, *fitted, *replaced), cluster
+    )
+
+
+def fitted_to_sandbox(
+    cluster: Cluster, proxy_url: str | None, virtual: Sequence[str], max_machines: int | None, progress: Progress
+) -> tuple[Cluster, tuple[str, ...]]:
+    """The cluster with its host settings and add-ons as they can be rehearsed, and a sentence for each change."""
+    cluster, of_hosts = with_rehearsed_hosts(cluster, proxy_url, namespaces=not choice.are_all_chosen(virtual))
+    nodes = 1 if max_machines is None else sum(pool.size or 1 for pool in cluster.pools.values())
+    cluster, of_addons = with_rehearsed_addons(cluster, max(2, 1 + nodes), progress)
+    return cluster, (*of_hosts, *of_addons)
+
+
+def rehearsed_build(
+    cluster: Cluster,
+    rootfs: Path,
+    binaries: Path | None,
+    pool: str | None,
+    progress: Progress = SILENT,
+    role: str = "all",
+    *,
+    image_lacks_runtime: bool = False,
+) -> tuple[Build, tuple[str, ...]]:
+    """Build with local artifacts and the local cloud. Also returns a sentence for each thing that was replaced."""
+    bootable, dropped = for_sandbox(cluster)
+    bootable, installed = with_local_runtime(bootable, None if image_lacks_runtime else rootfs, progress)
+    programs = find_binaries(cluster.kubernetes, binaries, progress)
+    local, replaced = for_rehearsal(bootable, programs, rootfs, progress, pool=pool)
+    return build_cluster(in_local_cloud(local), role), (*dropped, *installed, *replaced)

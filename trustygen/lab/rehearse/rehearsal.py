@@ -1,0 +1,249 @@
+"""Puts a build on a sandbox's machines, with the same stage, inject, up and status code as on Google Cloud."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from trustygen.cluster.deploy.inject import Injection, inject
+from trustygen.cluster.deploy.stage import stage
+from trustygen.cluster.fleet.up import Options, up
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, POOL_LABEL, ROLE_LABEL
+from trustygen.cluster.kube.client import KubeClient
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.store import open_secrets
+from trustygen.cluster.secrets.throwaway import throwaway_secrets
+from trustygen.cluster.status.machine import MachineStatus, look_at, wanted_release
+from trustygen.cluster.status.machine_codes import WAIT_TIMED_OUT
+from trustygen.cluster.status.wait import wait_for_machines
+from trustygen.cluster.verify.inventory import is_ready
+from trustygen.cluster.verify.run import verify
+from trustygen.cluster.verify.verification import Verification
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, local_ssd_names
+from trustygen.compiler.pipeline import Build, choose_pool
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
+from trustygen.errors import DeadlineError, InputError
+from trustygen.lab.localcloud.compute.store import zones_near
+from trustygen.lab.rehearse.addons import stage_addons
+from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, fitted_to_sandbox, rehearsed_build
+from trustygen.lab.rehearse.sandbox import open_sandbox
+from trustygen.lab.rehearse.scaling import scaled_down
+from trustygen.lab.rehearse.vm.boot_disk import make_base_disk
+from trustygen.lab.rehearse.vm.choice import with_time_for_emulation
+from trustygen.progress import SILENT, Progress
+
+MASTER, NODE = "master", "node"
+_POLL_SECONDS = 0.5
+
+
+def build_for(
+    sandbox: Kept, cluster: Cluster, binaries: Path | None = None, role: str = "all", progress: Progress = SILENT
+) -> Build:
+    """Build a spec as it is now, for a sandbox that already runs."""
+    settings = sandbox.settings
+    if cluster.os.init != settings.init:
+        message = f"os: {cluster.os.name} needs {cluster.os.init}, and the kept machines run {settings.init}"
+        raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("os"), "start a new rehearsal"))
+    binaries = binaries or (Path(settings.binaries) if settings.binaries else None)
+    pool = None if settings.is_fleet else choose_pool(cluster, settings.pool, any_will_do=True)
+    if settings.max_machines is not None:
+        cluster, scaling = scaled_down(cluster, settings.max_machines)
+        for sentence in scaling:
+            progress.note(sentence)
+    if settings.slowdown > 1:
+        cluster = with_time_for_emulation(cluster)
+    cluster, _ = fitted_to_sandbox(cluster, settings.proxy_url, settings.virtual, settings.max_machines, progress)
+    build, _ = rehearsed_build(
+        cluster, Path(settings.rootfs), binaries, pool, progress, role, image_lacks_runtime=settings.image_lacks_runtime
+    )
+    local = sandbox.localize(build.cluster)
+    _supply(sandbox, local)  # the spec may name new secrets and add-ons
+    return replace(build, cluster=local)
+
+
+def _supply(sandbox: Kept, cluster: Cluster) -> None:
+    """Give the sandbox what a real cluster has from outside its release."""
+    throwaway_secrets(cluster, sandbox.secrets)
+    with sandbox.entered():
+        stage_addons(cluster, sandbox.storage_endpoint)
+
+
+class Rehearsal:
+    def __init__(self, sandbox: Kept, build: Build) -> None:
+        self.sandbox, self.cluster = sandbox, sandbox.localize(build.cluster)
+        self.build = replace(build, cluster=self.cluster)
+        self.disk_notes: list[str] = []  # what the virtual machines' disk lacks, and they can do without
+
+    @classmethod
+    def of(
+        cls, sandbox: Kept, cluster: Cluster, binaries: Path | None = None, progress: Progress = SILENT
+    ) -> Rehearsal:
+        """Build a changed spec for a sandbox that already runs."""
+        return cls(sandbox, build_for(sandbox, cluster, binaries, progress=progress))
+
+    def secrets(self) -> Secrets:
+        return open_secrets(self.cluster, self.sandbox.secrets)
+
+    def group_of(self, machine: str) -> Group:
+        """In a fleet, labels tell. Otherwise any machine but `master` belongs to the rehearsed pool."""
+        if not self.sandbox.settings.is_fleet:
+            pool = self.sandbox.settings.pool
+            return self.cluster.masters[0] if machine == MASTER else self.cluster.node_groups[str(pool)]
+        pool = self.sandbox.look(machine).labels.get(POOL_LABEL)
+        for group in self.cluster.groups:
+            if group.resource_name == machine if group.is_master else group.pool == pool:
+                return group
+        hint = "apply the spec with `trustygen rehearse run -- up`"
+        raise InputError(
+            NOT_REHEARSABLE.error(f"{machine} is no master of the spec, and in none of its pools", hint=hint)
+        )
+
+    def bundle_for(self, machine: str) -> Bundle:
+        group = self.group_of(machine)
+        return next(bundle for bundle in self.build.bundles if bundle.name == group.name)
+
+    def add(self, machine: str, *, disk: bool | Path | None = None) -> None:
+        """Make a machine that is off and blank, labelled as `up` would.
+
+        `disk` is an image to copy, or whether it has a blank master disk. By default only a master has one.
+        """
+        group = self.group_of(machine)
+        labels = {CLUSTER_LABEL: self.cluster.name, ROLE_LABEL: group.role}
+        has_disk = group.is_master if disk is None else bool(disk)
+        self.sandbox.add(
+            machine,
+            address=str(group.address) if group.address else None,
+            labels=labels | ({POOL_LABEL: group.pool} if group.pool else {}),
+            disks={MASTER_DISK_DEVICE_NAME: disk if isinstance(disk, Path) else None}
+            if has_disk
+            else dict.fromkeys(local_ssd_names(group.options.local_ssds)),
+            missing_disks=[MASTER_DISK_DEVICE_NAME] if group.is_master and not has_disk else [],
+        )
+
+    def up(self, timeout: float, progress: Progress = SILENT) -> None:
+        """Make the machines as `trustygen up` does, and wait until they are ready."""
+        with self.sandbox.entered():
+            up(self.build, self.secrets(), options=Options(timeout=timeout), progress=progress)
+
+    def stage(self, machines: Iterable[str] = (MASTER, NODE), progress: Progress = SILENT) -> None:
+        bundles = list({bundle.name: bundle for bundle in map(self.bundle_for, machines)}.values())
+        with self.sandbox.entered():
+            stage(bundles, endpoint=self.sandbox.storage_endpoint, progress=progress)
+
+    def inject(self, machine: str) -> Injection:
+        bundle, secrets, endpoint = self.bundle_for(machine), self.secrets(), self.sandbox.storage_endpoint
+        with self.sandbox.entered():
+            compute = compute_of(self.sandbox)
+            return inject(
+                self.cluster,
+                bundle,
+                secrets,
+                machine,
+                compute=compute,
+                storage_endpoint=endpoint,
+                on_losses=lambda losses: None,  # a rehearsal holds no data of value
+            )
+
+    @contextmanager
+    def kube(self) -> Iterator[KubeClient]:
+        """The administrator's API client. The calling thread is on the rehearsal's network meanwhile."""
+        kubeconfig = self.secrets().kubeconfig(self.cluster.api_server)
+        with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as client:
+            yield client
+
+    @property
+    def can_verify(self) -> bool:
+        """An old saltbase tree is rehearsed without its add-ons, and so has no DNS."""
+        return self.cluster.kubernetes.minor > LAST_MINOR_WITH_SALTBASE
+
+    def verify(
+        self, nodes: Iterable[str] = (MASTER, NODE), timeout: float = 180, progress: Progress = SILENT
+    ) -> Verification:
+        with self.kube() as kube:
+            return verify(self.cluster, kube, expected_nodes=tuple(nodes), timeout=timeout, progress=progress)
+
+    def wait_for_node(self, name: str, timeout: float) -> None:
+        """Wait until the Node is Ready."""
+        deadline = time.monotonic() + timeout
+        with self.kube() as kube:
+            while time.monotonic() < deadline:
+                if is_ready(kube.find(f"/api/v1/nodes/{name}") or {}):
+                    return
+                time.sleep(_POLL_SECONDS)
+        raise DeadlineError(WAIT_TIMED_OUT.error(f"the API does not call {name} Ready after {timeout:.0f} s"))
+
+
+@contextmanager
+def start(prepared: Prepared, progress: Progress = SILENT) -> Iterator[Rehearsal]:
+    """A sandbox with throwaway secrets, and no machines yet."""
+    with open_sandbox(prepared.settings) as sandbox:
+        rehearsal = (
+            _with_base_disk(sandbox, prepared, progress)
+            if sandbox.settings.virtual
+            else Rehearsal(sandbox, prepared.build)
+        )
+        _supply(sandbox, rehearsal.cluster)
+        yield rehearsal
+
+
+def _with_base_disk(sandbox: Kept, prepared: Prepared, progress: Progress) -> Rehearsal:
+    """Make the virtual machines' disk. If it has no runtime, build again with one for the machines to install."""
+    build, runtime = prepared.build, prepared.cluster.runtime
+    lacks = make_base_disk(sandbox.state, runtime, progress)
+    notes = [f"{sandbox.settings.image} has no {', no '.join(lacks)}"] if lacks and sandbox.settings.image else []
+    if runtime in lacks and not build.cluster.artifacts.runtime:
+        sandbox.settings = replace(sandbox.settings, image_lacks_runtime=True)
+        sandbox.settings.write(sandbox.state)
+        build = build_for(sandbox, prepared.cluster, progress=progress)
+        notes.append(f"so every machine installs {runtime} from the bucket, in place of any root filesystem's own")
+    rehearsal = Rehearsal(sandbox, build)
+    rehearsal.disk_notes = notes
+    return rehearsal
+
+
+def compute_of(sandbox: Kept) -> Compute:
+    """A client of the rehearsal's Compute API. Use it inside `sandbox.entered()`."""
+    # Only a fleet has machines elsewhere, and a rehearsal that an earlier version kept knows no other zone.
+    zones = zones_near(sandbox.zone) if sandbox.settings.is_fleet else []
+    return Compute(sandbox.project, sandbox.zone, sandbox.compute_endpoint, zones=zones)
+
+
+def statuses_of(sandbox: Kept) -> list[MachineStatus]:
+    """The status of each machine, sorted by name."""
+    with sandbox.entered():
+        compute = compute_of(sandbox)
+        names = sorted(instance["name"] for instance in compute.instances(fields="name"))
+        return [look_at(compute, name, wanted_release(compute, name)) for name in names]
+
+
+def wait_until_ready(
+    sandbox: Kept,
+    machines: Iterable[str],
+    *,
+    timeout: float,
+    on_change: Callable[[MachineStatus], None] | None = None,
+    fail_fast: bool = True,
+    gate_only: bool = False,
+) -> dict[str, MachineStatus]:
+    """Wait until each is ready, in its present boot, on the release that its metadata names."""
+    names = list(machines)
+    earlier = [boot for name in names for boot in sandbox.look(name).boot_ids[:-1]]
+    with sandbox.entered():
+        return wait_for_machines(
+            compute_of(sandbox),
+            names,
+            timeout=timeout,
+            earlier_boots=earlier,
+            on_change=on_change,
+            interval=_POLL_SECONDS,
+            fail_fast=fail_fast,
+            gate_only=gate_only,
+        )
