@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from trustygen.records import record
-
 VALUES = list(itertools.product((1, 2), ("a", "b"), ({}, {"k": 1}), ("x", "y")))
 
 

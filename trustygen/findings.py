@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
-
-from trustygen.records import record
 
 Severity = Literal["error", "warning"]
 
 
-@record
+@dataclass(frozen=True)
 class Origin:
     """A place in a file. Lines and columns count from 1."""
 
@@ -26,7 +24,7 @@ class Origin:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
 
 
-@record
+@dataclass(frozen=True)
 class Finding:
     """One problem, with a stable code."""
 
@@ -49,7 +47,7 @@ class Finding:
         }
 
 
-@record
+@dataclass(frozen=True)
 class Code:
     """A kind of finding. Declare one as a module's constant: docs/codes.md is generated from those."""
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from .base import records as steps
+from .base import records
 from .base.machine import RUN, Machine
 from .base.processes import state_of
 from .base.redact import redact
@@ -154,7 +154,7 @@ def main(command: str, *arguments: str) -> int:
         return _COMMANDS[command](machine, *arguments) or 0
     except Failure as failure:
         log("failed [{}]: {}".format(failure.code, redact(failure.message)))
-        steps.record(machine, os.environ["STEP"], "failed", failure.code, failure.message)
+        records.record(machine, os.environ["STEP"], "failed", failure.code, failure.message)
         return _EXPLAINED
     except Unreachable as error:
         log(str(error))

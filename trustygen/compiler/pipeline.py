@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from trustygen.compiler.checks import suite
@@ -19,7 +20,6 @@ from trustygen.compiler.spec.load import read_spec
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_reading_order
-from trustygen.records import record
 
 NOTHING_TO_BUILD = Code(
     "nothing-to-build",
@@ -33,7 +33,7 @@ WHICH_POOL = Code(
 )
 
 
-@record
+@dataclass(frozen=True)
 class Build:
     """The result of a build. `plans` and `bundles` are in the same order: the master first, then each pool."""
 

@@ -2,7 +2,7 @@
 
 import time
 
-from agent.base import records as steps
+from agent.base import records
 from agent.clients.runtime import RuntimeBroken
 from agent.health import logs
 from agent.health.pods import stop_pods
@@ -38,7 +38,7 @@ class Daemons(MonitorCase):
     def test_no_deadline_runs_during_a_download(self):
         self.boot()
         self.down.add("kubelet")
-        steps.record(self.machine, "kube-download", "running")
+        records.record(self.machine, "kube-download", "running")
         self.assertEqual(self.look(10, 500), "booting kube-download -")
 
     def test_a_daemon_that_keeps_exiting_fails_at_once_in_its_own_words(self):
@@ -79,7 +79,7 @@ class Daemons(MonitorCase):
 
     def test_a_failing_task_of_the_users_names_itself(self):
         self.boot("node-jobs")
-        steps.record(self.machine, "warm", "failed", "job-failed", "warm ended with status 3")
+        records.record(self.machine, "warm", "failed", "job-failed", "warm ended with status 3")
         self.assertEqual(self.look(), "failed warm job-failed warm ended with status 3")
 
     def test_a_users_service_that_keeps_exiting_is_a_warning(self):

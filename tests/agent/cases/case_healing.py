@@ -6,8 +6,7 @@ import signal
 import subprocess
 import time
 
-from agent.base import processes
-from agent.base import records as steps
+from agent.base import processes, records
 from agent.base.machine import PKI, RUN
 from agent.base.system import read_bytes
 from support import BUILT, MonitorCase
@@ -124,7 +123,7 @@ class Repairs(MonitorCase):
     def test_a_manifest_that_its_task_is_about_to_install_is_not_missed(self):
         self.boot()
         os.unlink(self.root + "/etc/kubernetes/manifests/kube-proxy.manifest")
-        steps.record(self.machine, "kube-proxy", "running")
+        records.record(self.machine, "kube-proxy", "running")
         self.look()
         self.assertNotIn("repaired", self.warnings())
 
@@ -148,7 +147,7 @@ class Warnings(MonitorCase):
 
     def test_a_planned_restart_is_no_flapping(self):
         self.boot()
-        steps.plan_restart(self.machine, "kubelet")
+        records.plan_restart(self.machine, "kubelet")
         seen = []
         for moment in (100, 110, 120, 130):
             self.start("kubelet", moment)

@@ -1,6 +1,6 @@
 """When the report is sent, and what it must not hold."""
 
-from agent.base import records as steps
+from agent.base import records
 from agent.health.publisher import Publisher
 from agent.health.report import Report
 from support import MachineCase
@@ -38,7 +38,7 @@ class Publishing(MachineCase):
         sent = [self.publisher.publish(Report(self.machine, state)) for state in ("ready", "updating", "ready")]
         self.write("/var/lib/trustygen/current", "next")
         sent.append(self.publisher.publish(Report(self.machine, "ready")))
-        steps.record(self.machine, "kube-update", "failed", "update-refused", "no")
+        records.record(self.machine, "kube-update", "failed", "update-refused", "no")
         sent.append(self.publisher.publish(Report(self.machine, "ready")))
         self.assertEqual(sent, [True, False, False, True, True])
 

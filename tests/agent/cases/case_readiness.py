@@ -2,7 +2,7 @@
 
 import time
 
-from agent.base import records as steps
+from agent.base import records
 from agent.clients.kube import Api, ApiError
 from agent.clients.web import Unreachable
 from agent.nodes import node
@@ -53,7 +53,7 @@ class Readiness(MonitorCase):
 
     def test_a_machine_without_its_master_passes_its_gate_and_says_why_it_has_not_joined(self):
         self.begin()
-        steps.record(self.machine, "kube-join", "running")
+        records.record(self.machine, "kube-join", "running")
         self.api.error = Unreachable("No route to host")
         self.assertRegex(self.readiness(10), "^waiting node - no answer from the API at https.*: No route to host$")
         self.assertRegex(self.readiness(310), "^failed node master-unreachable after 300 s, no answer")
@@ -62,7 +62,7 @@ class Readiness(MonitorCase):
         self.assertRegex(self.readiness(320), "^waiting node - the master has not admitted")
         self.api.error = None
         self.assertRegex(self.readiness(325), "^waiting ")
-        steps.record(self.machine, "kube-join", "done")
+        records.record(self.machine, "kube-join", "done")
         self.assertEqual(self.readiness(330), "ok node -")
 
     def test_a_node_that_stops_being_ready_gives_kubelets_reason(self):
@@ -90,7 +90,7 @@ class Readiness(MonitorCase):
     def test_an_update_asks_again(self):
         self.begin()
         self.assertEqual(self.readiness(10), "ok node -")
-        steps.record(self.machine, "kube-update", "done")
+        records.record(self.machine, "kube-update", "done")
         self.look(11)
         self.assertRegex(self.lines("readiness")[0], "^waiting ")
         self.assertEqual(self.readiness(11), "ok node -")

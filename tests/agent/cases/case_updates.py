@@ -4,7 +4,7 @@ import base64
 import json
 import os
 
-from agent.base import records as steps
+from agent.base import records
 from agent.base.machine import PKI, RUN, STATE
 from agent.base.system import Failure
 from agent.clients.runtime import Container
@@ -110,7 +110,7 @@ class Updates(MachineCase):
         self.assertIn("restart ship", self.init.calls)
         self.update("node")
         self.assertEqual(self.init.calls[:2], ["stop ship", "stop warm"])
-        self.assertEqual(steps.Step(self.machine, "warm").state, "")
+        self.assertEqual(records.Record(self.machine, "warm").state, "")
 
     def test_nothing_is_encrypted_until_a_rollback_is_ruled_out(self):
         self.begin("master")

@@ -15,7 +15,7 @@ import unittest
 from unittest import mock
 
 import agent.__main__  # noqa: F401 (every module must load)
-from agent.base import records as steps
+from agent.base import records
 from agent.base.machine import RUN, STATE, Machine
 from agent.base.releases import secrets_path
 from agent.base.system import Clock, read_bytes, read_text
@@ -146,7 +146,7 @@ class MachineCase(unittest.TestCase):
         for job in self.machine.jobs:
             self.write(RUN + "/starts/" + job.name, "1\n")
             if not job.is_service:
-                steps.record(self.machine, job.name, "done")
+                records.record(self.machine, job.name, "done")
         return release_id
 
     def store_secrets(self, files):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import traceback
 
-from ..base import records as steps
+from ..base import records
 from ..base.machine import RESTORING, Machine
 from ..base.system import Failure, log, read_text, remove, write_file
 from ..clients.init_system import InitSystem
@@ -54,7 +54,7 @@ class Worker:
     def work(self) -> None:
         machine = self._machine
         self._publish()
-        if steps.is_installing(machine) or not steps.starts(machine, "kubelet") or machine.is_updating:
+        if records.is_installing(machine) or not records.starts(machine, "kubelet") or machine.is_updating:
             return
         try:
             asked = request.pending(machine)

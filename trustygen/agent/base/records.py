@@ -6,7 +6,7 @@ from .system import changed_at, read_text, remove, write_file
 UPDATE_JOB = "kube-update"
 
 
-class Step:
+class Record:
     """A task is running, done or failed. The state is empty before it has begun."""
 
     def __init__(self, machine: Machine, name: str) -> None:
@@ -49,12 +49,12 @@ def forget(machine: Machine, name: str) -> None:
 
 def is_installing(machine: Machine) -> bool:
     """Whether a task that kubelet waits for has begun and not succeeded."""
-    return any(Step(machine, job.name).state in ("running", "failed") for job in machine.jobs if job.installs)
+    return any(Record(machine, job.name).state in ("running", "failed") for job in machine.jobs if job.installs)
 
 
 def may_start(machine: Machine, job: Job) -> bool:
     """Whether every task before it has succeeded, and every service before it has started."""
     return all(
-        starts(machine, name) if machine.job(name).is_service else Step(machine, name).state == "done"
+        starts(machine, name) if machine.job(name).is_service else Record(machine, name).state == "done"
         for name in job.after
     )

@@ -3,7 +3,7 @@
 import os
 
 from ..base.machine import STATE, Machine
-from ..base.records import Step, starts
+from ..base.records import Record, starts
 
 _UNFLUSHED = STATE + "/unflushed"  # as in lib.sh
 _SECONDS_AFTER_JOINING = 3  # for the first pods to start
@@ -16,7 +16,7 @@ def is_unflushed(machine: Machine) -> bool:
 
 def flush_when_due(machine: Machine) -> None:
     while is_unflushed(machine):
-        join, kubelet, now = Step(machine, "kube-join"), starts(machine, "kubelet"), machine.clock.uptime()
+        join, kubelet, now = Record(machine, "kube-join"), starts(machine, "kubelet"), machine.clock.uptime()
         has_joined = join.state == "done" and now >= int(join.time) + _SECONDS_AFTER_JOINING
         if has_joined or (kubelet and now >= kubelet[0] + _SECONDS_WITHOUT_JOINING):
             machine.call((), "flush_first_boot")

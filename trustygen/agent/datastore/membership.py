@@ -4,7 +4,7 @@ import os
 import threading
 import traceback
 
-from ..base import records as steps
+from ..base import records
 from ..base.machine import Machine
 from ..base.system import Failure, changed_at, log, read_text, remove, try_lock, write_file
 from ..base.verdicts import EXCUSED, Deadlines, Part, failed
@@ -50,7 +50,7 @@ class Membership:
 
     def run(self) -> None:
         machine = self._machine
-        while steps.Step(machine, "kube-prepare").state != "done":
+        while records.Record(machine, "kube-prepare").state != "done":
             machine.clock.sleep(1)
         threading.Thread(target=peers.serve, args=(machine,), daemon=True).start()
         while True:
@@ -69,7 +69,7 @@ class Membership:
 
     def work(self) -> None:
         machine = self._machine
-        if not (steps.starts(machine, "kubelet") and machine["MASTERS"]):
+        if not (records.starts(machine, "kubelet") and machine["MASTERS"]):
             return
         lock = try_lock(machine.path(etcd.LOCK))
         if not lock:  # an update, a backup or a restore is under way
@@ -181,7 +181,7 @@ class Membership:
         """A kubelet that has never reached the API ends no pod, and so never starts one from a changed manifest."""
         machine = self._machine
         offered = changed_at(machine.path(etcd.MANIFEST))
-        if machine.paused_until or offered <= steps.started_at(machine, "kubelet"):
+        if machine.paused_until or offered <= records.started_at(machine, "kubelet"):
             return
         runs = self._runs_of("etcd")
         seconds = _REPLACEMENT_SECONDS if runs else _FIRST_START_SECONDS

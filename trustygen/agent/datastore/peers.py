@@ -10,7 +10,7 @@ import socketserver
 import ssl
 
 from ..base.machine import PKI, RESTORING, RUN, Machine
-from ..base.records import UPDATE_JOB, Step
+from ..base.records import UPDATE_JOB, Record
 from ..base.system import log, read_text, to_text, try_lock
 from ..clients.web import Unreachable
 from . import etcd, seat
@@ -59,7 +59,7 @@ def has_held(machine: Machine) -> bool:
 
 
 def has_rolled_back(machine: Machine) -> bool:
-    return Step(machine, UPDATE_JOB).code == "update-rolled-back"
+    return Record(machine, UPDATE_JOB).code == "update-rolled-back"
 
 
 def own_facts(machine: Machine) -> "dict[str, Any]":

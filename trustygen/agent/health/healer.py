@@ -6,7 +6,7 @@ import threading
 
 from ..base import processes
 from ..base.machine import Job, Machine
-from ..base.records import Step, may_start, starts
+from ..base.records import Record, may_start, starts
 from ..base.system import log
 from ..base.verdicts import OK, Part
 from ..clients.init_system import InitSystem
@@ -141,7 +141,7 @@ class Healer:
         """A service that was stopped; or a user's job that came with a release after its start event had passed."""
         if starts(self._machine, job.name):
             return job.is_service and not self._services.pid(job.name)
-        return job.is_users and not Step(self._machine, job.name).state and may_start(self._machine, job)
+        return job.is_users and not Record(self._machine, job.name).state and may_start(self._machine, job)
 
     def _starter(self, job: Job) -> "Callable[[], None]":
         return lambda: self._init.start(job.name)

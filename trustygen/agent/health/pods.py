@@ -5,7 +5,7 @@ import re
 import threading
 
 from ..base.machine import Machine, StaticPod
-from ..base.records import Step, plan_restart, planned_restarts, started_at
+from ..base.records import Record, plan_restart, planned_restarts, started_at
 from ..base.system import changed_at, read_text
 from ..base.verdicts import EXCUSED, OK, WAITING, Deadlines, Part, Verdict, failed
 from ..clients.runtime import Container, Runtime
@@ -156,7 +156,7 @@ class PodJudge:
         machine = self._machine
         if pod.component != "kube-proxy":
             return bool(down.intersection(pod.needs))
-        if Step(machine, "kube-join").state in ("running", "failed"):
+        if Record(machine, "kube-join").state in ("running", "failed"):
             return True
         # An old master forbids anonymous callers even this.
         return probe(machine["API_SERVER"] + "/healthz", machine.number("MONITOR_TIMEOUT"), 403) != HEALTHY

@@ -4,7 +4,7 @@ import hashlib
 import os
 
 from ..base.machine import PKI, SCRIPTS, SETTINGS, STATE, Machine
-from ..base.records import Step
+from ..base.records import Record
 from ..base.releases import USER_SECRET_PREFIX, Release, parse_secrets, replaced_secrets_path, secrets_path
 from ..base.system import file_version, log, read_bytes, read_text, run, write_file
 from ..clients.init_system import InitSystem
@@ -54,7 +54,7 @@ class Repairer:
         machine = self._machine
         paths = [machine.path(STATE, "current"), machine.path(STATE, "facts.env")]
         paths += [secrets_path(machine), replaced_secrets_path(machine)]
-        return [[file_version(path) for path in paths], Step(machine, "kube-proxy").state]
+        return [[file_version(path) for path in paths], Record(machine, "kube-proxy").state]
 
     def _expect(self) -> "Iterator[_Expected]":
         release = Release.named_in(self._machine, "current")
@@ -65,7 +65,7 @@ class Repairer:
                 yield _Expected(etcd.MANIFEST, file.mode, "", lambda: etcd.guarded_manifest(self._machine, release))
             if file.path != etcd.MANIFEST and (file.readers or file.path.startswith(_OUR_FOLDERS)):
                 yield _Expected(file.path, file.mode, file.sha256, content)
-            if file.path == _HELD_KUBE_PROXY and Step(self._machine, "kube-proxy").state in ("done", "failed"):
+            if file.path == _HELD_KUBE_PROXY and Record(self._machine, "kube-proxy").state in ("done", "failed"):
                 yield _Expected("/etc/kubernetes/manifests/kube-proxy.manifest", 0o644, file.sha256, content)
 
         template = read_text(installed.settings_file("cni.json"))

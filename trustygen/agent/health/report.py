@@ -4,7 +4,7 @@ import json
 
 from ..addons import addon_states
 from ..base.machine import RUN, STATE, Machine
-from ..base.records import UPDATE_JOB, Step, starts
+from ..base.records import UPDATE_JOB, Record, starts
 from ..base.system import read_text
 from ..base.verdicts import FAILED, WAITING, Part
 from ..boot.first_boot import is_unflushed
@@ -106,11 +106,11 @@ def installed(machine: Machine) -> "list[str]":
     return [read_text(machine.path(path)).strip() or "-" for path in (STATE + "/current", RUN + "/secrets-stored")]
 
 
-def _steps(machine: Machine) -> "list[Step]":
-    return [step for step in (Step(machine, job.name) for job in machine.jobs) if step.state]
+def _steps(machine: Machine) -> "list[Record]":
+    return [step for step in (Record(machine, job.name) for job in machine.jobs) if step.state]
 
 
-def _step_line(machine: Machine, step: Step) -> str:
+def _step_line(machine: Machine, step: Record) -> str:
     began = starts(machine, step.name)[:1] if step.name != UPDATE_JOB else []
     ended = "-" if step.state == "running" else step.time
     return _line("step", step.name, step.state, began[0] if began else step.time, ended, step.code, step.message)

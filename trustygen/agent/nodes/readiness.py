@@ -6,7 +6,7 @@ This depends on other machines, so it is no part of the gate, and never rolls an
 import time
 
 from ..base.machine import Machine
-from ..base.records import UPDATE_JOB, Step, starts
+from ..base.records import UPDATE_JOB, Record, starts
 from ..base.system import Failure
 from ..base.verdicts import Deadlines, Part
 from ..clients.kube import Api, ApiError
@@ -76,7 +76,7 @@ class Readiness:
         self._note(WRITE, generation, problem)
 
     def _generation(self) -> "tuple[int, str]":
-        return len(starts(self._machine, "kubelet")), Step(self._machine, UPDATE_JOB).time
+        return len(starts(self._machine, "kubelet")), Record(self._machine, UPDATE_JOB).time
 
     def _note(self, check: str, generation: "tuple[int, str]", problem: "Failure | None") -> None:
         if problem:
@@ -94,7 +94,7 @@ class Readiness:
         ready = node.ready_condition(found)
         if ready.get("status") != "True":
             return Failure("node-not-ready", "its Node is not Ready: " + ready.get("message", "it has no status"))
-        is_joining = Step(self._machine, "kube-join").state != "done"  # which may yet restart kubelet
+        is_joining = Record(self._machine, "kube-join").state != "done"  # which may yet restart kubelet
         if is_joining or not (self.has_passed(NODE) or self._is_from_this_kubelet(api, found)):
             return Failure("node-not-ready", "kubelet has not reported to the master since it started")
         return None

@@ -3,7 +3,7 @@
 import traceback
 
 from ..base.machine import Machine
-from ..base.records import Step, starts
+from ..base.records import Record, starts
 from ..base.system import Failure, log
 from ..base.verdicts import OK, Deadlines, Part, failed
 from ..clients.init_system import InitSystem
@@ -48,7 +48,7 @@ class ClusterWatch:
         """What the report says beside the gate."""
         machine, parts = self._machine, []
         self._has_passed_gate = look.passes
-        if machine.is_master and Step(machine, "kube-prepare").state == "done":
+        if machine.is_master and Record(machine, "kube-prepare").state == "done":
             parts += self._judge_data(look)
         kubelet = look.daemons[-1]
         if kubelet.step == "kubelet" and kubelet.verdict.state == OK:
@@ -112,14 +112,14 @@ class ClusterWatch:
 
     @property
     def _has_joined(self) -> bool:
-        return Step(self._machine, "kube-join").state == "done"
+        return Record(self._machine, "kube-join").state == "done"
 
     def _seconds_between(self, check: str) -> int:
         """Shortest just after joining or a start of kubelet, when somebody waits for the answer."""
         machine = self._machine
         if self.readiness.has_passed(check):
             return _NODE_SECONDS
-        since = max(starts(machine, "kubelet")[-1], int(Step(machine, "kube-join").time or 0))
+        since = max(starts(machine, "kubelet")[-1], int(Record(machine, "kube-join").time or 0))
         is_eager = self._has_joined and machine.clock.uptime() - since < _EAGER_FOR_SECONDS
         return _EAGER_SECONDS if is_eager else _UNREADY_SECONDS
 

@@ -8,7 +8,7 @@ import contextlib
 import glob
 import os
 
-from ..base import records as steps
+from ..base import records
 from ..base.machine import MASTER_DISK, PKI, RUN, STATE, Job, Machine
 from ..base.records import UPDATE_JOB
 from ..base.releases import Release, forget_replaced_secrets, parse_readers, parse_secrets
@@ -52,11 +52,11 @@ class Update:
         """Raises Failure, with update-refused or update-rolled-back."""
         machine = self._machine
         # A failure stays on record while the same release is tried again.
-        if not steps.Step(machine, UPDATE_JOB).message.startswith(self._new.id):
-            steps.record(machine, UPDATE_JOB, "running")
+        if not records.Record(machine, UPDATE_JOB).message.startswith(self._new.id):
+            records.record(machine, UPDATE_JOB, "running")
         self._fetch()
         with self._turn():
-            steps.record(machine, UPDATE_JOB, "running")
+            records.record(machine, UPDATE_JOB, "running")
             write_file(machine.path(RUN, "updating"), "")
             try:
                 self._switch()
@@ -104,7 +104,7 @@ class Update:
         if run(new.script("preload.sh"), None, dict(new.script_environment, STEP="preload"), capture=False).ok:
             return
         problem = self._why("preload")
-        steps.forget(self._machine, "preload")
+        records.forget(self._machine, "preload")
         refusal = self._rejection if problem.startswith("digest-mismatch") else self._failure
         raise refusal("update-refused", "cannot be installed: " + problem)
 
@@ -162,7 +162,7 @@ class Update:
         remove(machine.path(RUN, "rejected"))
         if encryption.release_hold(machine):
             log("starting to encrypt: " + (self._converge(self._new, set()) or "done"))
-        steps.record(machine, UPDATE_JOB, "done")
+        records.record(machine, UPDATE_JOB, "done")
         if _MONITOR in changed:
             self._init.restart(_MONITOR)
 
@@ -176,7 +176,7 @@ class Update:
             cause += "; {} is not well either: {}".format(self._old.id, problem)
         former = "its former secrets" if self._old.id == self._new.id else self._old.id
         failure = self._rejection("update-rolled-back", "was rolled back to {}: {}".format(former, cause))
-        steps.record(self._machine, UPDATE_JOB, "failed", failure.code, failure.message)  # before `updating` ends
+        records.record(self._machine, UPDATE_JOB, "failed", failure.code, failure.message)  # before `updating` ends
         return failure
 
     def _converge(self, release: Release, changed: "set[str]") -> str:
@@ -217,13 +217,13 @@ class Update:
 
     def _bring_up(self, job: Job, changed: "set[str]") -> str:
         if job.is_service:
-            is_due = job.name in changed or not steps.starts(self._machine, job.name)
+            is_due = job.name in changed or not records.starts(self._machine, job.name)
             if is_due and job.name not in (_MONITOR, UPDATE_JOB):
                 log("restarting " + job.name)
-                steps.plan_restart(self._machine, job.name)
+                records.plan_restart(self._machine, job.name)
                 self._init.restart(job.name)
         elif job.is_users:
-            if job.name in changed or steps.Step(self._machine, job.name).state != "done":
+            if job.name in changed or records.Record(self._machine, job.name).state != "done":
                 return self._run_task(job.name, timeout=self._machine.number("DEADLINE_PODS"))
         elif job.installs and job.name != "kube-release":
             return self._run_task(job.name)
@@ -235,7 +235,7 @@ class Update:
         for name in sorted(self._user_jobs - wanted):
             log("removing " + name)
             self._init.stop(name)
-            steps.forget(self._machine, name)
+            records.forget(self._machine, name)
         self._user_jobs = wanted
 
     def _contents(self, target: Machine) -> "dict[str, bytes | None]":
@@ -281,11 +281,11 @@ class Update:
     def _run_task(self, name: str, *arguments: str, timeout: "int | None" = None) -> str:
         result = run(self._machine.script("job.sh", "once", name, *arguments), timeout, capture=False)
         if result.errors:
-            steps.record(self._machine, name, "failed", "job-failed", "{} did not end in {} s".format(name, timeout))
+            records.record(self._machine, name, "failed", "job-failed", "{} did not end in {} s".format(name, timeout))
         return "" if result.ok else self._why(name)
 
     def _why(self, name: str) -> str:
-        step = steps.Step(self._machine, name)
+        step = records.Record(self._machine, name)
         return step.code + " " + step.message if step.state == "failed" else "step-failed see /var/log/kube-update.log"
 
     def _api_is_ready(self) -> bool:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.compiler.layout import KUBE_ENV_KEY, USER_DATA_KEY
 from trustygen.compiler.plan.model import Artifact, File
 from trustygen.compiler.targets import Role
-from trustygen.records import record
 
 
 class Deferred:
@@ -34,7 +33,7 @@ class Deferred:
         return hash(bytes(self))
 
 
-@record
+@dataclass(frozen=True)
 class Bundle:
     cluster: str
     role: Role

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 
 from trustygen.compiler.layout import KUBE_ENV_KEY
 from trustygen.errors import require_format
-from trustygen.records import record
 
 KUBE_ENV_FORMAT = 1
 _FORMAT_KEY = "TRUSTYGEN_FORMAT"
 
 
-@record
+@dataclass(frozen=True)
 class KubeEnv:
     """A value that does not apply is empty."""
 

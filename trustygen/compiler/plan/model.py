@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,6 @@ from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Host
 from trustygen.compiler.targets import Role
 from trustygen.findings import Origin
-from trustygen.records import record
 
 # An address that starts so is relative to the bucket that kube-env names, which keeps the bucket out of the release.
 STAGED = "staged:"
@@ -20,7 +19,7 @@ STAGED = "staged:"
 Flags = Mapping[str, tuple[str, ...]]
 
 
-@record
+@dataclass(frozen=True)
 class File:
     path: str
     content: bytes = field(repr=False)
@@ -29,7 +28,7 @@ class File:
     restarts: tuple[str, ...] = field(default=(), compare=False)  # in a bundle: the jobs and pods that read it
 
 
-@record
+@dataclass(frozen=True)
 class SecretFile:
     """A file that the machine writes from its secrets, so that no release holds its bytes."""
 
@@ -39,7 +38,7 @@ class SecretFile:
     origin: Origin | None = field(default=None, compare=False)
 
 
-@record
+@dataclass(frozen=True)
 class Artifact:
     """Something that a machine downloads."""
 
@@ -55,7 +54,7 @@ class Artifact:
         return self.urls[0].removeprefix(STAGED) if self.urls[0].startswith(STAGED) else None
 
 
-@record
+@dataclass(frozen=True)
 class Daemon:
     """kubelet or the runtime: our defaults with the user's settings laid over them."""
 
@@ -80,7 +79,7 @@ class Daemon:
         return self.setting(flag, (key,), str(default)).lower() in ("true", "t", "1")
 
 
-@record
+@dataclass(frozen=True)
 class Pod:
     """A static pod."""
 
@@ -107,7 +106,7 @@ class Pod:
         return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
 
 
-@record
+@dataclass(frozen=True)
 class Addon:
     """A file of objects that the master applies: in the release at `path`, or fetched from `url`."""
 
@@ -119,7 +118,7 @@ class Addon:
     digest: str | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Job:
     """A row of the job table. A task runs to its end once per boot; a service is kept running."""
 
@@ -143,7 +142,7 @@ class Job:
         return bool(self.command)
 
 
-@record
+@dataclass(frozen=True)
 class Plan:
     group: Group
     labels: Mapping[str, str]  # those that we give kubelet, not those that it adds itself

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from trustygen.compiler.plan.model import Daemon, File
 from trustygen.compiler.saltbase.states import ManagedFile
-from trustygen.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Recipe:
     kubelet: Daemon  # with an empty config, no configuration file is written
     managed: tuple[ManagedFile, ...]  # the tree's files under layout.MANIFESTS and layout.ADDONS

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE
 from trustygen.compiler.saltbase.salt_yaml import PlacedDict
 from trustygen.errors import InputError
 from trustygen.findings import Origin
-from trustygen.records import record
 
 KEYWORDS = ("include", "exclude", "extend")
 
 
-@record
+@dataclass(frozen=True)
 class Declaration:
     """One function of one state, for one name."""
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from trustygen.compiler.yaml_composer import Span
 from trustygen.findings import Origin
-from trustygen.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Rendered:
     name: str  # the template's path, as findings show it
     text: str = field(repr=False)

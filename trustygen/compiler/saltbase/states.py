@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -18,7 +18,6 @@ from trustygen.compiler.saltbase.top import Problems, full_pillar, selected_file
 from trustygen.compiler.saltbase.tree import Tree
 from trustygen.errors import InputError
 from trustygen.findings import Code
-from trustygen.records import record
 
 IMAGE_WITHOUT_TAG = Code(
     "image-without-tag",
@@ -37,7 +36,7 @@ _HARMLESS = frozenset(
 _NULL_IMAGE = re.compile(r"""^[^#\n]*?\bimage["']?[ \t]*:[ \t]*["']?(?:[^\s"']*[:/@])?(None)\b""", re.MULTILINE)
 
 
-@record
+@dataclass(frozen=True)
 class ManagedFile:
     path: str
     rendered: Rendered
@@ -45,7 +44,7 @@ class ManagedFile:
     source: Source | None = field(default=None, compare=False, repr=False)  # None: no tree wrote it
 
 
-@record
+@dataclass(frozen=True)
 class Source:
     """A file of the tree, and where a state puts it."""
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from typing import Protocol
 
 from trustygen.compiler.targets import Role
-from trustygen.records import record
 
 
 class Addressed(Protocol):
@@ -21,13 +20,13 @@ class Addressed(Protocol):
     def pools(self) -> tuple[str, ...]: ...
 
 
-@record
+@dataclass(frozen=True)
 class Hardware:
     machine_type: str
     boot_disk_gb: int
 
 
-@record
+@dataclass(frozen=True)
 class InstanceOptions:
     """What the spec asks of Compute Engine for a group's machines. None leaves the choice to the cluster."""
 
@@ -44,7 +43,7 @@ class InstanceOptions:
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
-@record
+@dataclass(frozen=True)
 class Group:
     """A master, or the nodes of one pool: what a plan, a bundle and a cloud resource are made for."""
 
@@ -71,7 +70,7 @@ class Group:
         return self.role in entry.roles and (self.is_master or not entry.pools or self.pool in entry.pools)
 
 
-@record
+@dataclass(frozen=True)
 class ApiEndpoint:
     """Where nodes and users reach the API. It need not be any master's own address."""
 

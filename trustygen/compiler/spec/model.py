@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
@@ -13,12 +13,11 @@ from trustygen.compiler.layout import API_PORT, master_group_name, master_instan
 from trustygen.compiler.spec.groups import ApiEndpoint, Group, Hardware, InstanceOptions
 from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE, OperatingSystem, Role, Runtime, Version
 from trustygen.findings import Origin
-from trustygen.records import record
 
 KeyPath = tuple[str | int, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Gce:
     project: str | None
     zone: str | None  # the master's
@@ -35,7 +34,7 @@ class Gce:
     secrets: Literal["metadata", "secret-manager"]
 
 
-@record
+@dataclass(frozen=True)
 class Network:
     nodes: IPv4Network
     pods: IPv4Network
@@ -52,13 +51,13 @@ class Network:
         return self.services.network_address + 1
 
 
-@record
+@dataclass(frozen=True)
 class Proxy:
     url: str
     exceptions: tuple[str, ...]  # the user's alone
 
 
-@record
+@dataclass(frozen=True)
 class Host:
     sysctls: Mapping[str, str]
     modules: tuple[str, ...]
@@ -66,13 +65,13 @@ class Host:
     proxy: Proxy | None
 
 
-@record
+@dataclass(frozen=True)
 class Backup:
     every: int  # seconds
     keep: int
 
 
-@record
+@dataclass(frozen=True)
 class Master:
     machine_type: str
     count: int
@@ -89,7 +88,7 @@ class Master:
     options: InstanceOptions
 
 
-@record
+@dataclass(frozen=True)
 class Pool:
     name: str
     machine_type: str
@@ -114,7 +113,7 @@ class Pool:
         return 1 if self.min_size is None else self.min_size
 
 
-@record
+@dataclass(frozen=True)
 class Component:
     cpurequest: str | None
     memoryrequest: str | None
@@ -128,7 +127,7 @@ class Component:
     config: Mapping[str, Any]  # merged into kubelet's or kube-proxy's configuration file, or Docker's daemon.json
 
 
-@record
+@dataclass(frozen=True)
 class CoreDns:
     """What `components.coredns` takes beside its requests and image."""
 
@@ -137,7 +136,7 @@ class CoreDns:
     stub_domains: Mapping[str, tuple[str, ...]]
 
 
-@record
+@dataclass(frozen=True)
 class UserJob:
     name: str
     kind: Literal["task", "service"]
@@ -150,7 +149,7 @@ class UserJob:
     origin: Origin | None
 
 
-@record
+@dataclass(frozen=True)
 class Template:
     """A user's static pod or add-on."""
 
@@ -163,7 +162,7 @@ class Template:
     folder: Path | None = None  # the folder that the spec lists, if the file was found in one
 
 
-@record
+@dataclass(frozen=True)
 class RemoteAddon:
     """An add-on that the master fetches."""
 
@@ -172,7 +171,7 @@ class RemoteAddon:
     origin: Origin | None
 
 
-@record
+@dataclass(frozen=True)
 class UserFile:
     path: str
     content: bytes = field(repr=False)
@@ -184,7 +183,7 @@ class UserFile:
     source: Path | None = field(default=None, compare=False)  # where `content` was read
 
 
-@record
+@dataclass(frozen=True)
 class ArtifactSource:
     """A local file, or addresses to try in order with their digest."""
 
@@ -195,7 +194,7 @@ class ArtifactSource:
     roles: tuple[Role, ...] = ("master", "node")  # fewer only for an image archive
 
 
-@record
+@dataclass(frozen=True)
 class PreparedFile:
     """A file of a mirror, which stands in for a download, for a part of one, or for an image of a registry."""
 
@@ -213,7 +212,7 @@ class PreparedFile:
         return not self.source.startswith(("sha256:", "sha512:"))
 
 
-@record
+@dataclass(frozen=True)
 class Artifacts:
     kubernetes: ArtifactSource | None
     runtime: ArtifactSource | None
@@ -225,7 +224,7 @@ class Artifacts:
     runtime_stands_in: bool = False
 
 
-@record
+@dataclass(frozen=True)
 class Monitor:
     """The health monitor's settings, with times in seconds. Machines read each field as MONITOR_NAME."""
 
@@ -242,7 +241,7 @@ class Monitor:
     certificate_warning_days: int
 
 
-@record
+@dataclass(frozen=True)
 class Deadlines:
     """Seconds until a machine reports failure. Machines read each field as DEADLINE_NAME."""
 
@@ -255,14 +254,14 @@ class Deadlines:
     pods: int
 
 
-@record
+@dataclass(frozen=True)
 class Waiver:
     code: str
     match: str | None  # only findings whose message holds this text
     origin: Origin | None
 
 
-@record
+@dataclass(frozen=True)
 class Cluster:
     name: str
     os: OperatingSystem

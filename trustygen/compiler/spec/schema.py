@@ -6,13 +6,13 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import yaml
 
 from trustygen.data_folders import data_folder
-from trustygen.records import record
 
 Schema = dict[str, Any]
 
@@ -22,7 +22,7 @@ ANY_INDEX = "N"
 _URL = re.compile(r"[a-z]+://[-\w./]+", re.ASCII)
 
 
-@record
+@dataclass(frozen=True)
 class Key:
     """The documentation of one spec key."""
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.records import record
 
 LARGEST_GROUP = 1000  # Google's limit for a zonal managed instance group
 
 
-@record
+@dataclass(frozen=True)
 class Shard:
     """One managed instance group, with its part of the pool's sizes."""
 

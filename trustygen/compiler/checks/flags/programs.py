@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,6 @@ from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Plan, Pod
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Origin
-from trustygen.records import record
 
 Author = Literal["spec", "template", "trustygen"]
 
@@ -37,7 +36,7 @@ class Setting(NamedTuple):
         return None if expands else self.value
 
 
-@record
+@dataclass(frozen=True)
 class Program:
     cluster: Cluster
     catalog: Catalog

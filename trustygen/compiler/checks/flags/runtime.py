@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trustygen.compiler import layout
@@ -14,7 +15,6 @@ from trustygen.compiler.flagtables.configkeys import runtime_options
 from trustygen.compiler.plan.model import Daemon, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, Origin, did_you_mean, nearest
-from trustygen.records import record
 
 CGROUP_DRIVER = Code(
     "cgroup-driver",
@@ -48,7 +48,7 @@ class _Value(NamedTuple):
         return self.texts[-1] if self.texts else ""
 
 
-@record
+@dataclass(frozen=True)
 class _Settings:
     cluster: Cluster
     daemon: Daemon
