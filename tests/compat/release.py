@@ -1,4 +1,4 @@
-"""The released trustygen, taken from git history and run in processes of its own."""
+"""A released trustygen, taken from git history and run in processes of its own."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "62c38af"
+FIRST, LAST = COMMITS = ("62c38af", "3694e6b")
 REPOSITORY = Path(__file__).parents[2]
 
 # No machine boots, so `up` has no API to ask about nodes.
@@ -25,17 +25,17 @@ print(json.dumps([{**json.loads(result.stdout), "status": result.exit_code} for 
 
 
 class Release:
-    def __init__(self, source):
-        self.source = source
+    def __init__(self, source, commit):
+        self.source, self.commit = source, commit
 
     @classmethod
-    def extract(cls, folder):
+    def extract(cls, folder, commit=FIRST):
         try:
-            archive = subprocess.run(["git", "archive", COMMIT], cwd=REPOSITORY, capture_output=True, check=True)
+            archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True, check=True)
         except (OSError, subprocess.CalledProcessError):
-            pytest.skip(f"git history lacks the released commit {COMMIT}: this is a shallow clone, or no clone")
+            pytest.skip(f"git history lacks the released commit {commit}: this is a shallow clone, or no clone")
         subprocess.run(["tar", "--extract", "--directory", folder], input=archive.stdout, check=True)
-        return cls(folder)
+        return cls(folder, commit)
 
     def python(self, program, *arguments, cwd=None):
         """What `program` prints, when `import trustygen` gives it the release."""
