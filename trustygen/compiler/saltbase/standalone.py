@@ -10,9 +10,9 @@ from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.saltbase.salt_yaml import PlacedDict, read_mapping
 from trustygen.compiler.saltbase.states import ManagedFile, managed_files
 from trustygen.compiler.saltbase.tree import MAX_FILE_BYTES, open_tree
-from trustygen.compiler.spec.text import decode_text
 from trustygen.errors import InputError
 from trustygen.findings import Code
+from trustygen.text import decode_text
 
 BAD_VARIABLES_FILE = Code(
     "bad-variables-file",

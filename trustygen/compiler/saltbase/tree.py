@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, OUTSIDE_TREE
-from trustygen.compiler.spec.text import decode_text
 from trustygen.data_folders import data_folder
 from trustygen.errors import InputError
 from trustygen.findings import Origin
+from trustygen.text import decode_text
 
 MAX_FILE_BYTES = 1_000_000
 MAX_TARBALL_BYTES = 200_000_000

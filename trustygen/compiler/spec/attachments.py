@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from trustygen.compiler.spec.files import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, read_bytes
 from trustygen.compiler.spec.model import (
     Artifacts,
     ArtifactSource,
@@ -22,12 +23,12 @@ from trustygen.compiler.spec.model import (
     UserJob,
 )
 from trustygen.compiler.spec.source import may_hold_key, quoted
-from trustygen.compiler.spec.text import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, decode_text, read_bytes
 from trustygen.compiler.spec.validate import BAD_VALUE, MISSING_KEY, dotted
 from trustygen.compiler.spec.values import Values
 from trustygen.compiler.targets import Role
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin, did_you_mean
+from trustygen.text import decode_text
 
 CONFLICTING_KEYS = Code(
     "conflicting-keys",

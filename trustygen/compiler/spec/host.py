@@ -9,11 +9,11 @@ from typing import Any
 
 from trustygen.compiler.spec.attachments import Attachments
 from trustygen.compiler.spec.model import Host, KeyPath, Proxy
-from trustygen.compiler.spec.text import decode_text
 from trustygen.compiler.spec.validate import MISSING_KEY, dotted
 from trustygen.compiler.spec.values import Values
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin
+from trustygen.text import decode_text
 
 NOT_A_CERTIFICATE = Code(
     "not-a-certificate",

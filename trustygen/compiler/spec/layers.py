@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from trustygen.compiler.spec.files import MAX_DEPTH
 from trustygen.compiler.spec.parse import parse
 from trustygen.compiler.spec.schema import Schema, child, spec_schema, types
 from trustygen.compiler.spec.source import Node, Source, Span
-from trustygen.compiler.spec.text import MAX_DEPTH
 from trustygen.compiler.spec.values import key_name
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from trustygen.compiler.spec.files import MAX_DEPTH, MAX_VALUES, PAST_LIMIT
 from trustygen.compiler.spec.source import Node, Source, quoted
 from trustygen.compiler.spec.syntax import BAD_YAML, explain_yaml_error, parser_input, without_harmless_tab
-from trustygen.compiler.spec.text import MAX_DEPTH, MAX_VALUES, PAST_LIMIT
 from trustygen.compiler.yaml_composer import TAG_PREFIX, ComposeError, Composer, Item, LimitError, Pair, Span
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 
+from trustygen.compiler.spec.files import MAX_DEPTH, PAST_LIMIT
 from trustygen.compiler.spec.source import Source, Span
-from trustygen.compiler.spec.text import MAX_DEPTH, PAST_LIMIT
 from trustygen.findings import Code, Finding, Origin
 
 BAD_YAML = Code(

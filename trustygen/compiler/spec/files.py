@@ -1,23 +1,17 @@
-"""Reads the user's files, within limits, and decodes their text."""
+"""Reads the user's files, within limits."""
 
 from __future__ import annotations
 
-import json
-import re
 from pathlib import Path
 
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin
+from trustygen.text import decode_text
 
 CANNOT_READ = Code(
     "cannot-read",
     cause="A spec, or a file that it names, is missing or cannot be read.",
     cure="Check the path. A path in a spec is relative to the file that names it; one in --set, to the current folder.",
-)
-NOT_TEXT = Code(
-    "not-text",
-    cause="A spec or template is not UTF-8, UTF-16 or UTF-32 text.",
-    cure="Save it as UTF-8. Other encodings cannot be told apart, so they are not guessed.",
 )
 PAST_LIMIT = Code(
     "past-limit",
@@ -46,15 +40,3 @@ def read_bytes(path: Path, named_at: Origin | None = None, limit: int = MAX_FILE
 
 def read_text(path: Path, named_at: Origin | None = None, limit: int = MAX_TEXT_BYTES) -> str:
     return decode_text(read_bytes(path, named_at, limit), str(path))
-
-
-def decode_text(content: bytes, name: str, code: Code = NOT_TEXT) -> str:
-    """UTF-8, UTF-16 or UTF-32 as text with Unix line ends and no byte order mark. Else an error with `code`."""
-    try:
-        text = content.decode(json.detect_encoding(content))  # YAML and JSON tell these apart in the same way
-    except UnicodeDecodeError as error:
-        lines = error.object[: error.start].decode(error.encoding, "replace").split("\n")
-        message = f"this is not {error.encoding.upper()} text: it has the byte 0x{error.object[error.start]:02X}"
-        origin = Origin(name, len(lines), len(lines[-1]) + 1)
-        raise InputError(code.error(message, origin, "save the file as UTF-8")) from error
-    return re.sub(r"\r(?:\r?\n)?", "\n", text.lstrip("\ufeff"))
