@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.boot.faults import with_helpers
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.lab.rehearse.prepare import prepare
 from trustygen.lab.rehearse.rehearsal import MASTER, start, wait_until_ready
@@ -24,7 +25,7 @@ kubelet_answers() { curl -fs -m 1 -o /dev/null http://127.0.0.1:10248/healthz; }
 for job in kubelet $RUNTIME; do
   pid=$(job_pid $job) began=$(cut -d ' ' -f 1 /proc/uptime)
   kill -STOP $pid
-  until [ "$(job_pid $job)" != $pid ] && runtime_answers 1 && kubelet_answers; do sleep 0.2; done
+  until [ "$(job_pid $job)" != $pid ] && runtime_answers && kubelet_answers; do sleep 0.2; done
   awk -v job=$job -v began=$began '{ printf "a frozen %s is healthy after %.1f s\\n", job, $1 - began }' /proc/uptime
   sleep 10
 done
@@ -47,7 +48,7 @@ def main() -> None:
         rehearsal.inject(MASTER)
         rehearsal.sandbox.power_on(MASTER)
         wait_until_ready(rehearsal.sandbox, [MASTER], timeout=600)
-        script = f". /opt/trustygen/lib.sh; sleep 20; {AT_REST}{FROZEN}"
+        script = with_helpers(cluster, f"sleep 20; {AT_REST}{FROZEN}")
         command = rehearsal.sandbox.command(MASTER, ["sh", "-c", script, "sh", str(options.seconds)])
         subprocess.run(command, check=True, timeout=options.seconds + 600)
 

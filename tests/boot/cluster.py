@@ -1,15 +1,15 @@
 """A rehearsal with the conveniences that boot tests want. conftest.py starts them."""
 
-import os
 import subprocess
 import textwrap
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.boot import faulty_hub  # noqa: F401 (it gives sandboxes `fail` and `heal`)
+from tests.boot.systems import binaries_for, rootfs_for
 from trustygen.cluster.status.machine import look_at, wanted_release
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import DeadlineError, MachineError
@@ -18,7 +18,6 @@ from trustygen.lab.rehearse.host import host_lacks
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare
 from trustygen.lab.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
-from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
 from trustygen.lab.rehearse.tools import module_command
 
 BOTH = ("master", "node")
@@ -27,12 +26,6 @@ BOTH = ("master", "node")
 def skip_unless_host_can(*, virtual=False):
     if lacks := [need for need, _ in host_lacks(virtual=virtual)]:
         pytest.skip(f"a rehearsal needs {'; '.join(lacks)}")
-
-
-def binaries_for(cluster):
-    """None leaves it to conda-forge."""
-    folder = os.environ.get("TRUSTYGEN_TEST_BINARIES")
-    return Path(folder) if folder and (Path(folder) / cluster.kubernetes.series).is_dir() else None
 
 
 def trustygen_command(*arguments, module="trustygen.cli.main"):
@@ -48,7 +41,9 @@ def until(probe, timeout=120, what=None):
     return value
 
 
-def _load(folder, spec, files):
+def load_spec(folder, spec, files=None):
+    """Write a spec, given as text or as data, with `files` beside it, and return its cluster."""
+    spec = spec if isinstance(spec, str) else yaml.safe_dump(spec)
     for name, content in {**(files or {}), "cluster.yaml": spec}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         data = content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
@@ -65,12 +60,11 @@ class BootedCluster:
 
     @classmethod
     @contextmanager
-    def open(cls, folder, spec, files, pool, **options):
+    def open(cls, folder, spec, files=None, pool=None, **options):
         skip_unless_host_can(virtual=bool(options.get("virtual")))
-        cluster = _load(folder, spec, files)
-        if cluster.os.init == "upstart" and not os.environ.get(UPSTART_VARIABLE):
-            pytest.skip(f"{UPSTART_VARIABLE} names no root filesystem with upstart")
-        with start(prepare(cluster, folder, binaries=binaries_for(cluster), pool=pool, **options)) as rehearsal:
+        cluster = load_spec(folder, spec, files)
+        options = {"rootfs": rootfs_for(cluster), "binaries": binaries_for(cluster)} | options
+        with start(prepare(cluster, folder, pool=pool, **options)) as rehearsal:
             if not options.get("fleet"):
                 rehearsal.stage(("node",) if cluster.master.external else BOTH)
             yield cls(folder, rehearsal)
@@ -92,11 +86,14 @@ class BootedCluster:
         self.sandbox.edit_metadata(machine, metadata or {})
         self.sandbox.power_on(machine)
 
+    def rebuild(self, spec, files=None):
+        cluster = load_spec(self.folder, spec, files)
+        self.rehearsal = Rehearsal.of(self.sandbox, cluster, binaries_for(cluster))
+
     def inject(self, *machines, spec=None, files=None):
         """With `spec`, build and stage that first. It does not wait."""
         if spec is not None:
-            cluster = _load(self.folder, spec, files)
-            self.rehearsal = Rehearsal.of(self.sandbox, cluster, binaries_for(cluster))
+            self.rebuild(spec, files)
         self.rehearsal.stage(machines)
         return [self.rehearsal.inject(machine) for machine in machines]
 

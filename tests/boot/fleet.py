@@ -1,17 +1,18 @@
 """A kept `rehearse --fleet`, driven through the command line as a user drives it."""
 
 import json
-import os
 import subprocess
 from contextlib import contextmanager
 
-import pytest
 import yaml
 
-from tests.boot.cluster import BootedCluster, skip_unless_host_can, trustygen_command
+from tests.boot.cluster import BootedCluster, load_spec, skip_unless_host_can, trustygen_command
+from tests.boot.systems import (
+    binaries_for,
+    rootfs_for,
+)
 from trustygen.lab.rehearse import kept
 from trustygen.lab.rehearse.rehearsal import compute_of
-from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
 
 
 class BootedFleet(BootedCluster):
@@ -19,14 +20,14 @@ class BootedFleet(BootedCluster):
 
     @classmethod
     @contextmanager
-    def start(cls, folder, spec, *options):
+    def start(cls, folder, spec, *options, **paths):
+        """`paths` may give `rootfs` and `binaries`."""
         skip_unless_host_can()
-        if spec.get("os", "trusty") == "trusty" and not os.environ.get(UPSTART_VARIABLE):
-            pytest.skip(f"{UPSTART_VARIABLE} names no root filesystem with upstart")
-        (folder / "cluster.yaml").write_text(yaml.safe_dump(spec))
-        binaries = ["--binaries", path] if (path := os.environ.get("TRUSTYGEN_TEST_BINARIES")) else []
+        cluster = load_spec(folder, spec)
+        paths = {"rootfs": rootfs_for(cluster), "binaries": binaries_for(cluster)} | paths
+        given = [f"--{name}={path}" for name, path in paths.items() if path]
         try:
-            report = _json_of(folder, "rehearse", "--fleet", "--keep", *binaries, *options)
+            report = _json_of(folder, "rehearse", "--fleet", "--keep", *given, *options)
             assert report["ok"], (report["findings"], report.get("logs"))
             fleet = cls.kept_in(folder)
             fleet.spec, fleet.report, fleet.master = spec, report, fleet.rehearsal.cluster.masters[0].resource_name
@@ -38,7 +39,7 @@ class BootedFleet(BootedCluster):
     @contextmanager
     def empty(cls, folder, spec):
         """Its cloud and secrets, for a test that makes the machines in another way."""
-        with cls.open(folder, yaml.safe_dump(spec), None, None, fleet=True) as fleet:
+        with cls.open(folder, spec, fleet=True) as fleet:
             fleet.spec, fleet.master = spec, fleet.rehearsal.cluster.masters[0].resource_name
             yield fleet
 

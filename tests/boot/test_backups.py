@@ -1,20 +1,33 @@
 """A backup, and its restore onto the running master and after the loss of master and disk. The tests run in order."""
 
-import time
+import json
 
 import pytest
 
-from tests.boot.cluster import until
+from tests.boot.cluster import load_spec, skip_unless_host_can, until
+from tests.boot.faults import etcd_versions
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    SPECS,
+    both,
+    root_with_containerd_2,
+    with_forkys_etcd,
+)
 from trustygen.compiler.downloads import image_for
 
 pytestmark = pytest.mark.boot
 
 
-@pytest.fixture(scope="module", params=["bookworm", pytest.param("trusty", marks=pytest.mark.lengthy)])
+@pytest.fixture(scope="module", params=both("bookworm"))
 def fleet(request, tmp_path_factory):
-    spec = {"name": "demo", "os": request.param, "master": {"backup": {"keep": 9}}, "pools": {"web": {"size": 1}}}
-    with BootedFleet.start(tmp_path_factory.mktemp("backups"), spec) as fleet:
+    """On bookworm it has the newest containerd and etcd that Debian has."""
+    spec = SPECS[request.param] | {"name": "demo", "master": {"backup": {"keep": 9}}, "pools": {"web": {"size": 1}}}
+    folder, paths = tmp_path_factory.mktemp("backups"), {}
+    if request.param == "bookworm":
+        skip_unless_host_can()
+        binaries = with_forkys_etcd(tmp_path_factory.mktemp("binaries"), load_spec(folder, spec))
+        paths = {"rootfs": root_with_containerd_2(), "binaries": binaries}
+    with BootedFleet.start(folder, spec, **paths) as fleet:
         (fleet.node,) = fleet.nodes()
         yield fleet
 
@@ -35,13 +48,21 @@ def codes(report, start):
 
 
 def restore(fleet, name):
-    started = time.monotonic()
     report = fleet.attempt("backup", "restore", name, "--yes", "--timeout", "420")
-    print(f"the restore took {time.monotonic() - started:.0f} s")
     if report["status"]:
         print(fleet.run(fleet.master, "tail -n 40 /var/log/kube-health-monitor.log /var/log/kubelet.log").stdout)
     assert report["status"] == 0 and not codes(report, "restore"), report["findings"]
     return report
+
+
+def test_bookworm_runs_containerd_2_and_etcd_3_5_30_or_later(fleet):
+    if fleet.rehearsal.cluster.runtime != "containerd":
+        pytest.skip("this system has Docker")
+    nodes = json.loads(fleet.kubectl("get nodes -o json"))["items"]
+    runtimes = [node["status"]["nodeInfo"]["containerRuntimeVersion"].partition(".")[0] for node in nodes]
+    assert runtimes == ["containerd://2"] * 2
+    etcd = etcd_versions(fleet, fleet.master)["etcdserver"]
+    assert tuple(map(int, etcd.split("."))) >= (3, 5, 30)  # forky is not released yet, and moves on
 
 
 def test_a_backup_is_taken_on_request(fleet):

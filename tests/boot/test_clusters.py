@@ -5,6 +5,10 @@ import json
 import pytest
 
 from tests.boot.cluster import BOTH, until
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+)
 from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -54,23 +58,16 @@ def survives_a_power_cut(cluster):
     cluster.verify()
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        pytest.param("os: bookworm\nruntime: docker\nkubernetes: 1.23", id="bookworm-docker-1.23"),
-        pytest.param("os: trusty", id="trusty-1.23"),
-        pytest.param("os: trusty\nkubernetes: 1.17", id="trusty-1.17"),
-    ],
-)
-def test_a_cluster_boots_and_returns(rehearse, spec):
-    cluster = rehearse(spec)
+def test_the_oldest_minor_boots_and_returns(rehearse):
+    cluster = rehearse(SPECS[DEFAULT] | {"kubernetes": "1.17"})
     has_the_defaults(cluster)
     survives_a_reboot_and_a_power_cut(cluster)
 
 
-@pytest.mark.parametrize("system", ["noble", "trusty"])
-def test_a_blank_machine_is_injected_and_reboots_into_its_role(rehearse, system):
-    cluster = rehearse(f"os: {system}", machines=())
+@pytest.mark.parametrize("spec", [SPECS[DEFAULT], {"os": "noble"}], ids=[DEFAULT, "noble"])
+def test_a_blank_machine_is_injected_and_reboots_into_its_role(rehearse, spec):
+    """Without an Ubuntu mirror, Debian 13 stands in for noble."""
+    cluster = rehearse(spec, machines=())
     cluster.boot("master")
     cluster.boot("node", blank=True)
     cluster.wait_for_cloud_init("node")
@@ -79,4 +76,5 @@ def test_a_blank_machine_is_injected_and_reboots_into_its_role(rehearse, system)
     cluster.inject("node")
     cluster.reboot("node")
     cluster.wait()
+    has_the_defaults(cluster)
     survives_a_reboot_and_a_power_cut(cluster)

@@ -5,13 +5,18 @@ import json
 import pytest
 
 from tests.boot.cluster import until
-from tests.boot.faults import SYSTEMS, failure, reported
+from tests.boot.faults import failure, reported
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    one,
+)
 from tests.boot.test_production import FILES
 from tests.cluster.fleet.cloud import codes
 from trustygen.cluster.secrets.user import add_secret
 
-pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
+pytestmark = pytest.mark.boot
 
 POLICY = b"apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 POLICY_PATH = "/etc/kubernetes/policy.yaml"
@@ -27,9 +32,9 @@ def with_flags(fleet, component, flags):
     return fleet.spec["components"] | {component: {"flags": flags}}
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=one(DEFAULT))
 def fleet(request, tmp_path_factory):
-    spec = {"name": "demo", "os": request.param, "pools": {"web": {"size": 2}}, "deadlines": {"pods": 120}}
+    spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 2}}, "deadlines": {"pods": 120}}
     spec["components"] = {"etcd": {"flags": {"quota-backend-bytes": 24 << 20}}}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec, "--max-machines", "3") as fleet:
         yield fleet
@@ -62,6 +67,7 @@ def test_a_rollout_that_cuts_nodes_off_costs_one_node(fleet):
     assert ready_nodes(fleet) == set(fleet.instances())
 
 
+@pytest.mark.lengthy
 def test_a_rolled_back_release_is_tried_again_once_its_cause_is_mended(fleet):
     task = {"name": "needs", "kind": "task", "run": ["ls", "/srv/mended"], "before": "kubelet", "roles": ["master"]}
     fleet.edit(jobs=[task])
@@ -99,6 +105,7 @@ def test_a_bad_secret_is_rolled_back_also_across_a_reboot(fleet):
     ]
 
 
+@pytest.mark.lengthy
 def test_a_full_etcd_is_named_and_left_running_and_a_larger_quota_opens_it(fleet):
     def stays_full():
         """At first the master makes room by itself."""
@@ -114,10 +121,11 @@ def test_a_full_etcd_is_named_and_left_running_and_a_larger_quota_opens_it(fleet
     fleet.kubectl("create configmap afterwards")
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.lengthy
+@pytest.mark.parametrize("system", one("bookworm"))
 def test_a_repaired_machine_gets_a_node_with_its_own_pod_range(system, tmp_path):
     (tmp_path / "network.yaml").write_bytes(FILES["files/network.yaml"])
-    spec = {"name": "demo", "os": system, "pools": {"first": {"size": 1}}, "network": {"cni": "none"}}
+    spec = SPECS[system] | {"name": "demo", "pools": {"first": {"size": 1}}, "network": {"cni": "none"}}
     with BootedFleet.start(tmp_path, spec | {"addons": ["network.yaml"]}, "--max-machines", "3") as fleet:
         fleet.up(pools={"first": {"size": 1}, "second": {"size": 1}})
         fleet.up("--allow-loss", pools={"second": {"size": 1}})  # which frees a lower range

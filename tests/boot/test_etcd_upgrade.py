@@ -1,33 +1,28 @@
-"""Kubernetes 1.21 to 1.22 takes etcd from 3.4 to 3.5. conda-forge has the first, and Debian 13 the second."""
-
-import json
+"""Kubernetes 1.21 to 1.22 takes etcd from 3.4 to 3.5. conda-forge has the first, and Debian's forky the second."""
 
 import pytest
 
-from tests.boot.cluster import binaries_for, until
+from tests.boot.cluster import until
+from tests.boot.faults import etcd_versions
+from tests.boot.systems import with_forkys_etcd
 from tests.boot.test_clusters import RECALL, REMEMBER
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import MachineError
-from trustygen.lab.deep.binaries import find_binaries
-from trustygen.lab.rehearse.bootstrap import extract_debian_package
 from trustygen.lab.rehearse.rehearsal import Rehearsal
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
 # It passes every check, and the API server exits on it.
 BROKEN = "components.kube-apiserver.flags.audit-policy-file=/etc/kubernetes/absent.yaml"
-VERSIONS = """cd /etc/kubernetes/pki && curl --silent --fail --cacert etcd-ca.crt \
-    --cert apiserver-etcd-client.crt --key apiserver-etcd-client.key https://127.0.0.1:2379/version"""
 
 
 def etcd_minors(cluster):
     """Of the server and of its data."""
-    versions = json.loads(cluster.run("master", VERSIONS).stdout or "{}")
+    versions = etcd_versions(cluster, "master")
     return [versions.get(key, "")[:3] for key in ("etcdserver", "etcdcluster")]
 
 
 def test_etcd_is_upgraded_with_its_data_and_outlives_a_rollback(rehearse, tmp_path):
-    extract_debian_package("etcd-server,etcd-client", tmp_path / "trixie", "trixie")
     cluster = rehearse("os: bookworm\nkubernetes: '1.21'", machines=["master"])
     cluster.sh("master", REMEMBER)
     assert etcd_minors(cluster) == ["3.4", "3.4"]
@@ -36,11 +31,7 @@ def test_etcd_is_upgraded_with_its_data_and_outlives_a_rollback(rehearse, tmp_pa
         spec, _ = load_cluster([cluster.folder / "cluster.yaml"], ["kubernetes=1.22", *overrides])
         binaries = tmp_path / "binaries"
         if not binaries.exists():
-            binaries.mkdir()
-            (binaries / "1.22").symlink_to(find_binaries(spec.kubernetes, binaries_for(spec)).kubernetes)
-            (binaries / "bin").mkdir()
-            for name in ("etcd", "etcdctl"):
-                (binaries / "bin" / name).symlink_to(tmp_path / "trixie/usr/bin" / name)
+            with_forkys_etcd(binaries, spec)
         cluster.rehearsal = Rehearsal.of(cluster.sandbox, spec, binaries)
         cluster.inject("master")
         cluster.wait("master")

@@ -4,12 +4,17 @@ import struct
 
 import pytest
 
-from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import SYSTEMS, failure, holds, output, recovered, reported
+from tests.boot.cluster import BootedCluster, until
+from tests.boot.faults import failure, holds, output, recovered, reported
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    both,
+)
 
-pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
+pytestmark = pytest.mark.boot
 
-SPEC = "os: {}\ndeadlines: {{metadata: 5, download: 10, stall: 3, disk: 2}}\n"
+DEADLINES = {"deadlines": {"metadata": 5, "download": 10, "stall": 3, "disk": 2}}
 DISK = "/dev/disk/by-id/google-master-pd"
 ARTIFACTS = "/artifacts/"
 # By machine: what goes wrong for as long as the test likes, and the step, the code and the words that must say so.
@@ -23,11 +28,10 @@ LASTING = {
 }
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def cloud(request, tmp_path_factory):
     """A staged build with no machines. Each test boots its own."""
-    skip_unless_host_can()
-    with BootedCluster.open(tmp_path_factory.mktemp("faults"), SPEC.format(request.param), None, None) as cluster:
+    with BootedCluster.open(tmp_path_factory.mktemp("faults"), SPECS[request.param] | DEADLINES) as cluster:
         yield cluster
 
 
@@ -57,7 +61,7 @@ def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boo
     for machine, (_, code, words) in LASTING.items():
         status = failure(cloud, machine, code, words)
         assert status.step == ("kube-release" if machine == "no-metadata" else "kube-download")
-        assert not holds(cloud, machine, 'test -e "$BIN/kubelet"')
+        assert not holds(cloud, machine, "test -e /opt/kubernetes/bin/kubelet")
     done = cloud.trustygen("status", "--wait", "--instance", "corrupt")
     assert done.returncode == 4
     assert "error[digest-mismatch]: corrupt: kube-download: " in done.stderr
@@ -111,4 +115,5 @@ def test_a_master_disk_that_is_foreign_or_missing(cloud, boot, tmp_path):
     assert failure(cloud, "master", "master-disk-missing").step == "kube-prepare"
 
     output(cloud, "master", f"mv {DISK}.away {DISK}")
-    until(lambda: holds(cloud, "master", "recorded kube-prepare done && mountpoint -q $MASTER_DISK"), what="the disk")
+    is_prepared = "grep ^done $RUN/steps/kube-prepare && mountpoint /mnt/master-pd"
+    until(lambda: holds(cloud, "master", is_prepared), what="the disk")

@@ -9,23 +9,36 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.boot.cluster import BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import KUBELET_ANSWERS, SYSTEMS, failure, holds, output, recovered, reported, starts, warning
+from tests.boot.cluster import BootedCluster, until
+from tests.boot.faults import (
+    KUBELET_ANSWERS,
+    failure,
+    holds,
+    monitors_python,
+    output,
+    recovered,
+    reported,
+    starts,
+    warning,
+)
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    both,
+)
 
-pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
+pytestmark = pytest.mark.boot
 
-RECOVERY_SECONDS = 60  # benchmarks/ has the real figure
 API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.manifest"
-IS_WELL = {"kubelet": KUBELET_ANSWERS, "$RUNTIME": "runtime_answers 1"}
-PAUSE, RESUME = 'sh "$SCRIPTS/pause.sh" 10m', 'sh "$SCRIPTS/pause.sh" off'
+IS_WELL = {"kubelet": KUBELET_ANSWERS, "$RUNTIME": "runtime_answers"}
+PAUSE, RESUME = "sh /opt/trustygen/pause.sh 10m", "sh /opt/trustygen/pause.sh off"
 CONTAINERS = "ls /var/log/containers | grep kube-proxy"
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def cluster(request, tmp_path_factory):
     """The node passes its gate before the master exists."""
-    skip_unless_host_can()
-    with BootedCluster.open(tmp_path_factory.mktemp("faults"), f"os: {request.param}", None, None) as cluster:
+    with BootedCluster.open(tmp_path_factory.mktemp("faults"), SPECS[request.param]) as cluster:
         cluster.boot("node")
         cluster.wait("node", gate_only=True)
         assert reported(cluster, "node", lambda status: "no answer from the API" in status.message).state == "unready"
@@ -56,6 +69,15 @@ def test_a_node_that_booted_first_joins_and_verify_passes(cluster):
     assert cluster.sh("master", "kubectl get pods,services -A -l trustygen.io/verify -o name") == ""
 
 
+def test_with_docker_the_agent_runs_on_python_3_4(cluster):
+    if cluster.rehearsal.cluster.runtime != "docker":
+        pytest.skip("this system has its own Python")
+    assert [monitors_python(cluster, machine) for machine in ("master", "node")] == ["3.4", "3.4"]
+    info = json.loads(cluster.sh("master", "kubectl get node node -o json"))["status"]["nodeInfo"]
+    assert info["kubeletVersion"].startswith("v1.23.")
+    assert info["containerRuntimeVersion"].startswith("docker://")
+
+
 def test_verify_names_what_is_broken_and_goes_on(cluster):
     rule = "FORWARD -p tcp --sport 8080 -m length --length 1000: -j DROP"
     cluster.sh("node", f"iptables -w -I {rule}")
@@ -72,7 +94,7 @@ def test_verify_names_what_is_broken_and_goes_on(cluster):
 def test_a_killed_daemon_returns_and_pods_stay(cluster, job):
     containers = cluster.sh("node", CONTAINERS)
     pid = signal(cluster, "node", job, "KILL")
-    until(lambda: is_replaced(cluster, "node", job, pid), RECOVERY_SECONDS, what=f"a new {job}")
+    until(lambda: is_replaced(cluster, "node", job, pid), what=f"a new {job}")
     recovered(cluster, "node")
     assert cluster.sh("node", CONTAINERS) == containers
 
@@ -83,7 +105,7 @@ def test_a_frozen_kubelet_and_a_frozen_runtime_are_replaced(cluster):
     before = {machine: starts(cluster, machine, job) for machine, job in bystanders.items()}
     pids = {machine: signal(cluster, machine, job, "STOP") for machine, job in victims.items()}
     for machine, job in victims.items():
-        until(lambda m=machine, j=job: is_replaced(cluster, m, j, pids[m]), RECOVERY_SECONDS, what=f"a new {job}")
+        until(lambda m=machine, j=job: is_replaced(cluster, m, j, pids[m]), what=f"a new {job}")
     recovered(cluster)
     assert {machine: starts(cluster, machine, job) for machine, job in bystanders.items()} == before
     assert warning(cluster, "master", "restarted", "kubelet")
@@ -92,7 +114,7 @@ def test_a_frozen_kubelet_and_a_frozen_runtime_are_replaced(cluster):
 @pytest.fixture(scope="class")
 def slow_start(cluster):
     before = starts(cluster, "node", "$RUNTIME")
-    command = '"$SETTINGS/$RUNTIME.command"'
+    command = "/etc/trustygen/$RUNTIME.command"
     output(cluster, "node", f"{PAUSE} && echo 'rm /run/slow && sleep 90 || true' >>{command} && touch /run/slow")
     signal(cluster, "node", "$RUNTIME", "KILL")
     until(lambda: not holds(cluster, "node", "test -e /run/slow"), what="the slow start")
@@ -194,12 +216,12 @@ def test_a_stopped_kubelet_is_revived(cluster):
 
 
 def test_deleted_files_and_a_deleted_node_come_back(cluster):
-    paths = "/etc/kubernetes/pki/ca.crt /etc/kubernetes/kubelet.yaml $CNI_CONFIG"
-    before = output(
-        cluster, "node", f"load_facts; cat {paths}; ip route show $POD_CIDR; rm {paths}; ip route del $POD_CIDR"
-    )
+    paths = "/etc/kubernetes/pki/ca.crt /etc/kubernetes/kubelet.yaml /etc/cni/net.d/10-trustygen.*"
+    pods = cluster.sandbox.look("node").pod_range
+    show = f"cat {paths} && ip route show {pods}"
+    before = cluster.sh("node", f"{show} && rm {paths} && ip route del {pods}")
     assert warning(cluster, "node", "repaired", "ca.crt")
-    assert output(cluster, "node", f"load_facts; cat {paths}; ip route show $POD_CIDR") == before
+    assert cluster.sh("node", show) == before
     cluster.sh("master", "kubectl delete node node")
     cluster.rehearsal.wait_for_node("node", 120)
     recovered(cluster, "node")
@@ -207,7 +229,7 @@ def test_deleted_files_and_a_deleted_node_come_back(cluster):
 
 def test_an_image_with_an_empty_program_is_loaded_again(cluster):
     """As a power cut leaves one that an earlier version had loaded."""
-    programs = 'find "$RUNTIME_ROOT" -path "*/usr/local/bin/kube-proxy" -type f ! -path "*/merged/*"'
+    programs = 'find "/var/lib/$RUNTIME" -path "*/usr/local/bin/kube-proxy" -type f ! -path "*/merged/*"'
     output(cluster, "node", f'for file in $({programs}); do rm "$file" && install -m 755 /dev/null "$file"; done')
     cluster.reboot("node", power_cut=True)
     assert warning(cluster, "node", "restarted", "an image was broken")

@@ -7,6 +7,10 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    SPECS,
+    one,
+)
 from trustygen.compiler.downloads import image_for
 
 pytestmark = pytest.mark.boot
@@ -47,9 +51,9 @@ CLIENT = """
 GREETING = [{"path": "/etc/greeting", "content": "hello", "roles": ["node"]}]
 
 
-@pytest.fixture(scope="module", params=["bookworm", pytest.param("trusty", marks=pytest.mark.lengthy)])
+@pytest.fixture(scope="module", params=one("bookworm"))
 def fleet(request, tmp_path_factory):
-    spec = {"name": "demo", "os": request.param, "pools": {"web": {"size": 40}}}
+    spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 40}}}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec, "--max-machines", "3") as fleet:
         fleet.kubectl(
             "apply -f -", stdin=WORKLOAD.replace("IMAGE", image_for("busybox", fleet.rehearsal.cluster.kubernetes))

@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 
 from tests.boot.cluster import BOTH, skip_unless_host_can, until
-from tests.boot.test_clusters import RECALL, REMEMBER
+from tests.boot.systems import (
+    plain_root,
+)
 from tests.lab.rehearse.downloads import serving, write_tarball
 from trustygen.artifacts.pack.tree import find_program
 from trustygen.compiler.downloads import Download
-from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.lab.rehearse import runtime
 from trustygen.lab.rehearse.bootstrap import extract_debian_package
-from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
+from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
@@ -32,27 +33,12 @@ def able_host():
     skip_unless_host_can()
 
 
-def made(rootfs):
-    make_rootfs(rootfs)
-    return rootfs.path
-
-
-def test_debian_13(rehearse):
-    cluster = rehearse("os: trixie")
-    assert cluster.sh("node", ". /etc/os-release && echo $VERSION_CODENAME") == "trixie"
-    cluster.sh("master", REMEMBER)
-    cluster.reboot(*BOTH)
-    cluster.wait()
-    assert cluster.sh("master", RECALL) == "kept"
-    cluster.verify()
-
-
 @pytest.mark.parametrize("system", ARCHIVES)
 def test_a_tarball_with_no_runtime_gets_it_by_download(rehearse, tmp_path, monkeypatch, system):
     """Like Canonical's: it has no catatonit either. Debian's programs stand in for those of the pinned download."""
     if system == "trusty" and not os.environ.get(UPSTART_VARIABLE):
         pytest.skip(f"{UPSTART_VARIABLE} names no root filesystem with upstart")
-    root, (top, programs) = made(choose_rootfs(OPERATING_SYSTEMS[system])), ARCHIVES[system]
+    root, (top, programs) = plain_root(system), ARCHIVES[system]
     left_out = [f"--exclude=./usr/*bin/{name}" for name in (*DOCKER, "catatonit")]
     subprocess.run(["tar", "--create", "--file", tmp_path / "root.tar", *left_out, "-C", root, "."], check=True)
 
@@ -83,7 +69,7 @@ def test_a_tarball_with_no_runtime_gets_it_by_download(rehearse, tmp_path, monke
 def root_with_guest_agent(folder, metadata_address):
     """The agent has Compute Engine's link-local address built in. This copy asks the stand-in, and nothing else."""
     root, package = folder / "root", folder / "package"
-    subprocess.run(["cp", "--archive", made(choose_rootfs(OPERATING_SYSTEMS["bookworm"])), root], check=True)
+    subprocess.run(["cp", "--archive", plain_root(), root], check=True)
     extract_debian_package("google-guest-agent", package)
     for path in (AGENT, AGENT_UNIT, "etc/default/instance_configs.cfg"):
         shutil.copy(package / path, root / path)

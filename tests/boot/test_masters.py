@@ -1,33 +1,35 @@
-"""Three masters, with a client that writes through the balancer while they fail. `pytest -s` shows the figures."""
+"""Three masters, with a client that writes through the balancer while they fail."""
 
 import shutil
-import threading
-import time
 from contextlib import contextmanager
 
 import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    one,
+)
 from tests.boot.writer import Writer, writing
-from tests.compat.release import Release
+from tests.compat.release import LAST, Release
 
 pytestmark = pytest.mark.boot
 
 MASTERS = ("demo-master", "demo-master-2", "demo-master-3")
 MEMBERS = ("master", "master-2", "master-3")
-MINORS = {"bookworm": ("1.33", "1.34"), "trusty": ("1.22", "1.23")}
-SYSTEMS = [pytest.param(system, marks=pytest.mark.lengthy) for system in MINORS]
+MINORS = {"bookworm": ("1.33", "1.34"), DEFAULT: ("1.22", "1.23")}
 ZONES = {"zones": ["us-central1-b", "us-central1-a", "us-central1-c"]}
 THREE = {"count": 3, "backup": {"keep": 9}}
-# The release has no `rehearse --fleet`, so its `up` is aimed at the cloud of ours.
+# The last release's own `up`, aimed at the cloud of today's rehearsal. These are its module names.
 RELEASED_UP = """
 from dataclasses import replace
 from pathlib import Path
-from trustygen.cluster.fleet.up import Options, up
-from trustygen.compiler.pipeline import load_cluster
-from trustygen.lab.rehearse.prepare import rehearsed_build
-from trustygen.cluster.secrets.store import init_secrets
+from trustygen.fleet.up import Options, up
+from trustygen.pipeline import load_cluster
+from trustygen.rehearse.prepare import rehearsed_build
+from trustygen.secrets.store import init_secrets
 rootfs, binaries, secrets = map(Path, sys.argv[1:])
 build = rehearsed_build(load_cluster([], ["gce.image=rehearsal"])[0], rootfs, binaries, "web")[0]
 build = replace(build, cluster=replace(build.cluster, folder=secrets.parent))
@@ -37,9 +39,8 @@ up(build, init_secrets(build.cluster, secrets).secrets, options=Options(timeout=
 
 @contextmanager
 def started(folder, system, **changes):
-    spec = {"name": "demo", "os": system, "kubernetes": MINORS[system][0], "gce": ZONES, "master": THREE}
+    spec = SPECS[system] | {"name": "demo", "kubernetes": MINORS[system][0], "gce": ZONES, "master": THREE}
     with BootedFleet.start(folder, spec | {"pools": {"web": {"size": 1}}} | changes) as fleet:
-        print(f"\nup on {system}: {fleet.report['milestones']['up']:.0f} s")
         yield fleet
 
 
@@ -54,7 +55,7 @@ def logs_on_failure(fleet):
         raise
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=one("bookworm"))
 def fleet(request, tmp_path_factory):
     with started(tmp_path_factory.mktemp("masters"), request.param) as fleet:
         yield fleet
@@ -90,12 +91,6 @@ def lose_and_replace(fleet, name, *command):
     assert (etcd_of(fleet, name).cluster, etcd_of(fleet, name).voters) == (cluster, MEMBERS)
 
 
-def test_the_cluster_outlives_its_first_master_and_that_disk(tmp_path):
-    with started(tmp_path, "bookworm", kubernetes="1.34") as fleet, logs_on_failure(fleet):
-        lose_and_replace(fleet, MASTERS[0], "up")
-        assert fleet.succeed("diff")["changed"] is False
-
-
 def test_status_shows_the_members_and_one_master_sends_backups(fleet):
     with logs_on_failure(fleet):
         settle(fleet)
@@ -108,6 +103,13 @@ def test_status_shows_the_members_and_one_master_sends_backups(fleet):
             assert fleet.sh(name, "ls /mnt/master-pd/scheduled-snapshots/*.db")
 
 
+def test_the_cluster_outlives_its_first_master_and_that_disk(fleet):
+    with logs_on_failure(fleet):
+        lose_and_replace(fleet, MASTERS[0], "up")
+        assert fleet.succeed("diff")["changed"] is False
+
+
+@pytest.mark.lengthy
 def test_each_master_in_turn_loses_power(fleet):
     with logs_on_failure(fleet), writing(fleet, "power") as writer:
         for name in MASTERS:
@@ -117,6 +119,7 @@ def test_each_master_in_turn_loses_power(fleet):
             settle(fleet)
 
 
+@pytest.mark.lengthy
 def test_the_leader_is_cut_off_from_its_peers(fleet):
     name = leader(fleet)
     with logs_on_failure(fleet), writing(fleet, "partition"):
@@ -129,12 +132,14 @@ def test_the_leader_is_cut_off_from_its_peers(fleet):
         settle(fleet)
 
 
+@pytest.mark.lengthy
 def test_one_is_destroyed_with_its_disk_and_replaced(fleet):
     with logs_on_failure(fleet):
         name = leader(fleet)
         lose_and_replace(fleet, name, "replace", name)
 
 
+@pytest.mark.lengthy
 def test_a_bad_update_stops_at_the_first_master(fleet):
     with logs_on_failure(fleet), writing(fleet, "rollback"):
         before = [fleet.status(name).report.release_id for name in MASTERS]
@@ -147,8 +152,9 @@ def test_a_bad_update_stops_at_the_first_master(fleet):
         assert [fleet.status(name).report.release_id for name in MASTERS] == before
 
 
+@pytest.mark.lengthy
 def test_all_three_upgrade_a_minor(fleet):
-    minor = MINORS[fleet.spec["os"]][1]
+    minor = dict(MINORS.values())[fleet.spec["kubernetes"]]
     with logs_on_failure(fleet):
         with writing(fleet, "upgrade"):
             fleet.up("--no-deep", kubernetes=minor)
@@ -156,6 +162,7 @@ def test_all_three_upgrade_a_minor(fleet):
         assert [backup["reason"] for backup in fleet.succeed("backup", "list")["backups"]].count("upgrade") == 1
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("gone", [(0, 1), (1, 2), (), (0, 1, 2)], ids=["first-two", "last-two", "none", "all"])
 def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
     before, after = (f"{word}-{len(gone)}{sum(gone)}" for word in ("before", "after"))
@@ -173,9 +180,7 @@ def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
             backup, kept = fleet.succeed("backup", "now")["id"], [before, after]
         if gone:
             assert codes(fleet.attempt("up", "--yes")) == ["data-disk-missing"]
-        began = time.monotonic()
         fleet.succeed("backup", "restore", backup, "--yes", "--timeout", "420")
-        print(f"\nrestore without {gone} on {fleet.spec['os']}: {time.monotonic() - began:.0f} s")
         for name in MASTERS:
             found = fleet.sh(name, f"kubectl get configmap {before} {after} --ignore-not-found -o name")
             assert found.split() == [f"configmap/{word}" for word in kept]
@@ -183,18 +188,12 @@ def test_with_masters_gone_the_report_says_so_and_a_restore_works(fleet, gone):
         fleet.verify(*MASTERS, *fleet.nodes())
 
 
+@pytest.mark.lengthy
 def test_no_master_accepts_a_write_once_the_first_has_stopped_for_a_restore(fleet):
-    backup, writer = fleet.succeed("backup", "now")["id"], Writer(fleet, "fenced")
-    thread = threading.Thread(target=writer.run, daemon=True)
-    thread.start()
+    backup = fleet.succeed("backup", "now")["id"]
     with logs_on_failure(fleet):
-        try:
-            writer.await_writes(5)
+        with Writer(fleet, "fenced").running() as writer:
             fleet.succeed("backup", "restore", backup, "--yes", "--timeout", "420")
-            writer.await_writes()
-        finally:
-            writer._ending.set()
-            thread.join()
         replaced = fleet.sh(MASTERS[0], "grep -rahoE 'default/fenced-[0-9]+' /mnt/master-pd/replaced | sort -u").split()
         lost = writer.lost()
         assert lost and [number for number in lost if f"default/fenced-{number}" not in replaced] == []
@@ -214,7 +213,8 @@ def grow(fleet, label, *options):
     assert fleet.succeed("diff")["changed"] is False
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.lengthy
+@pytest.mark.parametrize("system", one(DEFAULT))
 def test_one_grows_to_three_and_shrinks_again(system, tmp_path):
     with started(tmp_path, system, master={"count": 1}) as fleet, logs_on_failure(fleet):
         (node,) = fleet.nodes()
@@ -231,10 +231,11 @@ def test_one_grows_to_three_and_shrinks_again(system, tmp_path):
         assert fleet.kubectl("get configmaps -l writer=shrink -o name")
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.lengthy
+@pytest.mark.parametrize("system", one("bookworm"))
 def test_a_cluster_of_the_released_version_grows_in_one_step(system, tmp_path, tmp_path_factory):
-    release = Release.extract(tmp_path_factory.mktemp("release"))
-    spec = {"name": "demo", "os": system, "kubernetes": MINORS[system][1], "pools": {"web": {"size": 1}}}
+    release = Release.extract(tmp_path_factory.mktemp("release"), LAST)
+    spec = SPECS[system] | {"name": "demo", "kubernetes": MINORS[system][1], "pools": {"web": {"size": 1}}}
     with BootedFleet.empty(tmp_path, spec) as fleet, logs_on_failure(fleet):
         settings, secrets = fleet.sandbox.settings, fleet.sandbox.secrets
         if not settings.binaries:
@@ -243,8 +244,7 @@ def test_a_cluster_of_the_released_version_grows_in_one_step(system, tmp_path, t
         secrets.parent.mkdir()
         with fleet.sandbox.entered():
             release.python(RELEASED_UP, settings.rootfs, settings.binaries, secrets, cwd=tmp_path)
-        assert fleet.sh(MASTERS[0], "ls /opt/trustygen/update.sh")  # the release has no agent
         fleet.kubectl("create configmap released")
-        grow(fleet, "released")  # the release's own script does this update
+        grow(fleet, "released")  # the release's own agent does this update
         fleet.sandbox.power_off(MASTERS[0])
         until(lambda: fleet.run(MASTERS[1], "kubectl get configmap released").returncode == 0, 30, "the data")

@@ -1,35 +1,38 @@
 """A cluster with its own network, moved folders and a full user-data. The tests share it, and run in order."""
 
 import pytest
-import yaml
 
-from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import SYSTEMS, failure, recovered
+from tests.boot.cluster import BOTH, BootedCluster, until
+from tests.boot.faults import failure, recovered
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    both,
+)
 from tests.boot.test_production import FILES, STORED, addons_of, inject, kubectl
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
 MOVED = {
     "bookworm": {"containerd": {"config": {"root": "/var/lib/containerd/moved"}}},
-    "trusty": {"docker": {"config": {"data-root": "/var/lib/docker/moved"}}},
+    DEFAULT: {"docker": {"config": {"data-root": "/var/lib/docker/moved"}}},
 }
 # Only the API server knows that this type does not exist.
 REFUSED = "apiVersion: v1\nkind: Service\nmetadata: {name: bad}\nspec: {type: Odd, ports: [{port: 80}]}\n"
 LATER = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: later}\n"
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def cluster(request, tmp_path_factory):
-    skip_unless_host_can()
     spec = {
-        "os": request.param,
+        **SPECS[request.param],
         "network": {"cni": "none"},
         "components": {"kubelet": {"flags": {"cert-dir": "/var/lib/kubelet/moved"}}, **MOVED[request.param]},
         "files": [{"path": "/etc/filler", "file": "filler"}, {"path": "/etc/issue", "content": "ours"}],
         "addons": ["refused.yaml", {"file": "files/network.yaml", "template": False}, "later.yaml"],
     }
     files = FILES | {"filler": ("x" * 99 + "\n") * 800, "refused.yaml": REFUSED, "later.yaml": LATER}
-    with BootedCluster.open(tmp_path_factory.mktemp("own"), yaml.safe_dump(spec), files, None) as cluster:
+    with BootedCluster.open(tmp_path_factory.mktemp("own"), spec, files) as cluster:
         cluster.spec = spec
         for machine in BOTH:
             cluster.boot(machine)
@@ -80,7 +83,7 @@ def test_a_kubelet_that_listens_on_loopback_is_reported(cluster):
 
 
 def test_a_cri_plugin_that_does_not_load_is_named_in_containerds_words(cluster):
-    if cluster.spec["os"] == "trusty":
+    if cluster.rehearsal.cluster.runtime == "docker":
         pytest.skip("Docker has no CRI plugin")
     plugin = {"io.containerd.grpc.v1.cri": {"containerd": {"snapshotter": "absent"}}}
     cluster.spec["components"] = {

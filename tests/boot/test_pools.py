@@ -6,6 +6,11 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    both,
+)
 from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -33,9 +38,9 @@ spec:
 """
 
 
-@pytest.fixture(scope="module", params=["trusty", "bookworm"])
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def fleet(request, tmp_path_factory):
-    spec = {"name": "demo", "os": request.param, "gce": {"zone": "us-central1-b"}, "pools": {"web": WEB}}
+    spec = SPECS[request.param] | {"name": "demo", "gce": {"zone": "us-central1-b"}, "pools": {"web": WEB}}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec, "--timeout", "900") as fleet:
         yield fleet
 

@@ -10,7 +10,11 @@ import pytest
 import yaml
 
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
-from tests.boot.faults import SYSTEMS, failure, output, reported, starts, warning
+from tests.boot.faults import failure, output, reported, starts, warning
+from tests.boot.systems import (
+    SPECS,
+    both,
+)
 from trustygen.errors import MachineError
 from trustygen.lab.rehearse.host_settings import PROXY_LOG
 from trustygen.lab.rehearse.tools import find_tool
@@ -35,15 +39,15 @@ def site():
         server.shutdown()
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
+@pytest.fixture(scope="module", params=both("bookworm"))
 def cluster(request, site, tmp_path_factory):
     skip_unless_host_can()
     if not find_tool("tinyproxy"):
         pytest.skip("needs tinyproxy")
-    spec = example("cluster.yaml") | example("layers/remote-addon.yaml") | {"os": request.param}
+    spec = example("cluster.yaml") | example("layers/remote-addon.yaml") | SPECS[request.param]
     spec["addons"] = [*example("cluster.yaml")["addons"], spec["addons"][-1] | {"url": f"{site}/limits.yaml"}]
     spec["host"] |= example("layers/proxy.yaml")["host"]
-    with BootedCluster.open(tmp_path_factory.mktemp("production"), json.dumps(spec), FILES, None) as cluster:
+    with BootedCluster.open(tmp_path_factory.mktemp("production"), json.dumps(spec), FILES) as cluster:
         cluster.spec = spec
         for machine in BOTH:
             cluster.boot(machine)

@@ -1,21 +1,43 @@
-"""A rehearsal that the release made and kept, taken over by this version. The tests share it, and run in order."""
+"""Machines that a released version built, staged and injected, taken over by this one.
+
+The tests of the last release share a cluster, and run in order.
+"""
 
 import json
-import os
+import shutil
+from contextlib import contextmanager
 
 import pytest
+import yaml
 
-from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
+from tests.boot.cluster import BOTH, BootedCluster, until
+from tests.boot.systems import DEFAULT, SPECS, both, one
 from tests.boot.test_clusters import RECALL, REMEMBER
-from tests.compat.release import Release
-from trustygen.compiler.targets import OPERATING_SYSTEMS
+from tests.compat.release import FIRST, LAST, Release
 from trustygen.errors import MachineError
-from trustygen.lab.rehearse import kept
-from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
 
-pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
+pytestmark = pytest.mark.boot
 
-COMMAND_LINE = "from trustygen.cli.main import main; main()"
+# A release runs this, so these are its module names. It knows only the addresses of the rehearsal's cloud.
+DEPLOY = """
+import os
+from dataclasses import replace
+from pathlib import Path
+from trustygen.deploy.inject import inject
+from trustygen.deploy.stage import stage
+from trustygen.gce.compute import Compute
+from trustygen.pipeline import load_cluster
+from trustygen.rehearse.prepare import rehearsed_build
+from trustygen.secrets.store import init_secrets
+rootfs, binaries, folder = (Path(argument) if argument else None for argument in sys.argv[1:])
+build = rehearsed_build(load_cluster([], [])[0], rootfs, binaries, "default")[0]
+cluster, storage = replace(build.cluster, folder=folder), os.environ["STORAGE_EMULATOR_HOST"]
+compute = Compute(cluster.gce.project, cluster.gce.zone, os.environ["TRUSTYGEN_COMPUTE_ENDPOINT"])
+secrets = init_secrets(cluster, folder / "secrets").secrets
+stage(build.bundles, endpoint=storage)
+for bundle in build.bundles:
+    inject(cluster, bundle, secrets, "node" if bundle.pool else "master", compute=compute, storage_endpoint=storage)
+"""
 # They pass every check. The API server exits on the first, and kubelet on the second.
 BROKEN = {
     "master": "components: {kube-apiserver: {flags: {audit-policy-file: /etc/kubernetes/absent.yaml}}}",
@@ -26,31 +48,41 @@ IDENTITY = (
     "kubectl --request-timeout 5s get nodes,namespaces -o jsonpath='{.items[*].metadata.uid}'"
     " && sha256sum /etc/kubernetes/pki/ca.crt"
 )
-AGENT_MONITORS = "pgrep -f '^[^ ]*python.* monitor$'"
-PROXY_LINKS_OF_THIS_BOOT = "find /var/log/containers -name 'kube-proxy-*' -cnewer /run/trustygen/steps/kube-release"
+TODAYS_MONITOR = "pgrep -f '^[^ ]*python3.* -m agent .*kube-health-monitor$'"
 
 
-@pytest.fixture(scope="module", params=["bookworm", "trusty"])
-def cluster(request, tmp_path_factory):
-    skip_unless_host_can()
-    if request.param == "trusty" and not os.environ.get(UPSTART_VARIABLE):
-        pytest.skip(f"{UPSTART_VARIABLE} names no root filesystem with upstart")
-    release, folder = Release.extract(tmp_path_factory.mktemp("release")), tmp_path_factory.mktemp("rehearsal")
-    spec = f"os: {request.param}\n"
-    (folder / "cluster.yaml").write_text(spec)
-    binaries = os.environ.get("TRUSTYGEN_TEST_BINARIES")
-    rootfs = choose_rootfs(OPERATING_SYSTEMS[request.param])  # the release would take minutes to make another
-    make_rootfs(rootfs)
-    try:
-        options = ["--keep", "--rootfs", rootfs.path, *(["--binaries", binaries] if binaries else [])]
-        release.python(COMMAND_LINE, "rehearse", *options, cwd=folder)
-        cluster = BootedCluster.kept_in(folder)
-        cluster.release = release
+@contextmanager
+def released_cluster(commit, system, tmp_path_factory):
+    spec = yaml.safe_dump(SPECS[system])
+    with BootedCluster.open(tmp_path_factory.mktemp("rehearsal"), spec) as cluster:
+        cluster.spec, cluster.release = spec, Release.extract(tmp_path_factory.mktemp("release"), commit)
+        cluster.released_folder = tmp_path_factory.mktemp("released")
+        for machine in BOTH:
+            cluster.rehearsal.add(machine)
+        deploy_the_release(cluster)
+        # This version goes on with the secrets that the release made.
+        shutil.rmtree(cluster.sandbox.secrets.parent)
+        shutil.copytree(cluster.released_folder, cluster.sandbox.secrets.parent)
+        for machine in BOTH:
+            cluster.sandbox.power_on(machine)
+        cluster.wait()
+        until(lambda: cluster.run("master", "kubectl get node master node").returncode == 0, what="both Nodes")
         cluster.sh("master", REMEMBER)
-        cluster.spec, cluster.identity, cluster.released = spec, cluster.sh("master", IDENTITY), releases(cluster)
+        cluster.identity, cluster.released = cluster.sh("master", IDENTITY), releases(cluster)
         yield cluster
-    finally:
-        kept.end(folder)
+
+
+@pytest.fixture(scope="class", params=both(DEFAULT))
+def cluster(request, tmp_path_factory):
+    with released_cluster(LAST, request.param, tmp_path_factory) as cluster:
+        yield cluster
+
+
+def deploy_the_release(cluster):
+    settings = cluster.sandbox.settings
+    with cluster.sandbox.entered():
+        arguments = (settings.rootfs, settings.binaries or "", cluster.released_folder)
+        cluster.release.python(DEPLOY, *arguments, cwd=cluster.folder)
 
 
 def releases(cluster):
@@ -62,69 +94,73 @@ def assert_data_is_kept(cluster):
     assert cluster.sh("master", IDENTITY) == cluster.identity
 
 
-def await_rollback(cluster, machine):
-    """Whether the release's gate found the machine well again."""
-    with pytest.raises(MachineError) as caught:
-        cluster.wait(machine)
-    (error,) = (finding for finding in caught.value.findings if finding.severity == "error")
-    assert error.code == "update-rolled-back"
-    assert "absent" in error.message
-    return "not well either" not in error.message
-
-
-def test_the_kept_rehearsal_opens(cluster):
-    status = json.loads(cluster.trustygen("status", "--format=json").stdout)
-    assert [(machine["name"], machine["state"]) for machine in status["machines"]] == [(m, "ready") for m in BOTH]
-    assert cluster.trustygen("rehearse", "exec", "node", "--", "hostname").stdout == "node\n"
-
-
-def test_a_failing_release_rolls_back_to_the_released_one(cluster):
-    for machine in BOTH:
-        cluster.inject(machine, spec=cluster.spec + BROKEN[machine])
-    for machine in BOTH:
-        assert await_rollback(cluster, machine)
-    assert releases(cluster) == cluster.released
-    assert [cluster.run(machine, "sh /opt/trustygen/gate.sh").returncode for machine in BOTH] == [0, 0]
-    assert_data_is_kept(cluster)
-
-
-def test_a_machine_that_rolled_back_survives_a_reboot(cluster):
-    """Its metadata still names the failing release, which it tries once more."""
-    cluster.reboot("node")
-    if not await_rollback(cluster, "node"):
-        # That gate knows a container only by its log's link, which a kubelet that ends while starting it never makes.
-        assert cluster.sh("node", PROXY_LINKS_OF_THIS_BOOT) == ""
-        cluster.sh("node", "curl --fail http://127.0.0.1:10256/healthz && pkill -x kube-proxy")
-    assert releases(cluster) == cluster.released
-    assert cluster.run("node", "sh /opt/trustygen/gate.sh").returncode == 0
-
-
-def test_machines_update_in_place_with_their_data(cluster):
-    (cluster.folder / "cluster.yaml").write_text(cluster.spec)
-    boots = [cluster.sandbox.look(machine).boot_ids for machine in BOTH]
-    done = cluster.trustygen("rehearse", "inject", *BOTH, "--format=json")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert releases(cluster) == list(json.loads(done.stdout)["release_ids"].values())
+def assert_updated(cluster):
+    assert releases(cluster) == [cluster.rehearsal.bundle_for(machine).release_id for machine in BOTH]
     assert not set(releases(cluster)) & set(cluster.released)
-    assert [cluster.sandbox.look(machine).boot_ids for machine in BOTH] == boots
     assert_data_is_kept(cluster)
     for machine in BOTH:
-        until(lambda name=machine: cluster.run(name, AGENT_MONITORS).returncode == 0, 30, "the agent's monitor")
+        until(lambda name=machine: cluster.run(name, TODAYS_MONITOR).returncode == 0, what="this version's monitor")
     unbalanced = "kubectl get nodes -o name -l node.kubernetes.io/exclude-from-external-load-balancers"
     assert until(lambda: cluster.run("master", unbalanced).stdout, what="the master's label").split() == ["node/master"]
 
 
-def test_updated_machines_survive_a_reboot(cluster):
-    updated = releases(cluster)
-    cluster.reboot(*BOTH)
-    cluster.wait()
-    assert releases(cluster) == updated
-    assert_data_is_kept(cluster)
-    cluster.verify()
-
-
-def test_the_release_can_take_its_machines_back(cluster):
-    cluster.release.python(COMMAND_LINE, "rehearse", "inject", *BOTH, cwd=cluster.folder)
+def assert_rolled_back(cluster, *machines):
+    for machine in machines:
+        with pytest.raises(MachineError) as caught:
+            cluster.wait(machine)
+        (error,) = (finding for finding in caught.value.findings if finding.severity == "error")
+        assert error.code == "update-rolled-back"
+        assert "absent" in error.message
+        assert "not well either" not in error.message
+        assert cluster.run(machine, "sh /opt/trustygen/gate.sh").returncode == 0
     assert releases(cluster) == cluster.released
-    assert_data_is_kept(cluster)
-    cluster.verify()
+
+
+class TestTheLastRelease:
+    def test_a_failing_update_rolls_back_to_it(self, cluster):
+        for machine in BOTH:  # in turn, as a node is not well without its master
+            cluster.inject(machine, spec=cluster.spec + BROKEN[machine])
+            assert_rolled_back(cluster, machine)
+        assert_data_is_kept(cluster)
+
+    @pytest.mark.lengthy
+    def test_a_machine_that_rolled_back_survives_a_reboot(self, cluster):
+        """Its metadata still names the failing release, which it tries once more."""
+        cluster.reboot("node")
+        assert_rolled_back(cluster, "node")
+
+    def test_its_machines_update_in_place_with_their_data(self, cluster):
+        boots = [cluster.sandbox.look(machine).boot_ids for machine in BOTH]
+        cluster.rebuild(cluster.spec)
+        done = cluster.trustygen("rehearse", "inject", *BOTH, "--format=json")
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert releases(cluster) == list(json.loads(done.stdout)["release_ids"].values())
+        assert_updated(cluster)
+        assert [cluster.sandbox.look(machine).boot_ids for machine in BOTH] == boots
+
+    def test_updated_machines_survive_a_reboot(self, cluster):
+        cluster.reboot(*BOTH)
+        cluster.wait()
+        assert_updated(cluster)
+
+    def test_it_can_take_its_machines_back(self, cluster):
+        deploy_the_release(cluster)
+        cluster.wait()
+        assert releases(cluster) == cluster.released
+        assert_data_is_kept(cluster)
+        cluster.verify()
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("system", one(DEFAULT))
+def test_a_machine_of_the_first_release_updates_in_place_or_is_told_to_reboot(system, tmp_path_factory):
+    with released_cluster(FIRST, system, tmp_path_factory) as cluster:
+        for machine in BOTH:
+            done = cluster.trustygen("rehearse", "inject", machine, "--format=json")
+            if done.returncode:
+                errors = [finding for finding in json.loads(done.stdout)["findings"] if finding["severity"] == "error"]
+                assert "reboot" in json.dumps(errors).lower(), errors
+                cluster.reboot(machine)
+                cluster.wait(machine)
+        assert_updated(cluster)
+        cluster.verify()

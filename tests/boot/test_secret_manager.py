@@ -7,6 +7,11 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+    one,
+)
 from trustygen.lab.rehearse.rehearsal import compute_of
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -19,10 +24,10 @@ ASK = """
 """
 
 
-@pytest.fixture(scope="module", params=["bookworm", "trusty"])
+@pytest.fixture(scope="module", params=one(DEFAULT))
 def fleet(request, tmp_path_factory):
     files = [{"path": "/etc/login", "secret": "login", "roles": ["master"]}]
-    spec = {"name": "demo", "os": request.param, "pools": {"web": {"size": 1}}, "files": files}
+    spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 1}}, "files": files}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec) as fleet:
         yield fleet
 

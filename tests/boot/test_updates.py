@@ -1,19 +1,32 @@
 """Running machines change in place, and keep the cluster's data. The tests share a cluster, and run in order."""
 
 import pytest
+import yaml
 
 from tests.boot.cluster import BOTH, until
+from tests.boot.systems import (
+    DEFAULT,
+    SPECS,
+)
 from tests.boot.test_clusters import RECALL, REMEMBER
+from trustygen.cluster.deploy.master import find_master
+from trustygen.cluster.deploy.scrub import scrub
+from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.secrets.store import renew_secrets
+from trustygen.compiler.downloads import image_for
 from trustygen.errors import MachineError
+from trustygen.progress import SILENT
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
-UPGRADES = {"bookworm": ("1.33", "1.34"), "trusty": ("1.22", "1.23")}
+UPGRADES = {"bookworm": ("1.33", "1.34"), DEFAULT: ("1.22", "1.23")}
 CHANGED = "components: {kube-scheduler: {log_level: 3}}\nfiles: [{path: /etc/greeting, content: hello}]"
 # It passes every check, and the API server exits on it.
 BROKEN = "components: {kube-apiserver: {flags: {audit-policy-file: /etc/kubernetes/absent.yaml}}}"
 
+POD = "/api/v1/namespaces/default/pods/tenant"
 PROCESSES = """
     for name in kubelet etcd kube-apiserver kube-scheduler; do
       echo $name $(grep -las "^[a-z/]*$name.--" /proc/[0-9]*/cmdline)
@@ -23,7 +36,7 @@ PROCESSES = """
 
 @pytest.fixture(scope="module", params=UPGRADES)
 def cluster(request, rehearse_for_module):
-    base = f"os: {request.param}\nkubernetes: {UPGRADES[request.param][0]}\n"
+    base = yaml.safe_dump(SPECS[request.param] | {"kubernetes": UPGRADES[request.param][0]})
     cluster = rehearse_for_module(base)
     cluster.system, cluster.base = request.param, base
     cluster.sh("master", REMEMBER)
@@ -63,7 +76,7 @@ def test_a_bad_update_rolls_back(cluster):
 def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     version = UPGRADES[cluster.system][1]
     token = cluster.sh("node", "cat /etc/kubernetes/pki/join-token")
-    cluster.inject("master", spec=f"os: {cluster.system}\nkubernetes: {version}")
+    cluster.inject("master", spec=SPECS[cluster.system] | {"kubernetes": version})
     cluster.wait("master")
     assert cluster.sh("master", "ls /mnt/master-pd/snapshots").endswith(".db")
     assert cluster.sh("master", "cat /mnt/master-pd/etcd-minor") == "4"  # as the rehearsal's etcd itself tells
@@ -85,3 +98,31 @@ def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     assert [found.startswith(f"v{version}.") for found in kubelets.split()] == [True, True]
     assert cluster.sh("master", RECALL) == "kept"
     cluster.verify()
+
+
+def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(cluster):
+    """These steps of `up` rest on what real machines do."""
+    sandbox, rehearsal = cluster.sandbox, cluster.rehearsal
+    spec = rehearsal.cluster
+
+    renew_secrets(spec, sandbox.secrets)
+    secrets = rehearsal.secrets()
+    assert cluster.inject("master")[0].effect == "in-place"
+    with sandbox.entered():
+        compute = Compute(sandbox.project, sandbox.zone)
+        Waiter(compute, 300, SILENT).updated(
+            "master", rehearsal.bundle_for("master").release_id, secrets.metadata_value(spec, spec.masters[0])
+        )
+        assert scrub(compute, spec, secrets, instance="master")
+        assert find_master(compute, spec).version == spec.kubernetes
+    assert cluster.inject("master")[0].changed == ()
+
+    cluster.wait()
+    with cluster.kube() as kube:
+        containers = [{"name": "pause", "image": image_for("pause", spec.kubernetes)}]
+        kube.post(POD.rpartition("/")[0], {"metadata": {"name": "tenant"}, "spec": {"containers": containers}})
+        until(lambda: kube.get(POD)["status"]["phase"] == "Running")
+        drainer = Drainer(kube, spec.kubernetes, 120, SILENT)
+        assert drainer.ready_nodes("default") == {"node"}
+        drainer.retire(["node"])
+        assert (kube.find(POD), kube.find("/api/v1/nodes/node")) == (None, None)

@@ -8,6 +8,20 @@ from tests.boot.cluster import until
 
 pytestmark = pytest.mark.boot
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+# It prints the file system's megabytes before and after.
+GROW = """
+    set -e
+    truncate -s 64M /root/disk && mkfs.ext4 -q /root/disk && mkdir -p /mnt/master-pd
+    device=$(losetup --find --show /root/disk)
+    mount "$device" /mnt/master-pd
+    trap 'umount /mnt/master-pd && losetup --detach "$device" && rm /root/disk' EXIT
+    megabytes() { df -m --output=size /mnt/master-pd | tail -n 1; }
+    truncate -s 256M /root/disk && losetup --set-capacity "$device"
+    megabytes
+    cd /run/trustygen/agent/*/
+    python3 -c 'from agent.base.machine import Machine; from agent.boot.disk import grow; grow(Machine(), "")'
+    megabytes
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +59,12 @@ def test_exec_passes_on_output_and_status_and_only_the_host_may_use_it(cluster):
     assert (done.returncode, done.stdout, done.stderr) == (7, "node\n", "oops\n")
     hung_up = (52, 55, 56)
     assert cluster.run("master", f"curl -s -m 60 {cluster.sandbox.look('node').address}:1022").returncode in hung_up
+
+
+def test_a_mounted_file_system_grows_with_its_device(cluster):
+    """Growing online takes a privilege that only a virtual machine has. The node stands in for a master."""
+    before, after = map(int, cluster.sh("node", GROW, timeout=120 * cluster.slowdown).split())
+    assert before < 64 < 128 < after
 
 
 @pytest.mark.lengthy

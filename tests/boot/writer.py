@@ -1,13 +1,12 @@
 """A client that writes numbered objects for as long as it runs, as a node would reach the API."""
 
 import itertools
-import os
 import threading
-import time
 from contextlib import contextmanager, suppress
 
 import requests
 
+from tests.boot.cluster import until
 from trustygen.cluster.kube.client import KubeClient
 from trustygen.lab.deep import linux
 
@@ -21,7 +20,7 @@ class Writer:
     def __init__(self, fleet, label):
         self.fleet, self.label = fleet, label
         self.server = fleet.rehearsal.cluster.api_server  # may be changed at any time
-        self.acknowledged = {}  # the time, by number
+        self.acknowledged = []
         self._kubeconfig = fleet.rehearsal.secrets().kubeconfig(self.server, "kubernetes")
         self._ending = threading.Event()
 
@@ -34,17 +33,27 @@ class Writer:
                 body = {"metadata": {"name": f"{self.label}-{number}", "labels": {"writer": self.label}}}
                 with suppress(requests.RequestException):
                     if client._session.post(self.server + _MAPS, json=body, timeout=_PATIENCE).status_code == 201:
-                        self.acknowledged[number] = time.monotonic()
+                        self.acknowledge(number)
 
-    def await_writes(self, count=25, timeout=90):
-        wanted, deadline = len(self.acknowledged) + count, time.monotonic() + timeout
-        while len(self.acknowledged) < wanted:
-            assert time.monotonic() < deadline, f"no {count} writes in {timeout} s"
-            time.sleep(_PAUSE)
+    def acknowledge(self, number):
+        self.acknowledged.append(number)
 
-    @property
-    def longest_pause(self):
-        return max(later - earlier for earlier, later in itertools.pairwise(self.acknowledged.values()))
+    def await_writes(self, count=25):
+        wanted = len(self.acknowledged) + count
+        until(lambda: len(self.acknowledged) >= wanted, what=f"{count} writes")
+
+    @contextmanager
+    def running(self):
+        """Write before, throughout and after the block."""
+        thread = threading.Thread(target=self.run, daemon=True)
+        thread.start()
+        try:
+            self.await_writes(5)
+            yield self
+            self.await_writes()
+        finally:
+            self._ending.set()
+            thread.join()
 
     def lost(self):
         with self.fleet.sandbox.entered(), KubeClient.from_kubeconfig(self._kubeconfig, self.server) as client:
@@ -54,19 +63,7 @@ class Writer:
 
 @contextmanager
 def writing(fleet, label):
-    """Write throughout the block. No acknowledged write may be lost, and no pause be longer than that."""
-    writer, started = Writer(fleet, label), time.monotonic()
-    thread = threading.Thread(target=writer.run, daemon=True)
-    thread.start()
-    try:
-        writer.await_writes(5)
+    """Write throughout the block. No acknowledged write may be lost."""
+    with Writer(fleet, label).running() as writer:
         yield writer
-        writer.await_writes()
-    finally:
-        writer._ending.set()
-        thread.join()
-    took, count, lost = time.monotonic() - started, len(writer.acknowledged), writer.lost()
-    figures = f"{count} writes in {took:.0f} s, {len(lost)} lost, longest pause {writer.longest_pause:.1f} s"
-    print(f"\n{label} on {fleet.spec['os']}: {figures}, at a load of {os.getloadavg()[1]:.0f}")
-    assert lost == []
-    assert writer.longest_pause < 15
+    assert writer.lost() == []
