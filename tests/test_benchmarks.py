@@ -20,11 +20,8 @@ def test_help_imports_no_library_but_click(project):
     assert imported_by("--help") & {"click", "jinja2", "yaml", "jsonschema", "rich"} == {"click"}
 
 
-@pytest.mark.parametrize(("options", "validates"), [((), False), (("--set", "name=demo"), True)])
-def test_a_build_imports_only_the_libraries_that_it_uses(project, options, validates):
-    imported = imported_by("build", "--role", "master", *options)
-    assert ("jsonschema_rs" in imported) == validates
-    assert not imported & {"cryptography", "isal", "jsonschema", "requests", "rich"}
+def test_a_build_imports_no_heavy_library_that_it_does_not_use(project):
+    assert not imported_by("build", "--role", "master") & {"cryptography", "google", "oras", "requests", "rich"}
 
 
 def test_commands_take_turns_and_memory_is_each_one_s_own(tmp_path):

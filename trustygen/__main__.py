@@ -1,22 +1,17 @@
-"""The `trustygen` process: settings of the interpreter and its standard streams, which a library must not touch."""
+"""The `trustygen` process: the handling of its standard streams, which a library must not touch."""
 
 import contextlib
-import gc
 import os
 import sys
 
-# Most of what a command allocates is modules, which are never garbage. A build ends before it reaches this count.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+from trustygen.cli.main import main
+from trustygen.errors import OperationError
 
 
 def run() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the shell, as with >&-
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
-    from trustygen.cli.main import main
-    from trustygen.errors import OperationError
-
     try:
         try:
             main()
@@ -26,8 +21,6 @@ def run() -> None:
     except OSError as error:
         _abandon_output(error)
         sys.exit(OperationError.exit_status)
-    finally:
-        gc.freeze()  # or Python would search every object for cycles, several times, on its way out
 
 
 def _abandon_output(error: OSError) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import os
 import re
@@ -75,8 +76,6 @@ def exchange_folder(folder: Path, files: Mapping[str, bytes | SupportsBytes]) ->
 
     False, with nothing changed, where that cannot be done: off Linux, at a mount point, or in a read-only parent.
     """
-    import ctypes
-
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     folder = folder.resolve()
     try:

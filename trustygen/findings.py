@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -78,7 +79,6 @@ def in_reading_order(findings: Iterable[Finding]) -> list[Finding]:
 
 def nearest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate that a misspelt word most likely stands for."""
-    import difflib
 
     def bare(text: str) -> str:
         return text.lower().replace("_", "").replace("-", "")

@@ -10,7 +10,6 @@ from trustygen.compiler.checks import suite
 from trustygen.compiler.checks.secret_copies import check_secret_copies
 from trustygen.compiler.checks.waivers import without_waived
 from trustygen.compiler.emit.bundle import Bundle
-from trustygen.compiler.emit.programs import agent_archive
 from trustygen.compiler.emit.release import make_bundle
 from trustygen.compiler.layout import DEFAULT_POOL
 from trustygen.compiler.plan.model import Plan
@@ -69,7 +68,6 @@ def build_cluster(
     bundles: list[Bundle] = []
     try:
         for group in _groups(cluster, role):
-            agent_archive(cluster, group)  # it is compressed while the plan is made
             plans.append(planner.plan(group))
             seen = cluster.as_seen_by(group)
             bundles.append(make_bundle(seen, plans[-1]))

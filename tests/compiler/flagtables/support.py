@@ -7,9 +7,9 @@ import pytest
 
 from tests.output import plan_of
 from trustygen.compiler.checks.flags import check as flags
-from trustygen.compiler.flagtables.binary import Binary
 from trustygen.compiler.spec.load import read_spec
 from trustygen.findings import has_errors, in_reading_order
+from trustygen.lab.learn.binary import Binary
 
 _ROOT = os.environ.get("TRUSTYGEN_TEST_BINARIES")
 REASON = "needs real binaries: set TRUSTYGEN_TEST_BINARIES to a folder of 1.N/bin"

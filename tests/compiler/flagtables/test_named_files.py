@@ -4,8 +4,8 @@ import pytest
 
 from tests.compiler.flagtables.support import binary, findings_of
 from trustygen.compiler.flagtables.catalog import Catalog, shipped_folder
-from trustygen.compiler.flagtables.named_files import file_versions
-from trustygen.compiler.flagtables.probe_words import probe_words
+from trustygen.lab.learn.probe_files import file_versions
+from trustygen.lab.learn.probe_words import probe_words
 
 
 def found(project, minor, component, flags, content=None, more=""):

@@ -14,8 +14,8 @@ from tests import output
 from tests.compiler.flagtables.support import binary, cluster_of, minors
 from trustygen.compiler import layout
 from trustygen.compiler.emit.quote import json_file
-from trustygen.compiler.flagtables.binary import STOP
 from trustygen.compiler.plan.defaults import as_arguments
+from trustygen.lab.learn.binary import STOP
 
 FACTS = {"NODE_NAME": "demo-master", "NODE_ADDRESS": "10.0.0.10", "RESOLV_CONF": "/etc/resolv.conf"}
 NOT_STRICT = re.compile("lenient|strict decoding|unknown field")

@@ -4,12 +4,12 @@ import pytest
 
 from tests.compiler.flagtables.support import binary, minors
 from trustygen.compiler.flagtables.catalog import Catalog, shipped_folder
-from trustygen.compiler.flagtables.probe_flags import refusals
-from trustygen.compiler.flagtables.probe_gates import gate_refusals, gate_stop
 from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, LOCKED_VALUES, dump_tables, load_tables
 from trustygen.compiler.flagtables.values import TYPES
 from trustygen.compiler.targets import NEWEST_MINOR
 from trustygen.errors import InputError
+from trustygen.lab.learn.probe_flags import refusals
+from trustygen.lab.learn.probe_gates import gate_refusals, gate_stop
 
 SHIPPED = Catalog(shipped_folder())
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests.compiler.flagtables.support import binary
 from trustygen.compiler.flagtables.catalog import Catalog, shipped_folder
-from trustygen.compiler.flagtables.probe_flags import refusals
 from trustygen.compiler.flagtables.values import TYPES, wanted_instead
+from trustygen.lab.learn.probe_flags import refusals
 
 # type -> (a flag that has it in 1.34, values that parse, values that do not)
 SAMPLES = {

@@ -45,7 +45,7 @@ def cli(run: Run, folder: Path, out: Path | None, kubernetes: str | None, names:
     Commit the tables: builds use them in place of the built-in ones of that minor.
     """
     from trustygen.compiler.flagtables.catalog import LEARNED_FOLDER, Catalog, shipped_folder
-    from trustygen.compiler.flagtables.learn import learn, save
+    from trustygen.lab.learn.tables import learn, save
 
     out = out or (run.spec_files[0].parent if run.spec_files else Path()) / LEARNED_FOLDER
     tables = learn(folder, Catalog(out, shipped_folder()), kubernetes=kubernetes, names=names, progress=run.progress)

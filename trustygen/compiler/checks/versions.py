@@ -9,7 +9,6 @@ from trustygen.compiler import known_bad
 from trustygen.compiler.plan.images import etcd_container
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import ArtifactSource, Cluster
-from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.findings import Code, Finding, Origin
 
 KNOWN_BAD_VERSION = Code(
@@ -26,7 +25,7 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
         if source:
             yield from _faults(program, _version_in_name(program, source), source.origin)
     # The API server of an old saltbase tree cannot use a mended etcd.
-    if cluster.kubernetes.minor >= OLDEST_MINOR and (found := etcd_container(plan.pods)):
+    if cluster.kubernetes.is_modern and (found := etcd_container(plan.pods)):
         image, in_manifest = found
         is_from_spec = image == cluster.components["etcd"].image
         origin = cluster.origin("components", "etcd", "image") if is_from_spec else in_manifest

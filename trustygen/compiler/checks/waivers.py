@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from trustygen.code_index import codes_of
 from trustygen.compiler.spec.model import Cluster, Waiver
 from trustygen.findings import Code, Finding, did_you_mean
+from trustygen.text import NOT_TEXT
 
 IDLE_WAIVER = Code(
     "idle-waiver",
     cause="A waiver names a code that no check has, or an error that leaves nothing to build.",
     cure="Mend the code's spelling, or the error itself.",
+)
+
+# The deep check applies the same waivers. The compiler may not import it, so a test holds this list to its codes.
+DEEP_CHECK_CODES = (
+    "binary-version",
+    "component-not-ready",
+    "component-refuses",
+    "missing-path",
+    "missing-prerequisite",
+    "no-binaries",
+    "no-user-namespaces",
+    "object-refused",
+    "other-version",
+    "sandbox-lost",
 )
 
 
@@ -29,11 +45,8 @@ def _covers(waiver: Waiver, finding: Finding) -> bool:
 def _explain(idle: list[Waiver], fatal: list[Finding]) -> Iterator[Finding]:
     if not idle:
         return
-    from trustygen.code_index import codes_of
-
-    known = codes_of(
-        "trustygen.lab.deep", *(f"trustygen.compiler.{name}" for name in ("checks", "plan", "saltbase", "spec"))
-    )
+    packages = (f"trustygen.compiler.{name}" for name in ("checks", "plan", "saltbase", "spec"))
+    known = sorted({*codes_of(*packages), NOT_TEXT.name, *DEEP_CHECK_CODES})
     for waiver in idle:
         if any(_covers(waiver, finding) for finding in fatal):
             yield IDLE_WAIVER.warning(f"{waiver.code} cannot be waived here: it leaves nothing to build", waiver.origin)

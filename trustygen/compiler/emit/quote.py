@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import tomli_w
+
 from trustygen.compiler.quoting import json_text
 
 
@@ -35,8 +37,6 @@ def json_rows(data: Mapping[str, Any]) -> bytes:
 
 
 def toml_file(tables: Mapping[str, Any]) -> bytes:
-    import tomli_w
-
     return tomli_w.dumps(_sorted_without_nulls(tables)).encode()
 
 

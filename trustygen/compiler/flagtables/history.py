@@ -1,4 +1,4 @@
-"""Says in which version a missing name was added or removed. It reads every table, so import it lazily."""
+"""Says in which version a missing name was added or removed."""
 
 from __future__ import annotations
 

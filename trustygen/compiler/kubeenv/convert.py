@@ -11,7 +11,7 @@ from trustygen.compiler.kubeenv.arguments import parse_flags, parse_pairs
 from trustygen.compiler.kubeenv.credentials import credentials_in
 from trustygen.compiler.kubeenv.draft import Draft
 from trustygen.compiler.kubeenv.read import BAD_KUBE_ENV, KubeUpEnv, Value
-from trustygen.compiler.targets import LAST_MINOR_WITH_DOCKER, Version
+from trustygen.compiler.targets import Version
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, Origin
 
@@ -23,7 +23,6 @@ VERSION_GUESSED = Code(
 
 _POOL = ("pools", layout.DEFAULT_POOL)
 _IDENTITY = ("CA_CERT", "INSTANCE_PREFIX")
-_FIRST_MINOR_WITH_BOOTSTRAP = 7
 
 
 class Conversion:
@@ -41,7 +40,7 @@ class Conversion:
         self.credentials = credentials_in(self.values, self._origin)
         self._secrets = [v.text for key, v in self.values.items() if keys.CREDENTIAL.fullmatch(key) and len(v.text) > 7]
         self._used = {key for key in self.values if keys.CREDENTIAL.fullmatch(key)}
-        self._minor = self._version(stated_version)
+        self._kubernetes = self._version(stated_version)
         self._settings()
         self._components()
         for key, value in self.values.items():
@@ -75,10 +74,10 @@ class Conversion:
         self._used.add(key)
         return text
 
-    def _version(self, stated: str | None) -> int:
+    def _version(self, stated: str | None) -> Version:
         if stated is not None:
             match = re.match(r"\D*1\.(\d+)", stated)
-            return int(match[1]) if match else 0  # the spec's own check says what is wrong with it
+            return Version(int(match[1]) if match else 0, 0)  # the spec's own check says what is wrong with it
         for key in ("SERVER_BINARY_TAR_URL", "SALT_TAR_URL", "KUBE_MANIFESTS_TAR_URL", "KUBE_IMAGE_TAG"):
             if match := re.search(r"(?:^|[/-])v1\.(\d{1,3})\.(\d{1,3})", self._text(key)):
                 version = Version(int(match[1]), int(match[2]))
@@ -86,18 +85,18 @@ class Conversion:
                     self.draft.set(("kubernetes",), str(version)[1:], key)
                 else:
                     self.draft.set(("kubernetes",), version.series, f"{key} has {version}, whose digest is not pinned")
-                return version.minor
+                return version
         minor = next((minor for minor, key in keys.FIRST_WRITTEN if key in self.values), 2)
         hint = "check it with `kubectl version`; --set kubernetes=VERSION states it"
         message = f"no key gives the version of Kubernetes; by the keys that are there, it is taken to be 1.{minor}"
         self.warnings.append(VERSION_GUESSED.warning(message, self._origin, hint))
         version_text = f"1.{minor}" if downloads.pinned_version(minor) else f"1.{minor}.0"
         self.draft.set(("kubernetes",), version_text, "a guess: check it with `kubectl version`")
-        return minor
+        return Version(minor, 0)
 
     def _settings(self) -> None:
         draft = self.draft
-        draft.set(("os",), "trusty" if self._minor <= LAST_MINOR_WITH_DOCKER else "noble", "of the new nodes")
+        draft.set(("os",), "trusty" if self._kubernetes.supports_docker else "noble", "of the new nodes")
         for kube_env in reversed(self._files):
             for fact, text in kube_env.instance.items():
                 if fact in ("project", "zone") or not kube_env.is_master:
@@ -137,7 +136,7 @@ class Conversion:
         for key, (component, flag) in keys.FLAGS.items():
             if text := self._take(key):
                 self._flag(component, flag, [text], key)
-        if self._minor >= _FIRST_MINOR_WITH_BOOTSTRAP and "kubelet.crt" not in self.credentials["node"]:
+        if self._kubernetes.has_tls_bootstrap and "kubelet.crt" not in self.credentials["node"]:
             path = ("components", "kubelet", "flags", "bootstrap-kubeconfig")
             self.draft.set(path, None, "kubelet keeps to its token, and asks for no certificate")
         for key, component in keys.ARGUMENTS.items():

@@ -6,7 +6,6 @@ import posixpath
 
 from trustygen.compiler import layout
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 
 MOUNTED_LOGS = "/var/log/kubernetes"  # the built-in manifest always mounts it
 AUDIT_LIMITS = ("audit-log-maxbackup", "audit-log-maxage")
@@ -35,7 +34,7 @@ def audit_log(cluster: Cluster) -> str | None:
 
 def audit_rotation(cluster: Cluster) -> dict[str, str]:
     """Default flags for a log in a file. A limit of the user's stands alone: ours could delete what it keeps."""
-    if audit_log(cluster) is None or cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE:
+    if audit_log(cluster) is None or cluster.kubernetes.has_saltbase:
         return {}
     has_own_limit = not cluster.components["kube-apiserver"].flags.keys().isdisjoint(AUDIT_LIMITS)
     return {"audit-log-maxsize": "100"} | ({} if has_own_limit else {"audit-log-maxbackup": "10"})

@@ -14,7 +14,6 @@ MTU = "@MTU@"
 POD_CIDR = "@POD_CIDR@"
 
 _PLUGINS = ("bridge", "host-local", "loopback", "portmap", "ptp")  # bridge is for kubenet
-_LAST_MINOR_WITHOUT_PLUGIN_LISTS = 6
 
 
 def cni_config(cluster: Cluster) -> dict[str, Any] | None:
@@ -24,7 +23,7 @@ def cni_config(cluster: Cluster) -> dict[str, Any] | None:
     # Leases live under /run, so that a power cut leaks none.
     ipam = {"type": "host-local", "dataDir": "/run/cni-leases", "subnet": POD_CIDR, "routes": [{"dst": "0.0.0.0/0"}]}
     ptp = {"type": "ptp", "mtu": MTU, "ipam": ipam}
-    if cluster.kubernetes.minor <= _LAST_MINOR_WITHOUT_PLUGIN_LISTS:
+    if not cluster.kubernetes.has_cni_plugin_lists:
         return {"cniVersion": "0.1.0", "name": "trustygen", **ptp}
     portmap = {"type": "portmap", "capabilities": {"portMappings": True}}
     return {"cniVersion": "0.3.1", "name": "trustygen", "plugins": [ptp, portmap]}
@@ -39,7 +38,7 @@ def cni_settings(cluster: Cluster, daemons: Mapping[str, Daemon]) -> dict[str, s
     else:
         configs = daemons["kubelet"].setting("cni-conf-dir", (), configs)
         programs = daemons["kubelet"].setting("cni-bin-dir", (), programs).split(",")[0]
-    suffix = "conf" if cluster.kubernetes.minor <= _LAST_MINOR_WITHOUT_PLUGIN_LISTS else "conflist"
+    suffix = "conflist" if cluster.kubernetes.has_cni_plugin_lists else "conf"
     return {
         "CNI": cluster.network.cni,
         "CNI_CONFIG": f"{configs.rstrip('/')}/10-trustygen.{suffix}",

@@ -10,19 +10,16 @@ from trustygen.compiler.plan.defaults import default_flags, with_user_config, wi
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import OLDEST_MINOR
 
 CRI_PLUGIN = "io.containerd.grpc.v1.cri"
 
 _DOCKER_SOCKET = "/var/run/docker.sock"
-_FIRST_MINOR_REFUSING_CGROUP_V1 = 35
-_LAST_MINOR_TOLD_OF_PAUSE = 26  # later, the runtime tells kubelet which image to keep
 
 
 def node_labels(cluster: Cluster, group: Group) -> dict[str, str]:
     if group.is_master:
         # An instance can be in one balanced group only, and three masters are in the API's.
-        no_balancer = {layout.NO_BALANCER_LABEL: "true"} if cluster.kubernetes.minor >= OLDEST_MINOR else {}
+        no_balancer = {layout.NO_BALANCER_LABEL: "true"} if cluster.kubernetes.is_modern else {}
         return {layout.ROLE_LABEL: group.role, **no_balancer}
     pool = cluster.pool_of(group)
     spot = {layout.SPOT_LABEL: "true"} if group.options.spot else {}
@@ -35,15 +32,14 @@ def node_taints(cluster: Cluster, group: Group) -> tuple[str, ...]:
 
 
 def cgroup_driver(cluster: Cluster) -> str:
-    old = cluster.kubernetes.minor <= 9
-    return "systemd" if cluster.os.init == "systemd" and not old else "cgroupfs"
+    return "systemd" if cluster.os.init == "systemd" and not cluster.kubernetes.has_saltbase else "cgroupfs"
 
 
 def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
     user = cluster.components["kubelet"]
     flags = default_flags(cluster, "kubelet", f"kubelet with {cluster.runtime}", f"kubelet with {cluster.os.init}")
     flags |= runtime_endpoint(cluster)
-    if cluster.kubernetes.minor <= _LAST_MINOR_TOLD_OF_PAUSE:
+    if cluster.kubernetes.needs_pause_image_flag:
         flags["pod-infra-container-image"] = downloads.image_for("pause", cluster.kubernetes)
     flags["node-labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels(cluster, group).items()))
     if taints := node_taints(cluster, group):
@@ -56,11 +52,7 @@ def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
         facts["resolv-conf"] = "RESOLV_CONF"
     merged = dict(with_user_flags(flags, user.flags))
     labels = merged.get("node-labels", ())
-    if (
-        group.is_master
-        and layout.NO_BALANCER_LABEL not in ",".join(labels)
-        and cluster.kubernetes.minor >= OLDEST_MINOR
-    ):
+    if group.is_master and layout.NO_BALANCER_LABEL not in ",".join(labels) and cluster.kubernetes.is_modern:
         merged["node-labels"] = (*labels, f"{layout.NO_BALANCER_LABEL}=true")  # the user's flag has replaced ours
     return Daemon(
         "kubelet",
@@ -140,7 +132,7 @@ def _kubelet_config(cluster: Cluster) -> dict[str, Any]:
         "nodeStatusUpdateFrequency": "2s",
         "nodeStatusReportFrequency": "5m",
     }
-    if cluster.kubernetes.minor >= _FIRST_MINOR_REFUSING_CGROUP_V1:
+    if cluster.kubernetes.refuses_cgroup_v1:
         config["failCgroupV1"] = False
     if gates := cluster.components["kubelet"].feature_gates:
         config["featureGates"] = dict(gates)

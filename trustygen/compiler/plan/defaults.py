@@ -150,13 +150,12 @@ HEALTH_URLS = {
     "kube-scheduler": "https://127.0.0.1:10259/healthz",
     "kube-proxy": "http://127.0.0.1:10256/healthz",
 }
-_FIRST_MINOR_WITH_PROXY_LIVEZ = 29  # the oldest binary in which it was seen
 
 
 def health_urls(cluster: Cluster) -> Mapping[str, str]:
     """A kube-proxy that has /livez also fails /healthz while its node is being removed, which is no fault."""
     urls = dict(HEALTH_URLS)
-    if cluster.kubernetes.minor >= _FIRST_MINOR_WITH_PROXY_LIVEZ:
+    if cluster.kubernetes.has_proxy_livez:
         urls["kube-proxy"] = "http://127.0.0.1:10256/livez"
     return urls
 

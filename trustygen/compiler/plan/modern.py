@@ -33,7 +33,6 @@ from trustygen.compiler.spec.model import Cluster, Template
 
 # The spec turns every `_` in a flag's name into `-`, which kube-controller-manager long took for another name.
 _UNDERSCORED = {"concurrent-rc-syncs": "concurrent_rc_syncs"}
-_LAST_MINOR_WITH_UNDERSCORES = 22
 _CALLING_OUT = ("kube-apiserver", "kube-controller-manager")
 _BUDGET = re.compile(r"\bkind\W+PodDisruptionBudget\b")
 _POD_CA_CERTIFICATES = "/etc/ssl/certs/trustygen.pem"  # Go trusts every file of this folder, beside the image's own
@@ -123,7 +122,7 @@ def _component(
     if name == "kube-apiserver" and cluster.encrypt_secrets:
         defaults["encryption-provider-config"] = layout.ENCRYPTION_CONFIG
     flags = with_user_flags(defaults, user.flags)
-    if cluster.kubernetes.minor <= _LAST_MINOR_WITH_UNDERSCORES:
+    if cluster.kubernetes.has_underscored_flags:
         flags = {_UNDERSCORED.get(flag, flag): values for flag, values in flags.items()}
     arguments = as_arguments(flags)
     if user.feature_gates and not config:

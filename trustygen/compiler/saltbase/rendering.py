@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import replace
 from types import CodeType
@@ -18,10 +18,12 @@ from trustygen.compiler.saltbase.limits import RenderError
 from trustygen.compiler.saltbase.operations import as_text
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.saltbase.sandbox import SaltFunctions, Sandbox
-from trustygen.compiler.saltbase.template import Reader
 from trustygen.compiler.saltbase.unset import Place, Unset, UnsetError, explain_unset
 from trustygen.errors import InputError
 from trustygen.findings import Finding, Origin
+
+# From the path in an `include` or `import` to the file's name, as findings show it, and its text; None if it is absent.
+Reader = Callable[[str], tuple[str, str] | None]
 
 _CURRENT: ContextVar[Rendering] = ContextVar("rendering")
 _MAX_PROBLEMS = 50

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from trustygen.compiler.saltbase.diagnostics import RUNAWAY_TEMPLATE
 from trustygen.compiler.saltbase.rendered import Rendered
+from trustygen.compiler.saltbase.rendering import Reader, Rendering
 from trustygen.errors import InputError
 from trustygen.findings import Finding, Origin
-
-# From the path in an `include` or `import` to the file's name, as findings show it, and its text; None if it is absent.
-Reader = Callable[[str], tuple[str, str] | None]
 
 _MARKUP = re.compile(r"\{[{%#]")
 _AS_IT_IS = "if the file is no Jinja template, list it as {file: NAME, template: false}"
@@ -79,8 +77,6 @@ def _plain(value: Any) -> Any:
 def _render(
     name: str, text: str, given: _Variables, in_tree: bool, state: str | None, reader: Reader | None = None
 ) -> Rendered | tuple[Finding, ...]:
-    from trustygen.compiler.saltbase.rendering import Rendering
-
     return Rendering(given.values, in_tree, state, reader).run(name, text)
 
 

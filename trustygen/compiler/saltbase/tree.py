@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import posixpath
+import tarfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,9 +71,6 @@ class _Tarball:
 @functools.lru_cache(maxsize=2)
 def _unpack(path: Path, label: str, *stamp: int) -> dict[str, bytes | None]:
     """Each file's content, in memory; None for a link to anything but another file of the tarball."""
-    import tarfile
-    import zlib
-
     files: dict[str, bytes | None] = {}
     links: dict[str, str] = {}
     try:

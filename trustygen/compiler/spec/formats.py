@@ -9,6 +9,8 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from trustygen.compiler.spec.quantity import SUFFIXES, parse_quantity
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -161,8 +163,6 @@ def _machine_path(text: str) -> str:
 
 
 def _specifier(text: str) -> str:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     if re.fullmatch(r"v?[0-9]+(\.[0-9]+)*", text):
         return f"=={text.lstrip('v')}" + (".*" if text.count(".") < 2 else "")
     try:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from trustygen.compiler.layout import API_PORT, master_group_name, master_instance_name, node_group_name, pool_base_name
 from trustygen.compiler.spec.groups import ApiEndpoint, Group, Hardware, InstanceOptions
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE, OperatingSystem, Role, Runtime, Version
+from trustygen.compiler.targets import OperatingSystem, Role, Runtime, Version
 from trustygen.findings import Origin
 
 KeyPath = tuple[str | int, ...]
@@ -315,7 +315,7 @@ class Cluster:
 
     @property
     def can_back_up(self) -> bool:
-        return not self.master.external and self.kubernetes.minor > LAST_MINOR_WITH_SALTBASE
+        return not self.master.external and not self.kubernetes.has_saltbase
 
     @property
     def backup(self) -> Backup | None:

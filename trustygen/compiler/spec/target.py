@@ -29,7 +29,6 @@ IMPOSSIBLE_TARGET = Code(
     cure="Trusty has only Docker, and Kubernetes 1.23 is the last that can use Docker. Change one of the three.",
 )
 
-_FIRST_MINOR_WITH_SKEW_OF_THREE = 28
 _DECIDING_KEYS = {("os",), ("runtime",), ("kubernetes",), ("manifests",), ("master",), ("master", "external")}
 
 
@@ -71,7 +70,7 @@ def pool_version(values: Values, spec: dict[str, Any], pool: str, master: Versio
     oldest = max(OLDEST_MINOR, master.minor - allowed_skew(master))
     if version == master:
         return None
-    if master.minor < OLDEST_MINOR:
+    if not master.is_modern:
         problem, hint = f"cannot differ from the cluster's before 1.{OLDEST_MINOR}", "delete the line"
     elif not oldest <= minor <= master.minor:
         problem, hint = f"is 1.{minor}, and the master's is {master.series}", f"choose 1.{oldest} to {master.series}"
@@ -87,7 +86,7 @@ def pool_version(values: Values, spec: dict[str, Any], pool: str, master: Versio
 
 def allowed_skew(master: Version) -> int:
     """By how many minor versions a kubelet may trail this API server."""
-    return 3 if master.minor >= _FIRST_MINOR_WITH_SKEW_OF_THREE else 2
+    return 3 if master.allows_skew_of_three else 2
 
 
 def _range_problem(minor: int, spec: dict[str, Any]) -> tuple[str, str] | None:
@@ -114,12 +113,12 @@ def _conflict(target: Target) -> tuple[str, str, str] | None:
     last = f"1.{LAST_MINOR_WITH_DOCKER}"
     if only_docker and runtime != "docker":
         return "runtime", f"{system.name} has only Docker", f"delete the line, or set os to one of {newer_systems}"
-    if runtime == "docker" and version.minor > LAST_MINOR_WITH_DOCKER:
+    if runtime == "docker" and not version.supports_docker:
         message = f"Kubernetes {version.series} cannot use Docker: {last} is the last that can"
         if only_docker:
             hint = f"use {last}, or set os to one of {newer_systems}"
             return "kubernetes", f"{message}, and {system.name} has no other runtime", hint
         return "runtime", message, f"delete the line to use containerd, or use Kubernetes {last}"
-    if runtime != "docker" and version.minor < OLDEST_MINOR:
+    if runtime != "docker" and not version.is_modern:
         return "kubernetes", f"Kubernetes {version.series} is built only with Docker", "set os: trusty"
     return None

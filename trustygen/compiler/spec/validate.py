@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import Any
 
-from trustygen.compiler.spec.formats import BadFormat
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError
+
+from trustygen.compiler.spec.formats import FORMATS, BadFormat
 from trustygen.compiler.spec.model import KeyPath
 from trustygen.compiler.spec.schema import Key, Schema, child, flow, keys, kind_in_words, spec_schema
 from trustygen.compiler.spec.source import Node, quoted
 from trustygen.compiler.spec.values import Values
-from trustygen.compiler.spec.violations import violations
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, nearest
-
-if TYPE_CHECKING:
-    from jsonschema import ValidationError
 
 UNKNOWN_KEY = Code(
     "unknown-key",
@@ -48,12 +46,9 @@ def validate(values: Values) -> set[KeyPath]:
 
     Raises InputError once there are too many problems to be worth listing.
     """
-    meant: set[KeyPath] = set()
-    if not values.data:
-        return meant  # every key is optional
-    meant |= _reject_unknown_components(values)
+    meant = _reject_unknown_components(values)
     unknown = set(values.rejected)
-    for error in violations(values.data):
+    for error in _validator().iter_errors(values.data):
         _stop_at_problem_limit(values)
         path, schema = tuple(error.absolute_path), _schema_of(error)
         if path[:2] in unknown or path[:4] in unknown:
@@ -74,6 +69,19 @@ def validate(values: Values) -> set[KeyPath]:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(str(step) for step in path) or "the spec"
+
+
+@cache
+def _validator() -> Draft202012Validator:
+    checker = FormatChecker(formats=())
+    for name in FORMATS:
+        checker.checks(name, raises=BadFormat)(partial(_has_format, name))
+    return Draft202012Validator(spec_schema(), format_checker=checker)
+
+
+def _has_format(name: str, value: object) -> bool:
+    """Return true, or raise BadFormat with the reason."""
+    return not isinstance(value, str) or FORMATS[name](value) is not None
 
 
 def _stop_at_problem_limit(values: Values) -> None:

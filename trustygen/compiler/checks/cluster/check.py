@@ -8,13 +8,14 @@ from trustygen.compiler.checks.cluster import network
 from trustygen.compiler.checks.cluster.access import check_api_networks, check_authorization
 from trustygen.compiler.checks.cluster.accounts import check_accounts
 from trustygen.compiler.checks.cluster.instances import check_instances
+from trustygen.compiler.checks.cluster.labels import check_kubelet_flags, check_labels_and_taints
 from trustygen.compiler.checks.cluster.masters import check_masters, check_members
 from trustygen.compiler.checks.machine_types import is_arm, nearest_machine_type
 from trustygen.compiler.layout import master_instance_name, pool_base_name
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.quantity import parse_quantity
-from trustygen.compiler.targets import NEWEST_MINOR
+from trustygen.compiler.targets import FIRST_MINOR_WITH_CGROUP_V2
 from trustygen.findings import Code, Finding
 
 NAME_TOO_LONG = Code(
@@ -52,8 +53,6 @@ MAX_NAME = 63  # of any Compute Engine resource, and of a host name
 # Of what is added to a pool's base name, its template's `-` and hash is the longest. So a name that fits here also
 # fits a group's limit of 58, and the machines' host names, which add 5.
 TEMPLATE_SUFFIX = "-xxxxxxxx"
-FIRST_MINOR_WITH_CGROUP_V2 = 19
-MAINTAINED_MINORS = 3  # Kubernetes mends only its newest three
 
 
 def check_cluster(cluster: Cluster) -> Iterator[Finding]:
@@ -77,8 +76,6 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
         yield from _components(seen)
         yield from check_authorization(seen)
     if own or cluster.components["kubelet"].flags or any(pool.labels or pool.taints for pool in cluster.pools.values()):
-        from trustygen.compiler.checks.cluster.labels import check_kubelet_flags, check_labels_and_taints
-
         yield from check_labels_and_taints(cluster)
         for seen in (cluster, *own):
             yield from check_kubelet_flags(seen)
@@ -94,7 +91,7 @@ def notes(cluster: Cluster) -> list[str]:
     ended = []
     if cluster.os.name == "trusty":
         ended.append("Ubuntu 14.04")
-    if cluster.kubernetes.minor <= NEWEST_MINOR - MAINTAINED_MINORS:
+    if not cluster.kubernetes.is_maintained:
         ended.append(f"Kubernetes {cluster.kubernetes.series}")
     if not ended:
         return []
@@ -131,7 +128,7 @@ def _backups(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _cgroups(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.os.init == "systemd" and cluster.kubernetes.minor < FIRST_MINOR_WITH_CGROUP_V2:
+    if cluster.os.init == "systemd" and not cluster.kubernetes.supports_cgroup_v2:
         message = f"kubelet {cluster.kubernetes.series} needs cgroup v1, and {cluster.os.name}'s stock image has v2"
         hint = (
             f"use Kubernetes 1.{FIRST_MINOR_WITH_CGROUP_V2} or later, "

@@ -15,7 +15,6 @@ from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import shards_of
-from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.findings import Code, Finding
 
 BAD_ZONES = Code(
@@ -63,7 +62,7 @@ def _cloud_provider(cluster: Cluster) -> Iterator[Finding]:
     if cluster.cloud_provider != "external":
         return
     origin = cluster.origin("cloud_provider")
-    if cluster.master.external or cluster.kubernetes.minor < OLDEST_MINOR:
+    if cluster.master.external or not cluster.kubernetes.is_modern:
         yield CLOUD_PROVIDER_UNSUPPORTED.error(CLOUD_PROVIDER_UNSUPPORTED.cause.rstrip("."), origin)
     elif not (cluster.addons or cluster.pods or cluster.manifests):
         message = "no add-on brings a cloud controller manager, so every Node will keep its taint and take no pods"

@@ -29,7 +29,6 @@ BAD_TAINT = Code(
     cure="Write KEY=VALUE:EFFECT or KEY:EFFECT, with NoSchedule, PreferNoSchedule or NoExecute.",
 )
 
-_FIRST_MINOR_WITH_ALLOW_LIST = 16
 _KUBERNETES_DOMAINS = (".kubernetes.io", ".k8s.io")
 _KUBELET_DOMAINS = (".kubelet.kubernetes.io", ".node.kubernetes.io")
 _KUBELET_LABELS = {
@@ -76,7 +75,7 @@ def _label(cluster: Cluster, key: str, value: str, origin: Origin | None) -> Ite
         yield BAD_LABEL.error(f"the label key {quoted(key)} is malformed", origin, hint)
     elif key == POOL_LABEL:
         yield RESERVED_LABEL.error(f"the label {key} is ours: it holds the pool's name", origin, "delete it")
-    elif cluster.kubernetes.minor >= _FIRST_MINOR_WITH_ALLOW_LIST and not _kubelet_may_set(key):
+    elif cluster.kubernetes.restricts_node_labels and not _kubelet_may_set(key):
         hint = (
             f"use node.kubernetes.io/{key.rpartition('/')[2]} or a domain of your own, "
             "or set it with kubectl label once the node has joined"

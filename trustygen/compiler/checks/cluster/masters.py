@@ -34,7 +34,7 @@ def check_masters(cluster: Cluster) -> Iterator[Finding]:
         yield MASTERS_UNSUPPORTED.error(message, origin, "set master.count to 1 or 3")
     if master.count != 3:
         return
-    if master.external or cluster.kubernetes.minor < OLDEST_MINOR:
+    if master.external or not cluster.kubernetes.is_modern:
         message = f"three masters need Kubernetes 1.{OLDEST_MINOR} or later, and no master.external"
         yield MASTERS_UNSUPPORTED.error(message, origin, "remove master.count")
         return

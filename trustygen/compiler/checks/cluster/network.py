@@ -49,7 +49,6 @@ _RESERVED_IN_SUBNET = 4  # Compute Engine keeps the first two addresses and the 
 _RESERVED_IN_POD_RANGE = 3  # network, bridge, broadcast
 _SMALLEST_PREFIX = 29  # of a subnet, and of the service range
 _LARGEST_SERVICE_PREFIX = 12
-_FIRST_MINOR_WITH_ANY_SERVICE_RANGE = 34
 
 
 def check_ranges(cluster: Cluster) -> Iterator[Finding]:
@@ -173,7 +172,7 @@ def _services(cluster: Cluster) -> Iterator[Finding]:
     if services.prefixlen > _SMALLEST_PREFIX:
         yield RANGE_SIZE.error(f"{described} is too small for the API server", origin, "make it a /28 or larger")
         return
-    is_limited = cluster.kubernetes.minor < _FIRST_MINOR_WITH_ANY_SERVICE_RANGE and not cluster.master.external
+    is_limited = not cluster.kubernetes.allows_any_service_range and not cluster.master.external
     if is_limited and services.prefixlen < _LARGEST_SERVICE_PREFIX:
         message = f"{described} is too large for kube-apiserver {cluster.kubernetes.series}"
         yield RANGE_SIZE.error(message, origin, f"make it a /{_LARGEST_SERVICE_PREFIX} or smaller")

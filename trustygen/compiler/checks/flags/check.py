@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from trustygen.compiler.checks.flags.config import check_config
 from trustygen.compiler.checks.flags.gates import check_gates, check_plugins
+from trustygen.compiler.checks.flags.named_files import check_named_files
 from trustygen.compiler.checks.flags.names import LEARN_HINT, UNKNOWN_FLAG, UNVERIFIED_SETTING, check_name
 from trustygen.compiler.checks.flags.programs import Program, Setting, programs_of
+from trustygen.compiler.checks.flags.rules import check_kernel_defaults, check_rules, check_words
+from trustygen.compiler.checks.flags.runtime import check_runtime
+from trustygen.compiler.checks.flags.wiring import check_wiring
+from trustygen.compiler.flagtables.history import removal_without_table
 from trustygen.compiler.flagtables.table import Table
 from trustygen.compiler.flagtables.values import NEEDS_NO_VALUE, parse_bool, wanted_instead
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.findings import Code, Finding
 
 BAD_FLAG_VALUE = Code(
@@ -34,13 +39,8 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield from check_plugins(program, program.table)
         else:
             yield from _check_without_table(program)
-        # The tests hold our own settings to the checks below, so a build loads them only for the user's.
+        # The tests hold our own settings to the checks below, so a build runs them only on the user's.
         if program.follows_spec and _has_settings(cluster, program.component):
-            from trustygen.compiler.checks.flags.config import check_config
-            from trustygen.compiler.checks.flags.named_files import check_named_files
-            from trustygen.compiler.checks.flags.rules import check_kernel_defaults, check_rules, check_words
-            from trustygen.compiler.checks.flags.wiring import check_wiring
-
             yield from check_config(program)
             refusals = list(check_rules(program))
             yield from refusals
@@ -50,8 +50,6 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield from check_wiring(program, plan)
             yield from check_kernel_defaults(program)
     if _has_settings(cluster, "kubelet") or _has_settings(cluster, cluster.runtime):
-        from trustygen.compiler.checks.flags.runtime import check_runtime
-
         yield from check_runtime(cluster, plan)
 
 
@@ -71,7 +69,7 @@ def _check_flags(program: Program, table: Table) -> Iterator[Finding]:
             )
             yield from _check_value(program, setting, table.flags.get(name, "optional"))
             # An old tree is used as it is, and with the version that it was written for.
-            in_old_tree = setting.author != "spec" and program.cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE
+            in_old_tree = setting.author != "spec" and program.cluster.kubernetes.has_saltbase
             if name in table.deprecated and not ours and not in_old_tree:
                 successors = " or ".join(f"--{other}" for other in table.deprecated[name])
                 hint = f"use {successors}" if successors else "an upgrade may refuse it"
@@ -96,8 +94,6 @@ def _check_stray_word(program: Program, previous: Setting | None, word: Setting)
 
 
 def _check_without_table(program: Program) -> Iterator[Finding]:
-    from trustygen.compiler.flagtables.history import removal_without_table
-
     for setting in program.settings:
         if hint := removal_without_table(program.component, program.series, setting.name or ""):
             yield UNKNOWN_FLAG.error(f"{program} has no flag --{setting.name}", setting.origin(), hint)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from trustygen.compiler.checks.flags.programs import Program
+from trustygen.compiler.flagtables.history import explain_absence, spelt
 from trustygen.compiler.flagtables.table import Kind
 from trustygen.findings import Code, Finding, Origin
 
@@ -30,8 +31,6 @@ def check_name(
     first_patch = table.since_patch.get(name, 0)
     if known and program.patch >= first_patch and (ours or name not in table.unsure):
         return
-
-    from trustygen.compiler.flagtables.history import explain_absence, spelt
 
     what = f"{kind} {spelt(kind, name)}"
     if known and program.patch < first_patch:

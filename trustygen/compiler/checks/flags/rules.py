@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trustygen.compiler.checks.flags.programs import Program
 from trustygen.compiler.flagtables.values import parse_bool
 from trustygen.compiler.spec.quantity import parse_quantity
-from trustygen.compiler.targets import OLDEST_MINOR
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, Origin, did_you_mean
 
 REFUSED_SETTING = Code(
@@ -40,9 +40,6 @@ _SIGNALS = (
     *("memory.available", "allocatableMemory.available", "pid.available"),
     *(f"{disk}.{what}" for disk in ("nodefs", "imagefs", "containerfs") for what in ("available", "inodesFree")),
 )
-_LAST_MINOR_WITH_USERSPACE_PROXY = 25
-_FIRST_MINOR_WITH_NFTABLES_PROXY = 29
-_FIRST_MINOR_WITHOUT_CLOUD_PROVIDERS = 31
 _HEARTBEATS_PER_ELECTION = 5
 
 
@@ -72,21 +69,21 @@ def check_rules(program: Program) -> Iterator[Finding]:
     if program.component == "etcd":
         yield from _etcd(program)
         return
-    minor = program.cluster.kubernetes.minor
-    if minor < OLDEST_MINOR:
+    kubernetes = program.cluster.kubernetes
+    if not kubernetes.is_modern:
         return
     yield from _one_of(_given(program, "tls-min-version", "tlsMinVersion"), _TLS_VERSIONS)
     if suites := _given(program, "tls-cipher-suites", "tlsCipherSuites"):
         for suite in (word for word in suites.words() if not re.fullmatch(r"TLS_\w+", word)):
             yield suites.refused(f"has no suite {suite}", "use IANA's names, such as TLS_AES_128_GCM_SHA256")
     if program.component == "kubelet":
-        yield from _kubelet(program, minor)
+        yield from _kubelet(program, kubernetes)
     elif program.component == "kube-apiserver":
         yield from _apiserver(program)
     elif program.component == "kube-proxy":
         modes = ["iptables", "ipvs"]
-        modes += ["userspace"] if minor <= _LAST_MINOR_WITH_USERSPACE_PROXY else []
-        modes += ["nftables"] if minor >= _FIRST_MINOR_WITH_NFTABLES_PROXY else []
+        modes += ["userspace"] if kubernetes.has_userspace_proxy else []
+        modes += ["nftables"] if kubernetes.has_nftables_proxy else []
         flag = "" if program.named("config") else "proxy-mode"  # its file overrides its flags
         yield from _one_of(_given(program, flag, "mode"), tuple(modes))
 
@@ -136,10 +133,10 @@ def _is_amount(text: str) -> bool:
     return amount is not None and amount >= 0
 
 
-def _kubelet(program: Program, minor: int) -> Iterator[Finding]:
+def _kubelet(program: Program, kubernetes: Version) -> Iterator[Finding]:
     for names, choices in _KUBELET_CHOICES.items():
         yield from _one_of(_given(program, *names), choices)
-    if minor >= _FIRST_MINOR_WITHOUT_CLOUD_PROVIDERS:
+    if not kubernetes.has_cloud_providers:
         yield from _one_of(_given(program, "cloud-provider"), ("external",))
     if (pods := _given(program, "max-pods", "maxPods")) and _number(pods, 0) < 0:
         yield pods.refused("cannot be below zero")

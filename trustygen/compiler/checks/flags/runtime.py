@@ -133,8 +133,8 @@ def _check_sockets(cluster: Cluster, kubelet: _Settings, runtime: _Settings) -> 
             kubelet.get("container-runtime-endpoint", "containerRuntimeEndpoint"),
             kubelet.get("image-service-endpoint", "imageServiceEndpoint"),
         ]
-    kind = kubelet.get("container-runtime", default="docker" if cluster.kubernetes.minor <= 23 else "remote")
-    if kind.last != wanted_kind and kind.origin and cluster.kubernetes.minor <= 26:
+    kind = kubelet.get("container-runtime", default="docker" if cluster.kubernetes.supports_docker else "remote")
+    if kind.last != wanted_kind and kind.origin and cluster.kubernetes.has_container_runtime_flag:
         message = f"kubelet needs --container-runtime={wanted_kind} to reach {cluster.runtime}, not {kind.last}"
         yield RUNTIME_MISMATCH.error(message, kind.origin, "delete the line; the spec's `runtime` chooses the runtime")
     sockets = [_socket(text) or usual for text in served.texts]

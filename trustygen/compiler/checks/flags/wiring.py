@@ -15,7 +15,6 @@ from trustygen.compiler.checks.flags.relied_on import HEEDED_BESIDE_CONFIG, RELI
 from trustygen.compiler.plan.daemons import kubelet_daemon
 from trustygen.compiler.plan.defaults import default_flags
 from trustygen.compiler.plan.model import Plan
-from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding, Origin
 
@@ -38,7 +37,7 @@ _LOG_FLAG = re.compile(r".*log.*|.*headers?|one-output|stderrthreshold")
 def check_wiring(program: Program, plan: Plan) -> Iterator[Finding]:
     cluster = program.cluster
     user = cluster.components[program.component]
-    if cluster.kubernetes.minor < OLDEST_MINOR or cluster.master.external:
+    if not cluster.kubernetes.is_modern or cluster.master.external:
         return
     known = program.table.flags if program.table else {}
     flags = {name: values for name, values in user.flags.items() if name in known}

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from trustygen.compiler.checks.jobs.common import JOB_NEVER_READ
+from trustygen.compiler.checks.jobs.systemd import check_systemd
+from trustygen.compiler.checks.jobs.upstart import check_upstart
 from trustygen.compiler.plan.model import File
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Init
@@ -40,9 +42,5 @@ def _check(
 ) -> tuple[Finding, ...]:
     """Check a set of job files, cached across pools. `origins` is only for the cache key: File's == ignores them."""
     if init == "upstart":
-        from trustygen.compiler.checks.jobs.upstart import check_upstart
-
         return tuple(check_upstart(files, emitted))
-    from trustygen.compiler.checks.jobs.systemd import check_systemd
-
     return tuple(check_systemd(files))

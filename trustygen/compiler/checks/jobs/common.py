@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable, Mapping
 
 from trustygen.findings import Code
@@ -48,8 +49,6 @@ def cycle_through(start: str, waits_for: Mapping[str, Iterable[str]]) -> list[st
 
 def misspelling_of(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` misspells. The match is strict, as it may be a job of the image's own."""
-    import difflib
-
     by_case = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), sorted(by_case), n=1, cutoff=0.85)
     return by_case[matches[0]] if matches else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trustygen.compiler.checks.credentials import holds_private_key
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.spec.credentials import USE_A_SECRET
-from trustygen.compiler.targets import OLDEST_MINOR
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding
 
 INVALID_ADDON = Code(
@@ -59,7 +59,9 @@ _REMOVED = {
 }
 
 
-def check_object(document: Document, minor: int, data: object, path: tuple[str | int, ...] = ()) -> Iterator[Finding]:
+def check_object(
+    document: Document, kubernetes: Version, data: object, path: tuple[str | int, ...] = ()
+) -> Iterator[Finding]:
     if not isinstance(data, dict):
         yield INVALID_ADDON.error("an add-on must be a mapping with apiVersion and kind", document.origin(*path))
         return
@@ -67,7 +69,7 @@ def check_object(document: Document, minor: int, data: object, path: tuple[str |
     wanted = {"apiVersion": version, "kind": kind}
     if str(kind).endswith("List") and isinstance(data.get("items"), list):
         for number, item in enumerate(data["items"]):
-            yield from check_object(document, minor, item, (*path, "items", number))
+            yield from check_object(document, kubernetes, item, (*path, "items", number))
     else:
         wanted["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
     for key, value in wanted.items():
@@ -76,10 +78,10 @@ def check_object(document: Document, minor: int, data: object, path: tuple[str |
             if key == "metadata.name" and isinstance(metadata, dict) and "generateName" in metadata:
                 hint = "kubectl apply cannot use generateName: give the object a fixed name"
             yield INVALID_ADDON.error(f"an add-on needs {key}, as text", document.origin(*path, *key.split(".")), hint)
-    if minor < OLDEST_MINOR:
+    if not kubernetes.is_modern:
         return
-    if (removal := _REMOVED.get(f"{version} {kind}") or _REMOVED.get(str(version))) and minor >= removal[0]:
-        message = f"Kubernetes 1.{minor} has no {kind} in {version}"
+    if (removal := _REMOVED.get(f"{version} {kind}") or _REMOVED.get(str(version))) and kubernetes.minor >= removal[0]:
+        message = f"Kubernetes {kubernetes.series} has no {kind} in {version}"
         hint = f"it was removed in 1.{removal[0]}; use {removal[1]}"
         yield REMOVED_API.error(message, document.origin(*path, "apiVersion"), hint)
     has_secret = (version, kind) == ("v1", "Secret") and any(

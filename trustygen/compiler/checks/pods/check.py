@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 
-from trustygen.compiler.checks.admission import check as admission
-from trustygen.compiler.checks.admission.kubelet import Candidate
 from trustygen.compiler.checks.pods import addons, credentials
+from trustygen.compiler.checks.pods.admission import check as admission
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate
 from trustygen.compiler.checks.pods.details import detail_violations
 from trustygen.compiler.checks.pods.fields import REPEATED_POD_FIELD, FieldReader, dotted
 from trustygen.compiler.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, violations
@@ -17,7 +17,7 @@ from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.spec.model import Cluster, Template
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, has_errors
 
 EMPTY_ARGUMENT = Code(
@@ -27,15 +27,13 @@ EMPTY_ARGUMENT = Code(
     cure='Put the item inside {% if %}, or write "" if it is meant.',
 )
 
-_FIRST_MINOR_WHOSE_KUBECTL_RETRIES_AS_YAML = 33
-
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    minor = cluster.kubernetes.minor
+    kubernetes = cluster.kubernetes
     candidates: dict[str, Candidate] = {}
     for pod in plan.pods:
         # Released saltbase trees hold stray fields, and a DaemonSet, which their kubelets ignored.
-        data, findings = _read(pod.document, minor, pod.origin is None and minor <= LAST_MINOR_WITH_SALTBASE)
+        data, findings = _read(pod.document, kubernetes, pod.origin is None and kubernetes.has_saltbase)
         yield from findings
         if pod.origin:
             yield from credentials.check_document(pod.document)
@@ -47,12 +45,12 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield DUPLICATE_NAME.error(message, pod.document.origin("metadata", "name"))
     yield from admission.check_admission(cluster, plan, list(candidates.values()))
     for addon in plan.addons:
-        yield from addons.check_object(addon, minor, addon.data)
+        yield from addons.check_object(addon, kubernetes, addon.data)
     own = {template.name for template in cluster.addons if isinstance(template, Template)}
     for addon in plan.addons:
         if addon.rendered.name in own:
             yield from credentials.check_document(addon)
-    if minor < _FIRST_MINOR_WHOSE_KUBECTL_RETRIES_AS_YAML:
+    if not kubernetes.kubectl_retries_json_as_yaml:
         for rendered in {addon.rendered: None for addon in plan.addons if addon.rendered.name in own}:
             yield from _check_json(rendered, "kubectl")
 
@@ -64,16 +62,16 @@ def _check_json(rendered: Rendered, reader: str) -> Iterator[Finding]:
 
 
 @lru_cache(maxsize=256)
-def _read(document: Document, minor: int, lenient: bool) -> tuple[Object | None, tuple[Finding, ...]]:
+def _read(document: Document, kubernetes: Version, lenient: bool) -> tuple[Object | None, tuple[Finding, ...]]:
     """The pod as kubelet sees it, or None if it would skip the file; and what is wrong with it."""
     kind = document.data.get("kind") if isinstance(document.data, dict) else None
     if isinstance(kind, str) and kind != "Pod":
         report = INVALID_POD.warning if lenient else INVALID_POD.error
         message = f"kubelet skips this file: a static pod's kind must be Pod, not {kind}"
         return None, (report(message, document.origin("kind"), "list other objects under `addons`"),)
-    reader = FieldReader(document, minor, lenient)
+    reader = FieldReader(document, kubernetes.minor, lenient)
     data = reader.read()
-    broken = [*violations(data, minor), *detail_violations(data.get("spec", {}))]
+    broken = [*violations(data, kubernetes), *detail_violations(data.get("spec", {}))]
     findings = reader.findings + [
         violation.code.error(violation.message, document.origin(*violation.path), violation.hint)
         for violation in broken

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.fields import dotted
 from trustygen.compiler.spec.model import KeyPath
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, did_you_mean
 
 INVALID_POD = Code(
@@ -37,9 +38,6 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _HANDLERS = ("exec", "httpGet", "tcpSocket", "grpc")
 _RESTART_POLICIES = ("Always", "OnFailure", "Never")
 _HOST_PATH_TYPES = ("Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice")
-_FIRST_MINOR_WITH_STATIC_POD_OS = 25  # the field is older, and FieldReader has dropped it before it came
-_FIRST_MINOR_WITH_SIDECARS = 28
-_FIRST_MINOR_WITH_CONTAINER_RESTART_RULES = 34
 _API_OBJECTS = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef", "imagePullSecrets", "azureFile"), "a secret"),
     **dict.fromkeys(("configMap", "configMapRef", "configMapKeyRef"), "a config map"),
@@ -70,7 +68,7 @@ def containers_of(spec: Object) -> list[tuple[KeyPath, Object]]:
     return list(each(spec, ("spec",), "initContainers", "containers"))
 
 
-def violations(pod: Object, minor: int) -> Iterator[Violation]:
+def violations(pod: Object, kubernetes: Version) -> Iterator[Violation]:
     """Validate a pod that FieldReader has typed."""
     yield from need(pod, (), "apiVersion", "kind", "metadata", "spec")
     yield from one_of(pod, (), "apiVersion", ("v1",))
@@ -80,20 +78,20 @@ def violations(pod: Object, minor: int) -> Iterator[Violation]:
         yield from _form(metadata, ("metadata",), "namespace", _LABEL, f"up to 63 {_LOWER_CASE}")
         yield from _labels(metadata.get("labels", {}), ("metadata", "labels"))
     if spec := pod.get("spec"):
-        yield from _spec(spec, minor)
+        yield from _spec(spec, kubernetes)
         yield from _references(spec, ("spec",))
 
 
-def _spec(spec: Object, minor: int) -> Iterator[Violation]:
+def _spec(spec: Object, kubernetes: Version) -> Iterator[Violation]:
     at = ("spec",)
     yield from need(spec, at, "containers")
     yield from one_of(spec, at, "restartPolicy", _RESTART_POLICIES)
     yield from one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
     yield from one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
     yield from _labels(spec.get("nodeSelector", {}), (*at, "nodeSelector"))
-    if "os" in spec and minor < _FIRST_MINOR_WITH_STATIC_POD_OS:
+    if "os" in spec and not kubernetes.allows_static_pod_os:
         hint = "delete the field; from 1.25, linux is accepted and any other is PodOSNotSupported"
-        yield Violation((*at, "os"), f"kubelet 1.{minor} skips a static pod that sets os at all", hint)
+        yield Violation((*at, "os"), f"kubelet {kubernetes.series} skips a static pod that sets os at all", hint)
     if spec.get("ephemeralContainers"):
         yield Violation((*at, "ephemeralContainers"), "a pod cannot start with ephemeralContainers")
     volumes = list(each(spec, at, "volumes"))
@@ -108,7 +106,7 @@ def _spec(spec: Object, minor: int) -> Iterator[Violation]:
     yield from _named(containers, "container")
     for path, container in containers:
         yield from _container(container, path, {volume.get("name", "") for _, volume in volumes})
-        yield from _restarts(container, path, minor)
+        yield from _restarts(container, path, kubernetes)
         yield from _ports(container, path, spec.get("hostNetwork", False))
 
 
@@ -149,25 +147,28 @@ def _cannot_be_overcommitted(resource: str) -> bool:
     return resource.startswith("hugepages-") or ("/" in resource and "kubernetes.io/" not in resource)
 
 
-def _restarts(container: Object, at: KeyPath, minor: int) -> Iterator[Violation]:
+def _restarts(container: Object, at: KeyPath, kubernetes: Version) -> Iterator[Violation]:
     policy, path = container.get("restartPolicy"), (*at, "restartPolicy")
     is_init = at[1] == "initContainers"
-    if is_init and (policy != "Always" or minor < _FIRST_MINOR_WITH_SIDECARS):
+    if is_init and (policy != "Always" or not kubernetes.has_sidecars):
         for name in (*_PROBES, "lifecycle"):
             if name in container:
                 hint = "only one with restartPolicy: Always may, from Kubernetes 1.29"
                 yield Violation((*at, name), f"an init container may not have {name}", hint)
     if not policy:
         return
-    if minor < _FIRST_MINOR_WITH_SIDECARS:
-        message = f"kubelet 1.{minor} ignores an init container's restartPolicy, and would wait for it to end for ever"
+    if not kubernetes.has_sidecars:
+        message = (
+            f"kubelet {kubernetes.series} ignores an init container's restartPolicy, "
+            "and would wait for it to end for ever"
+        )
         yield Violation(path, message, "move it to containers, or use Kubernetes 1.29 or later")
-    elif minor >= _FIRST_MINOR_WITH_CONTAINER_RESTART_RULES:
+    elif kubernetes.has_container_restart_rules:
         yield from one_of(container, at, "restartPolicy", _RESTART_POLICIES)
     elif is_init:
         yield from one_of(container, at, "restartPolicy", ("Always",))
     else:
-        yield Violation(path, f"in Kubernetes 1.{minor}, only an init container may have a restartPolicy")
+        yield Violation(path, f"in Kubernetes {kubernetes.series}, only an init container may have a restartPolicy")
 
 
 def _ports(container: Object, at: KeyPath, host_network: bool) -> Iterator[Violation]:

@@ -14,7 +14,6 @@ from trustygen.compiler.plan.modern import modern_recipe
 from trustygen.compiler.saltbase.tree import Tree, open_tree
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.data_folders import data_folder
 
 
@@ -31,7 +30,7 @@ def tree_inputs(cluster: Cluster, group: Group, tree: Tree) -> TreeInputs:
     if group in cluster.groups:
         cluster = cluster.as_seen_by(group)
     under: tuple[str, ...] = WORKLOADS
-    if cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE or cluster.master.external or tree.is_from_kubernetes:
+    if cluster.kubernetes.has_saltbase or cluster.master.external or tree.is_from_kubernetes:
         pillar, grains, under = pillar_for(cluster), grains_for(cluster, group), (*WORKLOADS, *SUPPORT)
         derived = {"pillar": derived_pillar(cluster), "grains": derived_grains(cluster, group)}
         sources = {

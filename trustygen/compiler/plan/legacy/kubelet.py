@@ -8,23 +8,20 @@ from trustygen.compiler import downloads
 from trustygen.compiler.plan.daemons import kubelet_daemon, node_labels, node_taints, runtime_endpoint
 from trustygen.compiler.plan.defaults import with_user_flags
 from trustygen.compiler.plan.legacy.versions import (
-    FIRST_MINOR_WITH_LABELS,
-    FIRST_MINOR_WITH_TAINTS,
     gates_flag,
     old_flags,
 )
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 
 
 def legacy_kubelet(cluster: Cluster, group: Group) -> Daemon:
-    user, minor = cluster.components["kubelet"], cluster.kubernetes.minor
+    user, kubernetes = cluster.components["kubelet"], cluster.kubernetes
     rows = [f"kubelet with {cluster.network.mode}"]
     if cluster.master.external:
         rows.append("kubelet of another master")
-    if minor > LAST_MINOR_WITH_SALTBASE:
+    if not kubernetes.has_saltbase:
         modern = kubelet_daemon(cluster, group)
         ours = with_user_flags(old_flags(cluster, *rows), {})
         return replace(modern, flags=with_user_flags({}, {**modern.flags, **ours, **user.flags}))
@@ -35,10 +32,10 @@ def legacy_kubelet(cluster: Cluster, group: Group) -> Daemon:
     flags |= runtime_endpoint(cluster)
     flags["pod-infra-container-image"] = downloads.image_for("pause", cluster.kubernetes)
     facts = {"hostname-override": "NODE_NAME", "resolv-conf": "RESOLV_CONF"}
-    if minor >= FIRST_MINOR_WITH_LABELS:
+    if kubernetes.can_label_node:
         flags["node-labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels(cluster, group).items()))
         facts["node-ip"] = "NODE_ADDRESS"
-    if minor >= FIRST_MINOR_WITH_TAINTS and (taints := node_taints(cluster, group)):
+    if kubernetes.can_taint_node and (taints := node_taints(cluster, group)):
         # An old kubelet wants the = even where there is no value.
         flags["register-with-taints"] = ",".join(t if "=" in t else t.replace(":", "=:") for t in taints)
     flags |= {**gates_flag(cluster, "kubelet"), "v": str(user.log_level)}

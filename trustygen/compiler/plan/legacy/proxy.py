@@ -9,8 +9,6 @@ from trustygen.compiler import downloads, layout
 from trustygen.compiler.plan.defaults import as_arguments, default_flags, with_user_flags
 from trustygen.compiler.plan.legacy.pods import read_pod, rewritten
 from trustygen.compiler.plan.legacy.versions import (
-    FIRST_MINOR_WITH_PROXY_IMAGE,
-    FIRST_MINOR_WITH_UNPRIVILEGED_PROXY,
     PROXY_KUBECONFIG,
     gates_flag,
     old_flags,
@@ -19,17 +17,16 @@ from trustygen.compiler.quoting import container_argument
 from trustygen.compiler.saltbase.states import ManagedFile, managed_files
 from trustygen.compiler.saltbase.tree import open_tree
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.data_folders import data_folder
 
 
 def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile:
     user = cluster.components["kube-proxy"]
-    flags = default_flags(cluster, "kube-proxy") if cluster.kubernetes.minor >= OLDEST_MINOR else {}
+    flags = default_flags(cluster, "kube-proxy") if cluster.kubernetes.is_modern else {}
     flags |= old_flags(cluster, "kube-proxy without a tree")
     flags |= {**gates_flag(cluster, "kube-proxy"), "v": str(user.log_level)}
     image, program = downloads.image_for("kube-proxy", cluster.kubernetes), ["/usr/local/bin/kube-proxy"]
-    if cluster.kubernetes.minor < FIRST_MINOR_WITH_PROXY_IMAGE and not user.image:
+    if not cluster.kubernetes.has_proxy_image and not user.image:
         image, program = f"gcr.io/google_containers/hyperkube:{cluster.kubernetes}", ["/hyperkube", "proxy"]
     arguments = [container_argument(argument) for argument in as_arguments(with_user_flags(flags, user.flags))]
     component = {"image": user.image or image, "arguments": arguments, "config_file": "", "inputs": ""}
@@ -43,9 +40,9 @@ def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile
     container["command"] = [*program, *arguments]
     container.pop("env", None)
     pod["metadata"]["annotations"] = {"scheduler.alpha.kubernetes.io/critical-pod": ""}
-    if cluster.kubernetes.minor < OLDEST_MINOR:
+    if not cluster.kubernetes.is_modern:
         del spec["priorityClassName"], spec["priority"]
-    if cluster.kubernetes.minor < FIRST_MINOR_WITH_UNPRIVILEGED_PROXY:
+    if not cluster.kubernetes.has_unprivileged_proxy:
         container["securityContext"] = {"privileged": True}
     mounts = {"kubeconfig": PROXY_KUBECONFIG, "xtables-lock": "/run/xtables.lock"}
     container["volumeMounts"] = [{"name": name, "mountPath": path} for name, path in mounts.items()]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+import tarfile
 from functools import lru_cache
 from pathlib import Path
+
+from isal import igzip, isal_zlib
 
 from trustygen.compiler.downloads import KUBERNETES_IMAGES
 from trustygen.compiler.spec.model import Cluster
@@ -22,10 +25,6 @@ def image_tags(cluster: Cluster) -> dict[str, str]:
 
 @lru_cache(maxsize=4)
 def _stated_tags(path: Path, state: tuple[int, int, int]) -> dict[str, str]:
-    import tarfile
-
-    from isal import igzip, isal_zlib
-
     wanted = {f"{name}.docker_tag": name for name in KUBERNETES_IMAGES}
     tags = {}
     try:

@@ -21,11 +21,7 @@ SERVER_FILES = "/srv/kubernetes"
 KUBELET_KUBECONFIG = "/var/lib/kubelet/kubeconfig"
 PROXY_KUBECONFIG = "/var/lib/kube-proxy/kubeconfig"
 
-FIRST_MINOR_WITH_LABELS = 2
-FIRST_MINOR_WITH_KUBENET = 2
 FIRST_MINOR_WITH_PROXY_IMAGE = 2
-FIRST_MINOR_WITH_GATES = 4
-FIRST_MINOR_WITH_TAINTS = 6
 FIRST_MINOR_WITH_PROXY_HEALTH_PORT = 7
 # 1.9 writes route_localnet even when it is set already, and exits if it cannot. Those in between are untried.
 FIRST_MINOR_WITH_UNPRIVILEGED_PROXY = 17
@@ -122,12 +118,12 @@ def tree_too_old(cluster: Cluster) -> Finding:
 
 
 def impossible_settings(cluster: Cluster, group: Group) -> Iterator[Finding]:
-    minor, series = cluster.kubernetes.minor, cluster.kubernetes.series
+    kubernetes, series = cluster.kubernetes, cluster.kubernetes.series
 
     def refuse(path: tuple[str, ...], message: str, hint: str = "delete it") -> Finding:
         return NOT_IN_OLD_CLUSTER.error(message, cluster.origin(*path), hint)
 
-    if cluster.components["kubelet"].config and minor <= LAST_MINOR_WITH_SALTBASE:
+    if cluster.components["kubelet"].config and kubernetes.has_saltbase:
         yield refuse(("components", "kubelet", "config"), f"kubelet {series} has no configuration file", "use flags")
     if cluster.components["kube-proxy"].config:
         yield refuse(("components", "kube-proxy", "config"), "here kube-proxy runs from flags alone", "use flags")
@@ -136,12 +132,12 @@ def impossible_settings(cluster: Cluster, group: Group) -> Iterator[Finding]:
     if cluster.origin("components", "coredns"):
         yield refuse(("components", "coredns"), "this cluster's DNS is not trustygen's CoreDNS")
     for name, component in cluster.components.items():
-        if component.feature_gates and minor < FIRST_MINOR_WITH_GATES:
+        if component.feature_gates and not kubernetes.has_feature_gates:
             yield refuse(("components", name, "feature_gates"), f"Kubernetes {series} has no feature gates")
-    if not group.is_master and cluster.pool_of(group).labels and minor < FIRST_MINOR_WITH_LABELS:
+    if not group.is_master and cluster.pool_of(group).labels and not kubernetes.can_label_node:
         yield refuse((*group.spec_path, "labels"), f"kubelet {series} cannot label its node", "use kubectl label")
-    if not group.is_master and cluster.pool_of(group).taints and minor < FIRST_MINOR_WITH_TAINTS:
+    if not group.is_master and cluster.pool_of(group).taints and not kubernetes.can_taint_node:
         yield refuse((*group.spec_path, "taints"), f"kubelet {series} cannot taint its node")
-    if cluster.network.mode == "routes" and (minor < FIRST_MINOR_WITH_KUBENET or cluster.runtime != "docker"):
+    if cluster.network.mode == "routes" and (not kubernetes.has_kubenet or cluster.runtime != "docker"):
         message = "routes need kubelet's kubenet plugin, which exists from Kubernetes 1.2 to 1.23, with Docker"
         yield refuse(("network", "mode"), message, "give the machines alias ranges, and set network.mode: alias")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.compiler.checks.admission.kubelet import Candidate, reason
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate, reason
 from trustygen.compiler.checks.pods.rules import INVALID_POD, each
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, Origin
 
 NODE_PORTS = Code(
@@ -31,7 +32,7 @@ _LISTENERS = {
 }
 
 
-def check_ports(candidates: list[Candidate], minor: int) -> Iterator[Finding]:
+def check_ports(candidates: list[Candidate], kubernetes: Version) -> Iterator[Finding]:
     running = {"kubelet", *(candidate.pod.component for candidate in candidates)}
     listeners = {(port, "TCP"): name for name, ports in _LISTENERS.items() if name in running for port in ports}
     taken: dict[tuple[int, str], list[tuple[str, Candidate]]] = {}
@@ -45,7 +46,7 @@ def check_ports(candidates: list[Candidate], minor: int) -> Iterator[Finding]:
                 if other is candidate and address == other_address:
                     yield INVALID_POD.error(f"{candidate.name} lists {wanted} twice", origin)
                 elif other is not candidate and _overlap(address, other_address):
-                    message = f"{reason('NodePorts', minor)}: {other.name} and {candidate.name} both want {wanted}"
+                    message = f"{reason('NodePorts', kubernetes)}: {other.name} and {candidate.name} both want {wanted}"
                     yield NODE_PORTS.error(message, origin, "kubelet would refuse one of them")
             holders.append((address, candidate))
 

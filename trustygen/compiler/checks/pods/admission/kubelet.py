@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.rules import Object
 from trustygen.compiler.plan.model import Daemon, Pod
+from trustygen.compiler.targets import Version
 
-_LAST_MINOR_WITH_PREDICATES = 17
 _PREDICATES = {"NodeAffinity": "MatchNodeSelector", "NodePorts": "PodFitsHostPorts"}
 
 
@@ -28,9 +28,9 @@ class Candidate(NamedTuple):
         return spec
 
 
-def reason(name: str, minor: int) -> str:
+def reason(name: str, kubernetes: Version) -> str:
     """kubelet's name for a rejection, followed by the predicate's name in versions that log that."""
-    return f"{name} ({_PREDICATES[name]})" if minor <= _LAST_MINOR_WITH_PREDICATES else name
+    return f"{name} ({_PREDICATES[name]})" if kubernetes.names_scheduler_predicates else name
 
 
 def setting(kubelet: Daemon, flag: str, key: str) -> Any:

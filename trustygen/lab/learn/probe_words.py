@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from tempfile import TemporaryDirectory
 
-from trustygen.compiler.flagtables import helptext
-from trustygen.compiler.flagtables.binary import Binary
+from trustygen.lab.learn import helptext
+from trustygen.lab.learn.binary import Binary
 
 _NONSENSE = "nonsense"
 _NO_KUBECONFIG = "--kubeconfig=/no/such/kubeconfig"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from trustygen.compiler.checks.admission.kubelet import Candidate, gate, pairs, setting
 from trustygen.compiler.checks.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate, gate, pairs, setting
 from trustygen.compiler.checks.pods.rules import Object, containers_of
 from trustygen.compiler.plan.model import Daemon, Plan
 from trustygen.compiler.spec.model import Cluster
@@ -23,7 +23,6 @@ POD_DOES_NOT_FIT = Code(
 )
 
 _DEFAULT_EVICTION = {"memory.available": "100Mi"}
-_FIRST_MINOR_WITH_POD_RESOURCES = 34
 # kubelet counts MemTotal, which is less than the nominal size by an amount that depends on the kernel.
 _LEAST_DETECTED_SHARE = Fraction(92, 100)
 _SMALLEST = Size(1, 2**29)
@@ -51,7 +50,7 @@ def _request(container: Object, resource: str) -> Fraction:
 
 def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
     kubelet, size = plan.daemons["kubelet"], machine_size(plan.machine_type)
-    pod_level = gate(kubelet, "PodLevelResources", default=cluster.kubernetes.minor >= _FIRST_MINOR_WITH_POD_RESOURCES)
+    pod_level = gate(kubelet, "PodLevelResources", default=cluster.kubernetes.enables_pod_level_resources)
     for resource in ("cpu", "memory"):
         requests = [(pod_request(c.spec, resource, pod_level=pod_level), c) for c in candidates]
         requests = sorted((request for request in requests if request[0]), key=lambda request: -request[0])

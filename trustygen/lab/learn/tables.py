@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from trustygen.atomic import write_files
-from trustygen.compiler.flagtables.binary import CANNOT_LEARN, STOP, Binary
 from trustygen.compiler.flagtables.catalog import Catalog
-from trustygen.compiler.flagtables.helptext import listed_flags, listed_plugins
-from trustygen.compiler.flagtables.named_files import file_versions
-from trustygen.compiler.flagtables.probe_flags import probe_flags, takes_underscores_literally
-from trustygen.compiler.flagtables.probe_gates import probe_gates
-from trustygen.compiler.flagtables.probe_words import probe_words
 from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, Table, dump_tables, file_name, load_tables
 from trustygen.errors import InputError
+from trustygen.lab.learn.binary import CANNOT_LEARN, STOP, Binary
+from trustygen.lab.learn.helptext import listed_flags, listed_plugins
+from trustygen.lab.learn.probe_files import file_versions
+from trustygen.lab.learn.probe_flags import probe_flags, takes_underscores_literally
+from trustygen.lab.learn.probe_gates import probe_gates
+from trustygen.lab.learn.probe_words import probe_words
 from trustygen.progress import SILENT, Progress
 
 COMPONENTS = (*KUBERNETES_COMPONENTS, "etcd")

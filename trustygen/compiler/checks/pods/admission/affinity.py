@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trustygen.compiler.checks.admission.kubelet import Candidate, pairs, reason
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate, pairs, reason
 from trustygen.compiler.checks.pods.rules import INVALID_POD, Object
 from trustygen.compiler.plan.model import Plan
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding
 
 NODE_AFFINITY = Code(
@@ -18,7 +19,6 @@ NODE_AFFINITY = Code(
 )
 
 _REQUIRED = ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-_FIRST_MINOR_WITH_STABLE_LABELS = 14
 _FROM_A_CLOUD_PROVIDER = r"(topology|failure-domain\.beta)\.kubernetes\.io/.*|(node|beta)\.kubernetes\.io/instance-type"
 _VALUES_TAKEN = {"In": "some", "NotIn": "some", "Exists": "no", "DoesNotExist": "no", "Gt": "one", "Lt": "one"}
 
@@ -47,7 +47,7 @@ class _Machine(NamedTuple):
         return False if False in results or not rules else None if None in results else True
 
 
-def check_affinity(plan: Plan, minor: int, candidate: Candidate) -> Iterator[Finding]:
+def check_affinity(plan: Plan, kubernetes: Version, candidate: Candidate) -> Iterator[Finding]:
     selector = candidate.spec.get("nodeSelector", {})
     required = candidate.spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED[-1])
     origin = candidate.pod.document.origin
@@ -64,9 +64,9 @@ def check_affinity(plan: Plan, minor: int, candidate: Candidate) -> Iterator[Fin
         rules = [term.get("matchExpressions", []) + term.get("matchFields", []) for term in terms]
         only_rule = (0, "matchExpressions", 0) if [len(term) for term in rules] == [1] else ()
         demands.append((origin(*_REQUIRED, "nodeSelectorTerms", *only_rule), rules))
-    refusal = reason("NodeAffinity", minor)
+    refusal = reason("NodeAffinity", kubernetes)
     for place, terms in demands:
-        machine = _machine(plan, minor)
+        machine = _machine(plan, kubernetes)
         results = {machine.meets_all(term) for term in terms}
         if True in results:
             continue
@@ -81,9 +81,9 @@ def check_affinity(plan: Plan, minor: int, candidate: Candidate) -> Iterator[Fin
             yield NODE_AFFINITY.error(message, place, f"{where} has {has}; `roles` and `pools` choose a pod's machines")
 
 
-def _machine(plan: Plan, minor: int) -> _Machine:
+def _machine(plan: Plan, kubernetes: Version) -> _Machine:
     kubelet = plan.daemons["kubelet"]
-    prefixes = ("beta.", "") if minor >= _FIRST_MINOR_WITH_STABLE_LABELS else ("beta.",)
+    prefixes = ("beta.", "") if kubernetes.has_stable_node_labels else ("beta.",)
     own = {f"{p}kubernetes.io/{key}": value for p in prefixes for key, value in (("os", "linux"), ("arch", "amd64"))}
     return _Machine(own | (pairs(kubelet, "node-labels", "") or {}), any(kubelet.flags.get("cloud-provider", ())))
 

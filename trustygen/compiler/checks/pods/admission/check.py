@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from trustygen.compiler.checks.admission.kubelet import Candidate, gate, listed
-from trustygen.compiler.checks.admission.ports import check_ports
-from trustygen.compiler.checks.admission.resources import check_resources
+from trustygen.compiler.checks.pods.admission.affinity import check_affinity
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate, gate, listed
+from trustygen.compiler.checks.pods.admission.ports import check_ports
+from trustygen.compiler.checks.pods.admission.resources import check_resources
 from trustygen.compiler.checks.pods.rules import INVALID_POD, containers_of, each
 from trustygen.compiler.plan.model import Daemon, Plan
 from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding
 
 NODE_NAME = Code(
@@ -23,10 +26,6 @@ POD_NOT_ADMITTED = Code(
     cure="Change the pod, or the setting of kubelet that the hint names.",
 )
 
-_FIRST_MINOR_WITH_POD_OS = 23
-_FIRST_MINOR_WITH_SIDECARS_ON = 29
-_FIRST_MINOR_WITH_RESTART_RULES_ON = 35
-_LAST_MINOR_WITH_KNOWN_SYSCTLS = 34
 # By the minor from which kubelet allows each without being told to.
 _SAFE_SYSCTLS = {
     "kernel.shm_rmid_forced": 0,
@@ -42,20 +41,18 @@ _SAFE_SYSCTLS = {
 
 
 def check_admission(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
-    minor, kubelet = cluster.kubernetes.minor, plan.daemons["kubelet"]
+    kubernetes, kubelet = cluster.kubernetes, plan.daemons["kubelet"]
     for candidate in candidates:
         if candidate.spec.keys() & {"nodeSelector", "affinity"}:  # our own pods have neither
-            from trustygen.compiler.checks.admission.affinity import check_affinity
-
-            yield from check_affinity(plan, minor, candidate)
-        yield from _check_node_and_os(candidate, minor)
-        yield from _check_restarts(candidate, kubelet, minor)
-        yield from _check_sysctls(candidate, kubelet, minor)
-    yield from check_ports(candidates, minor)
+            yield from check_affinity(plan, kubernetes, candidate)
+        yield from _check_node_and_os(candidate, kubernetes)
+        yield from _check_restarts(candidate, kubelet, kubernetes)
+        yield from _check_sysctls(candidate, kubelet, kubernetes)
+    yield from check_ports(candidates, kubernetes)
     yield from check_resources(cluster, plan, candidates)
 
 
-def _check_node_and_os(candidate: Candidate, minor: int) -> Iterator[Finding]:
+def _check_node_and_os(candidate: Candidate, kubernetes: Version) -> Iterator[Finding]:
     origin = candidate.pod.document.origin
     if node := candidate.spec.get("nodeName"):
         message = f"NodeName: kubelet puts its own name in place of {node}, so {candidate.name} runs on every machine"
@@ -64,37 +61,37 @@ def _check_node_and_os(candidate: Candidate, minor: int) -> Iterator[Finding]:
         message = f"PodOSNotSupported: {candidate.name} is for {system}, but the machines run linux"
         yield POD_NOT_ADMITTED.error(message, origin("spec", "os", "name"))
     label = candidate.data["metadata"].get("labels", {}).get("kubernetes.io/os", "linux")
-    if label != "linux" and minor >= _FIRST_MINOR_WITH_POD_OS:
+    if label != "linux" and kubernetes.checks_pod_os:
         message = f"PodOSSelectorNodeLabelDoesNotMatch: {candidate.name} is labelled for {label}, not linux"
         yield POD_NOT_ADMITTED.error(message, origin("metadata", "labels", "kubernetes.io/os"))
 
 
-def _check_restarts(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+def _check_restarts(candidate: Candidate, kubelet: Daemon, kubernetes: Version) -> Iterator[Finding]:
     for path, container in containers_of(candidate.spec):
         if not (policy := container.get("restartPolicy")):
             continue
         origin = candidate.pod.document.origin(*path, "restartPolicy")
         if (path[1], policy) == ("initContainers", "Always"):
-            if not gate(kubelet, "SidecarContainers", default=minor >= _FIRST_MINOR_WITH_SIDECARS_ON):
+            if not gate(kubelet, "SidecarContainers", default=kubernetes.enables_sidecars):
                 message = (
                     f"InitContainerRestartPolicyForbidden: an init container of {candidate.name} has restartPolicy"
                 )
                 yield POD_NOT_ADMITTED.error(message, origin, "turn on kubelet's feature gate SidecarContainers")
-        elif not gate(kubelet, "ContainerRestartRules", default=minor >= _FIRST_MINOR_WITH_RESTART_RULES_ON):
+        elif not gate(kubelet, "ContainerRestartRules", default=kubernetes.enables_container_restart_rules):
             message = "a container's restartPolicy can only be Always, and only on an init container"
             yield INVALID_POD.error(message, origin, "others need the feature gate ContainerRestartRules")
 
 
-def _check_sysctls(candidate: Candidate, kubelet: Daemon, minor: int) -> Iterator[Finding]:
+def _check_sysctls(candidate: Candidate, kubelet: Daemon, kubernetes: Version) -> Iterator[Finding]:
     context = candidate.spec.get("securityContext", {})
     for path, sysctl in each(context, ("spec", "securityContext"), "sysctls"):
         name, origin = sysctl.get("name", "").replace("/", "."), candidate.pod.document.origin(*path, "name")
         allowed = listed(kubelet, "allowed-unsafe-sysctls", "allowedUnsafeSysctls")
         if name.startswith("net.") and candidate.spec.get("hostNetwork"):
             yield POD_NOT_ADMITTED.error(f"SysctlForbidden: with hostNetwork, a pod may not set {name}", origin)
-        elif _SAFE_SYSCTLS.get(name, minor + 1) > minor and not any(
+        elif kubernetes.minor < _SAFE_SYSCTLS.get(name, math.inf) and not any(
             name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern for pattern in allowed
         ):
-            report = POD_NOT_ADMITTED.error if minor <= _LAST_MINOR_WITH_KNOWN_SYSCTLS else POD_NOT_ADMITTED.warning
+            report = POD_NOT_ADMITTED.error if kubernetes.has_known_safe_sysctls else POD_NOT_ADMITTED.warning
             message = f"SysctlForbidden: {candidate.name} sets {name}, which is not among kubelet's safe sysctls"
             yield report(message, origin, "list it in kubelet's allowed-unsafe-sysctls")

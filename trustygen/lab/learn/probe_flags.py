@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from trustygen.compiler.flagtables import helptext
-from trustygen.compiler.flagtables.binary import STOP, Binary
+from trustygen.lab.learn import helptext
+from trustygen.lab.learn.binary import STOP, Binary
 
 # Labels in --help that settle the type. Any other flag is probed.
 _LABELS = {

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from trustygen.compiler.flagtables.binary import STOP, Binary
-from trustygen.compiler.flagtables.helptext import listed_gates
 from trustygen.compiler.flagtables.table import LOCKED_OFF, LOCKED_ON, SETTABLE
+from trustygen.lab.learn.binary import STOP, Binary
+from trustygen.lab.learn.helptext import listed_gates
 
 _NO_SUCH_GATE = "NoSuchGate"
 _NO_SUCH_FILE = f"{os.devnull}/absent"

@@ -1,0 +1,1 @@
+"""Makes flag tables by probing real binaries, for `trustygen learn`."""
