@@ -14,7 +14,7 @@ import pytest
 from tests.boot.fleet import BootedFleet
 from tests.boot.writer import Writer
 
-SCENARIOS = ("tests/boot/test_masters.py", "tests/boot/test_backups.py")
+SCENARIOS = ("tests/boot/test_masters.py", "tests/boot/test_growing.py", "tests/boot/test_backups.py")
 LONGEST_PAUSE = 15
 
 

@@ -1,10 +1,24 @@
 """Real machines for the tests marked `boot`. Run them as root: `pytest -m boot`."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.boot.cluster import BootedCluster, skip_unless_host_can
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_system: neither the init system nor the runtime matters to it")
+    config.addinivalue_line("markers", "second_system: the second parameter of systems.both")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that any system serves runs on one, unless TRUSTYGEN_TEST_BOTH_SYSTEMS is set."""
+    if not os.environ.get("TRUSTYGEN_TEST_BOTH_SYSTEMS"):
+        repeats = [item for item in items if {"any_system", "second_system"} <= {m.name for m in item.iter_markers()}]
+        config.hook.pytest_deselected(items=repeats)
+        items[:] = [item for item in items if item not in repeats]
 
 
 def _starter(tmp_path_factory):

@@ -7,10 +7,7 @@ from contextlib import contextmanager
 import yaml
 
 from tests.boot.cluster import BootedCluster, load_spec, skip_unless_host_can, trustygen_command
-from tests.boot.systems import (
-    binaries_for,
-    rootfs_for,
-)
+from tests.boot.systems import binaries_for, rootfs_for
 from trustygen.lab.rehearse import kept
 from trustygen.lab.rehearse.rehearsal import compute_of
 

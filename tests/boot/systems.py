@@ -28,14 +28,9 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tru
 
 
 def both(first):
-    """Parameters for tests in which the init system or the runtime matters. CI runs only `first`."""
+    """Parameters for the default and for bookworm. CI runs only `first`, and so do tests marked `any_system`."""
     second = "bookworm" if first == DEFAULT else DEFAULT
-    return [first, pytest.param(second, marks=pytest.mark.lengthy)]
-
-
-def one(usual):
-    """Parameters for tests that any system serves. With TRUSTYGEN_TEST_BOTH_SYSTEMS set, they run on both."""
-    return both(usual) if os.environ.get("TRUSTYGEN_TEST_BOTH_SYSTEMS") else [usual]
+    return [first, pytest.param(second, marks=[pytest.mark.lengthy, pytest.mark.second_system])]
 
 
 def rootfs_for(cluster):

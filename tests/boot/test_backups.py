@@ -7,12 +7,7 @@ import pytest
 from tests.boot.cluster import load_spec, skip_unless_host_can, until
 from tests.boot.faults import etcd_versions
 from tests.boot.fleet import BootedFleet
-from tests.boot.systems import (
-    SPECS,
-    both,
-    root_with_containerd_2,
-    with_forkys_etcd,
-)
+from tests.boot.systems import SPECS, both, root_with_containerd_2, with_forkys_etcd
 from trustygen.compiler.downloads import image_for
 
 pytestmark = pytest.mark.boot
@@ -76,6 +71,7 @@ def test_a_backup_is_taken_on_request(fleet):
 
 
 @pytest.mark.lengthy
+@pytest.mark.any_system
 def test_a_restore_onto_the_running_master_reaches_the_node(fleet):
     start_pod(fleet, "after")
     survivor = process_of(fleet, "before")
@@ -99,6 +95,7 @@ def test_a_restore_after_the_loss_of_master_and_disk(fleet):
 
 
 @pytest.mark.lengthy
+@pytest.mark.any_system
 def test_a_master_that_boots_without_its_data_is_restored_and_a_later_node_finds_its_way_back(fleet):
     former = fleet.node
     fleet.kubectl("delete pods --all --wait=false")

@@ -5,10 +5,7 @@ import json
 import pytest
 
 from tests.boot.cluster import BOTH, until
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-)
+from tests.boot.systems import DEFAULT, SPECS
 from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]

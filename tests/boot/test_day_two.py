@@ -7,16 +7,12 @@ import pytest
 from tests.boot.cluster import until
 from tests.boot.faults import failure, reported
 from tests.boot.fleet import BootedFleet
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    one,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_production import FILES
 from tests.cluster.fleet.cloud import codes
 from trustygen.cluster.secrets.user import add_secret
 
-pytestmark = pytest.mark.boot
+pytestmark = [pytest.mark.boot, pytest.mark.any_system]
 
 POLICY = b"apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n"
 POLICY_PATH = "/etc/kubernetes/policy.yaml"
@@ -32,7 +28,7 @@ def with_flags(fleet, component, flags):
     return fleet.spec["components"] | {component: {"flags": flags}}
 
 
-@pytest.fixture(scope="module", params=one(DEFAULT))
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def fleet(request, tmp_path_factory):
     spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 2}}, "deadlines": {"pods": 120}}
     spec["components"] = {"etcd": {"flags": {"quota-backend-bytes": 24 << 20}}}
@@ -122,7 +118,7 @@ def test_a_full_etcd_is_named_and_left_running_and_a_larger_quota_opens_it(fleet
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize("system", one("bookworm"))
+@pytest.mark.parametrize("system", both("bookworm"))
 def test_a_repaired_machine_gets_a_node_with_its_own_pod_range(system, tmp_path):
     (tmp_path / "network.yaml").write_bytes(FILES["files/network.yaml"])
     spec = SPECS[system] | {"name": "demo", "pools": {"first": {"size": 1}}, "network": {"cni": "none"}}

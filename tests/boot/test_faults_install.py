@@ -6,11 +6,7 @@ import pytest
 
 from tests.boot.cluster import BootedCluster, until
 from tests.boot.faults import failure, holds, output, recovered, reported
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    both,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 
 pytestmark = pytest.mark.boot
 
@@ -55,6 +51,7 @@ def boot(cloud):
     cloud.sandbox.heal("metadata")
 
 
+@pytest.mark.any_system
 def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boot):
     for machine, (fault, _, _) in LASTING.items():
         boot(machine, fault)
@@ -89,6 +86,7 @@ def test_a_power_cut_during_install(cloud, boot):
     assert output(cloud, "cut", 'find "$STATE/artifacts" -maxdepth 1 -name ".*"') == ""
 
 
+@pytest.mark.any_system
 def test_a_master_disk_that_is_foreign_or_missing(cloud, boot, tmp_path):
     image = tmp_path / "disk"
     with image.open("wb") as stream:

@@ -21,11 +21,7 @@ from tests.boot.faults import (
     starts,
     warning,
 )
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    both,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 
 pytestmark = pytest.mark.boot
 
@@ -78,6 +74,7 @@ def test_with_docker_the_agent_runs_on_python_3_4(cluster):
     assert info["containerRuntimeVersion"].startswith("docker://")
 
 
+@pytest.mark.any_system
 def test_verify_names_what_is_broken_and_goes_on(cluster):
     rule = "FORWARD -p tcp --sport 8080 -m length --length 1000: -j DROP"
     cluster.sh("node", f"iptables -w -I {rule}")
@@ -145,6 +142,7 @@ class TestWhileARuntimeTakes90SecondsToStart:
         assert any(b"no-such-flag" in text for name, text in archived(cluster).items() if "/containers/" in name)
         recovered(cluster, "master")
 
+    @pytest.mark.any_system
     def test_logs_come_through_the_api_too_and_hold_no_secret(self, cluster):
         token = cluster.sh("master", "cat /etc/kubernetes/pki/join-token")
         cluster.sh("master", f"(echo {token}; cat /etc/kubernetes/pki/ca.key) | tee /dev/ttyS0 >>/var/log/kubelet.log")
@@ -162,6 +160,7 @@ class TestWhileARuntimeTakes90SecondsToStart:
         ],
         ids=["invalid", "too-large"],
     )
+    @pytest.mark.any_system
     def test_a_pod_that_kubelet_refuses(self, cluster, container, words):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "agent", "namespace": "default"}}
         manifest = json.dumps({**pod, "spec": {"containers": [{**container, "image": "unused"}]}})

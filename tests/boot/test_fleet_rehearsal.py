@@ -7,13 +7,10 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from tests.boot.systems import (
-    SPECS,
-    one,
-)
+from tests.boot.systems import SPECS, both
 from trustygen.compiler.downloads import image_for
 
-pytestmark = pytest.mark.boot
+pytestmark = [pytest.mark.boot, pytest.mark.any_system]
 
 WORKLOAD = """
 apiVersion: apps/v1
@@ -51,7 +48,7 @@ CLIENT = """
 GREETING = [{"path": "/etc/greeting", "content": "hello", "roles": ["node"]}]
 
 
-@pytest.fixture(scope="module", params=one("bookworm"))
+@pytest.fixture(scope="module", params=both("bookworm"))
 def fleet(request, tmp_path_factory):
     spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 40}}}
     with BootedFleet.start(tmp_path_factory.mktemp("fleet"), spec, "--max-machines", "3") as fleet:

@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.boot.cluster import BOTH, skip_unless_host_can, until
-from tests.boot.systems import (
-    plain_root,
-)
+from tests.boot.systems import plain_root
 from tests.lab.rehearse.downloads import serving, write_tarball
 from trustygen.artifacts.pack.tree import find_program
 from trustygen.compiler.downloads import Download

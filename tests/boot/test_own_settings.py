@@ -4,11 +4,7 @@ import pytest
 
 from tests.boot.cluster import BOTH, BootedCluster, until
 from tests.boot.faults import failure, recovered
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    both,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_production import FILES, STORED, addons_of, inject, kubectl
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -93,6 +89,7 @@ def test_a_cri_plugin_that_does_not_load_is_named_in_containerds_words(cluster):
     failure(cluster, "node", "update-rolled-back", 'snapshotter "absent"')
 
 
+@pytest.mark.any_system
 def test_a_master_whose_data_has_vanished_founds_no_new_cluster(cluster):
     cluster.sh("master", "rm -r /mnt/master-pd/etcd")
     cluster.reboot("master", power_cut=True)

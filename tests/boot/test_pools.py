@@ -6,11 +6,7 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    both,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -72,6 +68,7 @@ def test_nodes_have_their_identity_and_local_ssds(fleet):
     assert " /mnt/disks/ssd0 ext4 " in fleet.sh(node, "cat /proc/mounts")
 
 
+@pytest.mark.any_system
 def test_a_node_without_an_instance_is_removed_also_without_a_provider_id(fleet):
     gone = {"metadata": {"name": "demo-pool-web-gone", "labels": {"trustygen.io/pool": "web"}}}
     lost = [
@@ -99,6 +96,7 @@ def test_a_spot_machine_ends_its_pods_before_it_goes_down(fleet):
     until(lambda: not nodes_of(fleet)[node]["spec"].get("unschedulable"), 120, "the end of the cordon")
 
 
+@pytest.mark.any_system
 def test_a_change_reaches_a_running_node_in_place(fleet):
     before = fleet.instances()
     fleet.up("--in-place", "--pool", "web", files=greeting("in place"))
@@ -107,6 +105,7 @@ def test_a_change_reaches_a_running_node_in_place(fleet):
     assert fleet.succeed("diff")["changed"] is False
 
 
+@pytest.mark.any_system
 def test_a_surge_brings_a_new_node_which_joins_under_a_cloud_providers_taint(fleet):
     before = fleet.nodes()
     external = {"kubelet": {"flags": {"cloud-provider": "external"}}}
@@ -119,6 +118,7 @@ def test_a_surge_brings_a_new_node_which_joins_under_a_cloud_providers_taint(fle
     assert "node.cloudprovider.kubernetes.io/uninitialized" in taints
 
 
+@pytest.mark.any_system
 def test_replace_recreates_a_node_and_the_master(fleet):
     for name in (*fleet.nodes(), fleet.master):
         before = fleet.instances()

@@ -11,10 +11,7 @@ import yaml
 
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
 from tests.boot.faults import failure, output, reported, starts, warning
-from tests.boot.systems import (
-    SPECS,
-    both,
-)
+from tests.boot.systems import SPECS, both
 from trustygen.errors import MachineError
 from trustygen.lab.rehearse.host_settings import PROXY_LOG
 from trustygen.lab.rehearse.tools import find_tool
@@ -122,6 +119,7 @@ def test_secrets_are_encrypted_and_have_no_copy_outside_the_private_folders(clus
     assert cluster.run("master", search).stdout.split() == ["/mnt/master-pd/secrets"]
 
 
+@pytest.mark.any_system
 def test_a_broken_audit_policy_restarts_its_reader_and_is_rolled_back(cluster):
     inject(cluster, "master", files={"files/audit.yaml": FILES["files/audit.yaml"].replace(b"Metadata", b"Loud")})
     with pytest.raises(MachineError) as caught:

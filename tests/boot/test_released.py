@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.boot.cluster import BOTH, BootedCluster, until
-from tests.boot.systems import DEFAULT, SPECS, both, one
+from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_clusters import RECALL, REMEMBER
 from tests.compat.release import FIRST, LAST, Release
 from trustygen.errors import MachineError
@@ -124,6 +124,7 @@ class TestTheLastRelease:
         assert_data_is_kept(cluster)
 
     @pytest.mark.lengthy
+    @pytest.mark.any_system
     def test_a_machine_that_rolled_back_survives_a_reboot(self, cluster):
         """Its metadata still names the failing release, which it tries once more."""
         cluster.reboot("node")
@@ -152,7 +153,8 @@ class TestTheLastRelease:
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize("system", one(DEFAULT))
+@pytest.mark.parametrize("system", both(DEFAULT))
+@pytest.mark.any_system
 def test_a_machine_of_the_first_release_updates_in_place_or_is_told_to_reboot(system, tmp_path_factory):
     with released_cluster(FIRST, system, tmp_path_factory) as cluster:
         for machine in BOTH:

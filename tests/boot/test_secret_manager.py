@@ -7,14 +7,10 @@ import pytest
 
 from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-    one,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 from trustygen.lab.rehearse.rehearsal import compute_of
 
-pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
+pytestmark = [pytest.mark.boot, pytest.mark.lengthy, pytest.mark.any_system]
 
 # The status of a request for a secret, made with the machine's own account.
 ASK = """
@@ -24,7 +20,7 @@ ASK = """
 """
 
 
-@pytest.fixture(scope="module", params=one(DEFAULT))
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def fleet(request, tmp_path_factory):
     files = [{"path": "/etc/login", "secret": "login", "roles": ["master"]}]
     spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 1}}, "files": files}

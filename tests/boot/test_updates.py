@@ -4,10 +4,7 @@ import pytest
 import yaml
 
 from tests.boot.cluster import BOTH, until
-from tests.boot.systems import (
-    DEFAULT,
-    SPECS,
-)
+from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_clusters import RECALL, REMEMBER
 from trustygen.cluster.deploy.master import find_master
 from trustygen.cluster.deploy.scrub import scrub
@@ -34,7 +31,7 @@ PROCESSES = """
 """
 
 
-@pytest.fixture(scope="module", params=UPGRADES)
+@pytest.fixture(scope="module", params=both(DEFAULT))
 def cluster(request, rehearse_for_module):
     base = yaml.safe_dump(SPECS[request.param] | {"kubernetes": UPGRADES[request.param][0]})
     cluster = rehearse_for_module(base)
@@ -61,6 +58,7 @@ def test_an_update_restarts_only_what_changed(cluster):
     assert [cluster.sh(machine, "cat /etc/greeting") for machine in BOTH] == ["hello", "hello"]
 
 
+@pytest.mark.any_system
 def test_a_bad_update_rolls_back(cluster):
     good = release_of(cluster, "master")
     cluster.inject("master", spec=cluster.base + BROKEN)
@@ -100,6 +98,7 @@ def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     cluster.verify()
 
 
+@pytest.mark.any_system
 def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(cluster):
     """These steps of `up` rest on what real machines do."""
     sandbox, rehearsal = cluster.sandbox, cluster.rehearsal
