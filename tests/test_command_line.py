@@ -1,6 +1,7 @@
 """What all commands have in common."""
 
 import json
+import random
 import shlex
 from pathlib import Path
 
@@ -60,11 +61,36 @@ def test_the_command_that_stage_suggests_finds_what_it_staged(project, monkeypat
 def test_secrets_are_not_exported_into_dist(project):
     project.run("secrets", "init")
     project.run("build")
-    export = ("export", "metadata", "--role", "node", "-o")
+    export = ("export", "metadata", "--role", "node", "--set=gce.bucket=gs://bucket", "-o")
     for folder in ("dist", "dist/node", "dist/metadata"):
         assert outcome(project.json(*export, folder)) == (1, "secrets-in-dist")
     assert not list(Path("dist").rglob("kube-secrets"))
     assert outcome(project.json(*export, "metadata")) == (0,)
+
+
+def test_without_a_bucket_build_works_and_says_that_machines_need_one(project):
+    def notes(*options):
+        result = project.run("build", "--role=node", *options)
+        assert (result.exit_code, result.stderr) == (0, "")
+        return [line for line in result.stdout.splitlines() if line.startswith("note:") and "gce.bucket" in line]
+
+    assert len(notes()) == 1
+    assert notes("--set=gce.bucket=gs://bucket") == []
+
+
+def test_build_names_only_the_users_files_that_do_not_fit(project):
+    project.write("large", random.Random(0).randbytes(300_000).hex())
+    project.spec("files: [{path: /opt/large, file: large}]")
+    said = [line for line in project.run("build", "--role=node").stdout.splitlines() if "too large" in line]
+    assert said == ["    too large for the user-data, so in the release alone: /opt/large"]
+
+
+def test_without_a_bucket_no_metadata_is_exported(project):
+    project.run("secrets", "init")
+    report = project.json("export", "metadata", "--role=node", "-o", "out")
+    assert outcome(report) == (1, "no-bucket")
+    assert "set gce.bucket" in report["findings"][0]["hint"]
+    assert not Path("out").exists()
 
 
 def test_import_never_writes_over_its_input(project):

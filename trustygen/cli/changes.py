@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import click
 
 from trustygen.cli.run import NOT_CONFIRMED, Run
+from trustygen.cluster.deploy.losses import refuse_losses
 from trustygen.errors import InputError
 from trustygen.findings import Finding
 
@@ -25,8 +26,6 @@ def show(run: Run, lines: Iterable[str], *, before_asking: bool = False) -> None
 
 def confirm_plan(run: Run, question: str, name: str, losses: Sequence[Finding], *, yes: bool, allow_loss: bool) -> None:
     """Get consent to a plan for the cluster `name`. Its losses take --allow-loss, or that name typed out."""
-    from trustygen.cluster.deploy.losses import refuse_losses
-
     if losses and not allow_loss:
         run.note(losses)
     if run.dry_run:

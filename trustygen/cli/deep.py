@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from trustygen.cli.options import PATH, Option
 from trustygen.cli.run import Run
+from trustygen.compiler.pipeline import Build
 from trustygen.errors import InputError, OperationError, TrustygenError
-
-if TYPE_CHECKING:
-    from trustygen.compiler.pipeline import Build
-    from trustygen.lab.deep.verdict import Verdict
+from trustygen.lab.deep.verdict import Verdict
 
 
 def deep_options(*, automatic: bool) -> Option:
-    """They arrive as `deep` and `binaries`. `deep` is None where the command is to decide."""
+    """The options `deep` and `binaries`. `deep` is None where the command is to decide."""
     default = "only if their binaries are at hand" if automatic else "no"
     deep = click.option(
         "--deep/--no-deep",
@@ -35,17 +31,14 @@ def deep_options(*, automatic: bool) -> Option:
         help="The deep check's Kubernetes, and maybe etcd and the runtime. Default: the spec's, cached or fetched.",
     )
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        return deep(binaries(command))
-
-    return decorate
+    return lambda command: deep(binaries(command))
 
 
 def build_and_judge(run: Run, role: str, deep: bool, binaries: Path | None) -> Build:
-    """With `deep`, a spec that the offline checks refuse is judged too, so that one run shows every mistake."""
+    """Build. With `deep`, also judge a spec that the offline checks refuse, so that one run shows every mistake."""
     if not deep:
         return run.build(role)
-    from trustygen.lab.deep.check import check_refused
+    from trustygen.lab.deep.check import check_refused  # loads cryptography
 
     try:
         build = run.build(role)
@@ -61,10 +54,10 @@ def build_and_judge(run: Run, role: str, deep: bool, binaries: Path | None) -> B
 
 
 def judge(run: Run, build: Build, deep: bool | None, binaries: Path | None) -> None:
-    """Stops the command on a mistake. With `deep` None, a check that cannot run is only mentioned."""
+    """Run the deep check, and stop on a mistake. With `deep` None, a check that cannot run is only mentioned."""
     if deep is False:
         return
-    from trustygen.lab.deep.check import check_build
+    from trustygen.lab.deep.check import check_build  # loads cryptography
     from trustygen.lab.deep.programs import OTHER_VERSION
 
     try:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from trustygen.findings import Code, nearest
 from trustygen.version import __version__
@@ -84,6 +85,11 @@ class _LazyGroup(click.Group):
         command.help = command.help or command.short_help  # python -OO drops docstrings
         return command
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Complete a command's name from the summaries. Click would load every command."""
+        names = [CompletionItem(name, help=text) for name, text in SUMMARIES.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in SECTIONS.items():
             with formatter.section(title):
@@ -93,7 +99,7 @@ class _LazyGroup(click.Group):
 def _reported(ctx: click.Context, error: click.UsageError) -> click.UsageError:
     """Under --format json, also print a usage error as the JSON report. Returns the error."""
     if ctx.meta["wants_json"]:
-        from trustygen.cli.report import print_report
+        from trustygen.cli.report import print_report  # --help does without it
 
         print_report("json", False, [USAGE.error(error.format_message())], {})
     return error

@@ -5,16 +5,14 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli.run import Run
-
-if TYPE_CHECKING:
-    from trustygen.compiler.pipeline import Build
-    from trustygen.compiler.spec.model import Cluster
-    from trustygen.lab.rehearse.kept import Kept
+from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.model import Cluster
+from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.rehearsal import build_for
 
 
 @dataclass(kw_only=True)
@@ -35,7 +33,6 @@ class RehearsedRun(Run):
         return self.sandbox.localize(super().cluster())
 
     def build(self, role: str = "all") -> Build:
-        from trustygen.lab.rehearse.rehearsal import build_for
 
         # Another version's binaries may have to be fetched, and the sandbox has no route out.
         self.in_sandbox.close()

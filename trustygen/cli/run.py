@@ -14,13 +14,13 @@ import click
 
 from trustygen.cli.options import PATH
 from trustygen.cli.report import Terminal, print_report
+from trustygen.compiler.pipeline import Build, build_spec, choose_pool, load_cluster
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.findings import Code, Finding, has_errors, in_reading_order
 
 if TYPE_CHECKING:
-    from trustygen.compiler.emit.bundle import Bundle
-    from trustygen.compiler.pipeline import Build
-    from trustygen.compiler.spec.model import Cluster
+    from trustygen.cluster.secrets.model import Secrets
 
 STRICT = Code("strict", cause="There are warnings, and --strict was given.", cure="Mend or waive each warning.")
 SYSTEM_ERROR = Code(
@@ -73,28 +73,18 @@ class Run:
 
     def cluster(self) -> Cluster:
         """The spec, validated but not built."""
-        from trustygen.compiler.pipeline import load_cluster
-
         cluster, warnings = load_cluster(self.spec_files, self.overrides)
         self.note(warnings)
         return cluster
 
     def build(self, role: str = "all") -> Build:
         """The spec, checked and compiled for master, node or all."""
-        from trustygen.compiler.pipeline import build_spec
-
         build = build_spec(self.spec_files, self.overrides, role, self.secrets_option)
         self.note(build.warnings)
         return build
 
-    def bundle(self, role: str, pool: str | None, master: int | None = None) -> tuple[Cluster, Bundle]:
-        build = self.build_of(role, pool, master)
-        return build.cluster, build.bundles[0]
-
     def build_of(self, role: str, pool: str | None, master: int | None = None) -> Build:
         """The build of the one kind of machine that --role, --pool and --master name."""
-        from trustygen.compiler.pipeline import choose_pool
-
         if role == "master" and pool is not None:
             raise click.UsageError("--pool goes with --role node")
         if role != "master" and master is not None:
@@ -117,6 +107,11 @@ class Run:
 
     def secrets_folder(self, cluster: Cluster) -> Path:
         return self.secrets_option or cluster.folder / "secrets"
+
+    def secrets(self, cluster: Cluster, *, allow_stale: bool = False) -> Secrets:
+        from trustygen.cluster.secrets.store import open_secrets  # loads cryptography
+
+        return open_secrets(cluster, self.secrets_folder(cluster), allow_stale=allow_stale)
 
 
 _COMMON_OPTIONS = (

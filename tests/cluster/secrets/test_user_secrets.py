@@ -23,6 +23,7 @@ pools: {web: {}, db: {}}
 files:
   - {path: /etc/one, secret: one, pools: [web], roles: [node]}
   - {path: /etc/two, secret: two}
+gce: {bucket: gs://bucket}
 """
 
 
@@ -126,7 +127,8 @@ def test_adding_needs_the_clusters_own_folder(project, cluster, folder):
 def test_the_key_is_made_once_for_an_existing_folder_and_kept(project, secrets, folder):
     add(project, "one", b"1")
     before = contents(folder)
-    assert outcome(project.json("export", "metadata", "--role=master", ENCRYPT)) == (1, ["secret-missing"])
+    exported = project.json("export", "metadata", "--role=master", "--set=gce.bucket=gs://bucket", ENCRYPT)
+    assert outcome(exported) == (1, ["secret-missing"])
     assert project.json("secrets", "init", ENCRYPT)["written"] == ["encryption.json"]
     assert changed(before, contents(folder)) == {"encryption.json", "index.json", "revisions"}
     key = (folder / "encryption.json").read_bytes()

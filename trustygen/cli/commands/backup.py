@@ -7,6 +7,14 @@ import click
 from trustygen.cli import options
 from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.run import Run, common
+from trustygen.cluster.backup.catalog import Catalog, as_json, time_of
+from trustygen.cluster.backup.requests import back_up_now, require_backups
+from trustygen.cluster.backup.restore import Intent, Restorer
+from trustygen.cluster.fleet import display
+from trustygen.cluster.fleet.bare_pods import with_bare_pods
+from trustygen.cluster.fleet.up import Options
+from trustygen.cluster.gce.compute import compute_for
+from trustygen.cluster.status.display import duration, table
 
 _FROM_PROJECT = click.option(
     "--from-project", metavar="PROJECT", help="Take the backups of the cluster of this name in another project."
@@ -26,10 +34,6 @@ def now(run: Run, timeout: float) -> None:
 
     Needs neither SSH nor the API server.
     """
-    from trustygen.cluster.backup.catalog import Catalog
-    from trustygen.cluster.backup.requests import back_up_now, require_backups
-    from trustygen.cluster.gce.compute import compute_for
-
     cluster = run.cluster()
     require_backups(cluster)
     catalog = Catalog(cluster)
@@ -48,9 +52,6 @@ def list_(run: Run, from_project: str | None) -> None:
 
     Needs only the bucket. A backup is read whole, and authenticated, by `backup restore --dry-run`.
     """
-    from trustygen.cluster.backup.catalog import Catalog, as_json
-    from trustygen.cluster.status.display import duration, table
-
     catalog = Catalog(run.cluster(), from_project)
     backups = catalog.backups()
     versions = catalog.versions(backups)
@@ -88,20 +89,10 @@ def restore(
     It checks the backup, says what will be lost, and asks. The data that it replaces is kept. Run it again after any
     interruption.
     """
-    from trustygen.cluster.backup.catalog import Catalog, as_json, time_of
-    from trustygen.cluster.backup.requests import require_backups
-    from trustygen.cluster.backup.restore import Intent, Restorer
-    from trustygen.cluster.fleet import display
-    from trustygen.cluster.fleet.bare_pods import with_bare_pods
-    from trustygen.cluster.fleet.up import Options
-    from trustygen.cluster.gce.compute import compute_for
-    from trustygen.cluster.secrets.store import open_secrets
-    from trustygen.cluster.status.display import duration
-
     build = run.build()
     cluster = build.cluster
     require_backups(cluster)
-    catalog, secrets = Catalog(cluster, from_project), open_secrets(cluster, run.secrets_folder(cluster))
+    catalog, secrets = Catalog(cluster, from_project), run.secrets(cluster)
 
     def approve(intent: Intent) -> None:
         backup, proposal = intent.backup, intent.proposal

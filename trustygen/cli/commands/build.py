@@ -7,6 +7,10 @@ import click
 from trustygen.cli import options
 from trustygen.cli.deep import build_and_judge, deep_options
 from trustygen.cli.run import Run, common
+from trustygen.compiler.checks.cluster.check import notes
+from trustygen.compiler.emit.dist import write_dist
+from trustygen.compiler.layout import MAX_USER_DATA_BYTES, SCRIPTS
+from trustygen.wording import abridged
 
 
 @click.command("build")
@@ -16,10 +20,6 @@ from trustygen.cli.run import Run, common
 @common()
 def cli(run: Run, role: str, out: Path, deep: bool, binaries: Path | None) -> None:
     """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
-    from trustygen.compiler.checks.cluster.check import notes
-    from trustygen.compiler.emit.dist import write_dist
-    from trustygen.compiler.layout import MAX_USER_DATA_BYTES
-
     build = build_and_judge(run, role, deep, binaries)
     cluster = build.cluster
     write_dist(out, cluster, build.bundles)
@@ -43,11 +43,10 @@ def cli(run: Run, role: str, out: Path, deep: bool, binaries: Path | None) -> No
         )
         usage = f"user-data {size:,} bytes ({size / MAX_USER_DATA_BYTES:.0%} of the limit)"
         run.say(f"  {folder:{width}}  release {bundle.release_id}, {len(bundle.files)} files, {usage}")
-        if paths := bundle.release_only:
-            shown = ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
-            run.say(f"    too large for the user-data, so in the release alone: {shown}")
-    if any(bundle.release_only for bundle in build.bundles):
-        run.result["notes"].append("machines must download the release, so it must be staged in gce.bucket")
+        if paths := [path for path in bundle.release_only if not path.startswith(f"{SCRIPTS}/")]:
+            run.say(f"    too large for the user-data, so in the release alone: {abridged(paths, 3)}")
+    if not cluster.gce.bucket:
+        run.result["notes"].append("machines download their release from gce.bucket, so set it before you deploy")
     for note in run.result["notes"]:
         run.say(f"note: {note}")
     stage = run.command("stage")

@@ -6,6 +6,7 @@ import click
 
 from trustygen.cli.deep import build_and_judge, deep_options
 from trustygen.cli.run import Run, common
+from trustygen.compiler.checks.cluster.check import notes
 from trustygen.wording import counted
 
 
@@ -17,8 +18,6 @@ def cli(run: Run, deep: bool, binaries: Path | None) -> None:
 
     With --deep, the real components also run on the build's command lines and files, in private namespaces.
     """
-    from trustygen.compiler.checks.cluster.check import notes
-
     build = build_and_judge(run, "all", deep, binaries)
     run.result |= {"checked": [plan.name for plan in build.plans], "notes": notes(build.cluster)}
     count = len(run.findings)

@@ -7,6 +7,9 @@ import click
 from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
+from trustygen.cluster.fleet import display
+from trustygen.cluster.fleet.diff import against_live, between_dists
+from trustygen.compiler.emit.dist import Dist, read_dist_with_settings
 
 
 @click.command("diff")
@@ -19,10 +22,6 @@ def cli(run: Run, old: Path | None, new: Path | None) -> None:
     Alone, it compares the live cluster with the spec. OLD and NEW are folders that build wrote; NEW defaults to
     the spec. Secrets are masked. It only reads, and works without the secrets folder.
     """
-    from trustygen.cluster.fleet import display
-    from trustygen.cluster.fleet.diff import against_live, between_dists
-    from trustygen.compiler.emit.dist import Dist, read_dist_with_settings
-
     is_whole = True
     if old:
         before, origin = read_dist_with_settings(old), None

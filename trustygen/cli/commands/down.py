@@ -5,6 +5,8 @@ import click
 from trustygen.cli import options
 from trustygen.cli.changes import show
 from trustygen.cli.run import Run, common
+from trustygen.cluster.fleet import display
+from trustygen.cluster.fleet.down import Removal, down
 
 
 @click.command("down")
@@ -19,9 +21,6 @@ def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
 
     The masters' disks and the staged releases stay unless named, so a later up brings the cluster back with its data.
     """
-    from trustygen.cluster.fleet import display
-    from trustygen.cluster.fleet.down import Removal, down
-
     cluster = run.cluster()
 
     def approve(removal: Removal) -> None:

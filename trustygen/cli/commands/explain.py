@@ -1,24 +1,24 @@
 from __future__ import annotations
 
+import json
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.code_index import codes_of
+from trustygen.compiler.plan.legacy.variables import describe_variables
+from trustygen.compiler.spec.explain import find_key, keys_under
+from trustygen.compiler.spec.schema import Key, flow, keys, schema_text
 from trustygen.errors import InputError
-
-if TYPE_CHECKING:
-    from trustygen.compiler.spec.schema import Key
 
 _WIDTH = 100
 
 
 def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from trustygen.compiler.spec.schema import keys
 
     return [key.path for key in keys() if key.path.startswith(typed)]
 
@@ -51,8 +51,6 @@ def cli(run: Run, key: str | None, tree: Path | None, schema: bool) -> None:
 
 
 def _explain_key(run: Run, typed: str) -> None:
-    from trustygen.compiler.spec.explain import find_key, keys_under
-    from trustygen.compiler.spec.schema import flow
 
     try:
         key = find_key(typed) if typed else None
@@ -74,7 +72,6 @@ def _explain_key(run: Run, typed: str) -> None:
 
 
 def _explain_code(run: Run, typed: str) -> bool:
-    from trustygen.code_index import codes_of
 
     # Collecting the codes loads every module, which a misspelt dotted key need not wait for.
     code = None if "." in typed else codes_of("trustygen").get(typed.strip().lower())
@@ -94,16 +91,12 @@ def _wrapped(text: str, lead: str) -> str:
 
 
 def _print_schema(run: Run) -> None:
-    import json
-
-    from trustygen.compiler.spec.schema import schema_text
 
     run.result["schema"] = json.loads(schema_text())
     run.say(schema_text().rstrip())
 
 
 def _explain_tree(run: Run, tree: Path) -> None:
-    from trustygen.compiler.plan.legacy.variables import describe_variables
 
     variables = describe_variables(tree, run.cluster())
     run.result["variables"] = [asdict(variable) for variable in variables]

@@ -5,8 +5,14 @@ from pathlib import Path
 
 import click
 
+from trustygen.atomic import write_file
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.deploy.export import write_metadata
+from trustygen.cluster.deploy.master import group_of
+from trustygen.cluster.deploy.needs import needs_of
+from trustygen.cluster.fleet.gcloud import gcloud_script
+from trustygen.cluster.fleet.terraform import secrets_variables, write_terraform
 
 
 @click.group("export")
@@ -22,30 +28,10 @@ def cli() -> None:
 @common()
 def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Path | None) -> None:
     """Write a private file per metadata key, secrets included, and say what the instance needs."""
-    from trustygen.atomic import write_files
-    from trustygen.cluster.deploy.master import group_of
-    from trustygen.cluster.deploy.needs import needs_of
-    from trustygen.cluster.deploy.stage import NO_BUCKET
-    from trustygen.cluster.deploy.versions import require_trustygen
-    from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, machine_metadata, require_room
-    from trustygen.cluster.secrets.store import open_secrets
-    from trustygen.compiler.emit.dist import refuse_secrets_in_dist
-    from trustygen.errors import InputError
-
-    cluster, bundle = run.bundle(role, pool, master)
-    require_trustygen(cluster)
-    if bundle.release_only and not bundle.release_url:
-        message = f"{bundle.release_only[0]} does not fit in the user-data, so the machine must fetch its release"
-        raise InputError(NO_BUCKET.error(message, cluster.origin("gce"), "set gce.bucket"))
-    secrets = open_secrets(cluster, run.secrets_folder(cluster))
-    group = group_of(cluster, bundle)
-    items = machine_metadata(bundle, secrets.metadata_value(cluster, group), endpoint_for_machines())
-    require_room(bundle.name, items)
-    folder = out or secrets.folder / "export" / bundle.name
-    refuse_secrets_in_dist(folder)
-    write_files(folder, {key: value.encode() for key, value in items.items()}, private=True)
-
-    files, needs = {key: str(folder / key) for key in items}, needs_of(cluster, group)
+    build = run.build_of(role, pool, master)
+    cluster, bundle = build.cluster, build.bundles[0]
+    folder, keys = write_metadata(cluster, bundle, run.secrets_folder(cluster), out)
+    files, needs = {key: str(folder / key) for key in keys}, needs_of(cluster, group_of(cluster, bundle))
     run.result.update(files=list(files.values()), needs=[need.what for need in needs], release_url=bundle.release_url)
     # gcloud splits at commas, unless the value starts by naming another separator.
     prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
@@ -58,10 +44,7 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
     run.say(f"  - an image of {cluster.os.name} that runs cloud-init")
     for need in needs:
         run.say(f"  - {need.what} ({need.create_flag})")
-    if bundle.release_url:
-        run.say(f"\nRun `{run.command('stage')}` before it boots.")
-    else:
-        run.say("\nWithout gce.bucket it can boot, but cannot update in place or fetch local artifacts.")
+    run.say(f"\nRun `{run.command('stage')}` before it boots.")
 
 
 @cli.command("gcloud")
@@ -69,9 +52,6 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
 @common()
 def gcloud(run: Run, out: Path | None) -> None:
     """Print the gcloud commands that create what up would. They hold no secret."""
-    from trustygen.atomic import write_file
-    from trustygen.cluster.fleet.gcloud import gcloud_script
-
     build = run.build()
     spec_options = [
         *(f"--config={path}" for path in run.spec_files),
@@ -93,8 +73,6 @@ def gcloud(run: Run, out: Path | None) -> None:
 @common()
 def terraform(run: Run, out: Path) -> None:
     """Write a Terraform module of what up would create. It holds no secret."""
-    from trustygen.cluster.fleet.terraform import secrets_variables, write_terraform
-
     build = run.build()
     run.result["files"] = [str(out / name) for name in write_terraform(out, build)]
     run.say(f"Wrote a module to {out}. Next:\n  {run.command('stage')}")

@@ -6,6 +6,9 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.secrets.kube_up import write_import
+from trustygen.compiler.kubeenv.importer import convert_kube_envs
+from trustygen.compiler.spec.load import DEFAULT_SPEC
 
 
 @click.group("import")
@@ -24,9 +27,6 @@ def kube_env(run: Run, files: tuple[Path, ...], force: bool) -> None:
     It writes cluster.yaml, or the file that -c names, and puts the credentials in the secrets folder.
     Each --set goes into the spec, as in: --set kubernetes=1.9
     """
-    from trustygen.compiler.kubeenv.importer import convert_kube_envs, write_import
-    from trustygen.compiler.spec.load import DEFAULT_SPEC
-
     if len(run.spec_files) > 1:
         raise click.UsageError("import writes one file; give -c once")
     if bad := [override for override in run.overrides if "=" not in override]:

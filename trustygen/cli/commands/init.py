@@ -6,6 +6,10 @@ from pathlib import Path
 import click
 
 from trustygen.cli.run import Run, common
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.compiler.spec.gitignore import ignore_dist
+from trustygen.compiler.spec.load import DEFAULT_SPEC
+from trustygen.compiler.spec.starter import starter_spec, write_starter
 
 
 @click.command("init")
@@ -16,11 +20,6 @@ def cli(run: Run, force: bool) -> None:
 
     -c names another file, and each --set goes into it, as in: init --set name=demo --set os=noble
     """
-    from trustygen.compiler.pipeline import load_cluster
-    from trustygen.compiler.spec.gitignore import ignore_dist
-    from trustygen.compiler.spec.load import DEFAULT_SPEC
-    from trustygen.compiler.spec.starter import starter_spec, write_starter
-
     if len(run.spec_files) > 1:
         raise click.UsageError("init writes one file; give -c once")
     path = run.spec_files[0] if run.spec_files else DEFAULT_SPEC

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -10,10 +9,15 @@ from trustygen.cli import options
 from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
-
-if TYPE_CHECKING:
-    from trustygen.cluster.deploy.inject import Injection
-    from trustygen.findings import Finding
+from trustygen.cluster.deploy.inject import Injection, inject
+from trustygen.cluster.deploy.master import group_of, master_at
+from trustygen.cluster.fleet.deployed import injected_machine
+from trustygen.cluster.fleet.display import pruning_lines
+from trustygen.cluster.fleet.losses import blind_pruning
+from trustygen.cluster.fleet.releases import against_deployed
+from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.gce.compute import compute_for, location_of
+from trustygen.findings import Finding
 
 
 @click.command("inject")
@@ -43,16 +47,6 @@ def cli(
     The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
     role at its next boot. Which of three masters an instance is, its address tells.
     """
-    from trustygen.cluster.deploy.inject import inject
-    from trustygen.cluster.deploy.master import group_of, master_at
-    from trustygen.cluster.fleet.deployed import injected_machine
-    from trustygen.cluster.fleet.display import pruning_lines
-    from trustygen.cluster.fleet.losses import blind_pruning
-    from trustygen.cluster.fleet.releases import against_deployed
-    from trustygen.cluster.fleet.waiting import Waiter
-    from trustygen.cluster.gce.compute import compute_for, location_of
-    from trustygen.cluster.secrets.store import open_secrets
-
     build = run.build_of(role, pool)
     cluster = build.cluster
     if role == "master" and cluster.has_balancer:
@@ -60,7 +54,7 @@ def cli(
         build = run.build_of(role, pool, cluster.masters.index(group) + 1)
     bundle = build.bundles[0]
     project, zone = location_of(cluster, group_of(cluster, bundle))
-    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+    secrets = run.secrets(cluster)
     judge(run, build, deep, binaries)
     compute = compute_for(cluster)
 

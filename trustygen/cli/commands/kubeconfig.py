@@ -7,6 +7,7 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.secrets.identity import issue_identity
 
 _MINUTES = {"m": 1, "h": 60, "d": 24 * 60}
 
@@ -28,11 +29,8 @@ def cli(run: Run, user: str, groups: tuple[str, ...], valid: timedelta, server: 
 
     It has a key of its own, and only the rights that RBAC gives to its user and groups.
     """
-    from trustygen.cluster.secrets.identity import issue_identity
-    from trustygen.cluster.secrets.store import open_secrets
-
     cluster = run.cluster()
-    secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
+    secrets = run.secrets(cluster, allow_stale=True)
     identity = issue_identity(secrets, user, groups, valid, server)
     run.note(identity.warnings)
     run.result.update(kubeconfig=identity.kubeconfig, server=identity.server, expires=identity.expires.isoformat())

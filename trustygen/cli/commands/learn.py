@@ -7,6 +7,8 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.compiler.flagtables.catalog import LEARNED_FOLDER, Catalog, shipped_folder
+from trustygen.lab.learn.tables import learn, save
 
 
 def _minor(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -44,9 +46,6 @@ def cli(run: Run, folder: Path, out: Path | None, kubernetes: str | None, names:
     feature gates and its admission plugins, in ways that cannot start it.
     Commit the tables: builds use them in place of the built-in ones of that minor.
     """
-    from trustygen.compiler.flagtables.catalog import LEARNED_FOLDER, Catalog, shipped_folder
-    from trustygen.lab.learn.tables import learn, save
-
     out = out or (run.spec_files[0].parent if run.spec_files else Path()) / LEARNED_FOLDER
     tables = learn(folder, Catalog(out, shipped_folder()), kubernetes=kubernetes, names=names, progress=run.progress)
     run.result["files"] = [str(path) for path in save(tables, out)]

@@ -1,15 +1,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.server import SERVER_TARBALL, read_server, server_archive
+from trustygen.artifacts.pack.tools import IptablesMode
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-
-if TYPE_CHECKING:
-    from trustygen.artifacts.pack.tools import IptablesMode
 
 
 @click.command("pack")
@@ -34,9 +33,6 @@ def cli(run: Run, folder: Path, out: Path, rootfs: Path, iptables: IptablesMode 
     DIR or DIR/bin holds kubelet, kubectl, kube-proxy and the control plane. The tarball has the layout of the
     official server tarball, with images that Docker and containerd can load. It needs no Docker and no registry.
     """
-    from trustygen.artifacts.pack.output import write_blob
-    from trustygen.artifacts.pack.server import SERVER_TARBALL, read_server, server_archive
-
     server = read_server(folder, rootfs, iptables)
     path = out / SERVER_TARBALL if out.is_dir() else out
     digest = write_blob(path, server_archive(server), compress=True, progress=run.progress)

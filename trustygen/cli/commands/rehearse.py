@@ -2,24 +2,29 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from trustygen.cli import options
+from trustygen.cli.rehearsed_run import RehearsedRun
+from trustygen.cli.report import print_report
 from trustygen.cli.run import Run, common
+from trustygen.cluster.status.display import pod_lines, timeline
+from trustygen.cluster.verify.output import as_lines
+from trustygen.compiler.layout import KUBE_ENV_KEY
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
+from trustygen.lab.rehearse.boot_test import boot, verify_booted
+from trustygen.lab.rehearse.kept import Kept, end, require
+from trustygen.lab.rehearse.observer import Observer
+from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
+from trustygen.lab.rehearse.rehearsal import Rehearsal, start, wait_until_ready
 
-if TYPE_CHECKING:
-    from trustygen.lab.rehearse.kept import Kept
-    from trustygen.lab.rehearse.observer import Observer
-    from trustygen.lab.rehearse.rehearsal import Rehearsal
-
-_LEAST_VERIFY_SECONDS = 60
 _binaries = click.option(
     "--binaries", metavar="DIR", type=options.PATH, help="Kubernetes binaries to use. Default: conda-forge's."
 )
@@ -85,10 +90,6 @@ def cli(
 
     Needs root. The subcommands act on the kept rehearsal of the current folder.
     """
-    from trustygen.lab.rehearse.observer import Observer
-    from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
-    from trustygen.lab.rehearse.rehearsal import start
-
     if fleet and pool is not None:
         raise click.UsageError("--fleet boots every pool; leave out --pool")
     if max_machines is not None and not fleet:
@@ -132,58 +133,21 @@ def _allowing_for_emulation(timeout: float, sandbox: Kept) -> float:
 
 
 def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.cluster.status.display import timeline
-
-    boot = _boot_fleet if rehearsal.sandbox.settings.is_fleet else _boot_pair
-    boot(run, rehearsal, observer, timeout)
+    with _reporting_machines(run, rehearsal.sandbox, observer):
+        boot(rehearsal, observer, timeout, run.progress)
     for name, status in observer.statuses.items():
         run.say("\n  ".join([f"{name}:", *(timeline(status.report) if status.report else ())]))
-    least = _LEAST_VERIFY_SECONDS * rehearsal.sandbox.settings.slowdown
-    time_left = max(least, timeout - max(observer.milestones.values()))
-    _verify(run, rehearsal, list(observer.statuses), time_left)
-    observer.passed("verified")
-
-
-def _boot_pair(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.lab.rehearse.rehearsal import MASTER, NODE
-
-    rehearsal.stage()
-    observer.passed("staged")
-    for machine in (MASTER, NODE):
-        rehearsal.add(machine)
-        rehearsal.inject(machine)
-        rehearsal.sandbox.power_on(machine)
-    observer.passed("powered-on")
-    _wait(run, rehearsal.sandbox, (MASTER, NODE), observer, timeout)
-
-
-def _boot_fleet(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
-    from trustygen.lab.rehearse.rehearsal import statuses_of
-
-    with _reporting_machines(run, rehearsal.sandbox, observer):
-        try:
-            rehearsal.up(timeout, run.progress)
-        finally:
-            for status in statuses_of(rehearsal.sandbox):
-                observer(status)
-        observer.passed("up")
-
-
-def _verify(run: Run, rehearsal: Rehearsal, machines: Sequence[str], timeout: float) -> None:
-    from trustygen.cluster.verify.output import as_lines
-
-    if not rehearsal.can_verify:
-        for machine in machines:
-            rehearsal.wait_for_node(machine, timeout)
+    verification = verify_booted(rehearsal, observer, timeout, run.progress)
+    if verification is None:
         run.say("Every node is Ready. Services and DNS were not tested: this cluster is rehearsed without its add-ons")
-        return
-    verification = rehearsal.verify(machines, timeout=timeout, progress=run.progress)
-    run.result["verify"] = verification.as_json()
-    for line in as_lines(verification):
-        run.say(line)
-    if not verification.ok:
-        raise MachineError(*verification.findings)
-    run.findings += verification.findings
+    else:
+        run.result["verify"] = verification.as_json()
+        for line in as_lines(verification):
+            run.say(line)
+        if not verification.ok:
+            raise MachineError(*verification.findings)
+        run.findings += verification.findings
+    observer.passed("verified")
 
 
 def _finish(run: Run, sandbox: Kept, observer: Observer, keep: bool) -> None:
@@ -199,7 +163,6 @@ def _finish(run: Run, sandbox: Kept, observer: Observer, keep: bool) -> None:
 
 
 def _wait(run: Run, sandbox: Kept, machines: Sequence[str], observer: Observer, timeout: float) -> None:
-    from trustygen.lab.rehearse.rehearsal import wait_until_ready
 
     with _reporting_machines(run, sandbox, observer):
         wait_until_ready(sandbox, machines, timeout=timeout, on_change=observer)
@@ -208,8 +171,6 @@ def _wait(run: Run, sandbox: Kept, machines: Sequence[str], observer: Observer, 
 @contextmanager
 def _reporting_machines(run: Run, sandbox: Kept, observer: Observer) -> Iterator[None]:
     """Put what the observer saw into the result, and show the logs of machines that fail or run out of time."""
-    from trustygen.cluster.status.display import pod_lines
-
     try:
         yield
     except (MachineError, DeadlineError):
@@ -231,10 +192,6 @@ def _reporting_machines(run: Run, sandbox: Kept, observer: Observer) -> Iterator
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec_(machine: str, command: tuple[str, ...]) -> None:
     """Run a command as root on a machine, and exit with its status."""
-    import signal
-
-    from trustygen.cli.report import print_report
-    from trustygen.lab.rehearse.kept import require
 
     command = command[1:] if command[0] == "--" else command
     if not command:
@@ -256,10 +213,6 @@ def run_(context: click.Context, arguments: tuple[str, ...]) -> None:
 
     Unless it has -c, the command also gets the -c and --set options with which the rehearsal was started.
     """
-    from trustygen.cli.rehearsed_run import RehearsedRun
-    from trustygen.cli.report import print_report
-    from trustygen.lab.rehearse.kept import require
-
     if arguments[0] == "rehearse":
         raise click.UsageError("rehearse and its subcommands need no `rehearse run`")
     root = context.find_root()
@@ -283,8 +236,6 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 
     A pool's group makes its machine again. For a master, use `rehearse run -- up`.
     """
-    from trustygen.lab.rehearse.kept import require
-
     deleted = require(Path.cwd()).destroy(machine, disks=disks)
     run.result |= {"machine": machine, "deleted_disks": deleted}
     run.say("\n".join([f"Deleted the instance {machine}", *(f"Deleted the disk {name}" for name in deleted)]))
@@ -298,10 +249,6 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 @common()
 def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: float) -> None:
     """Restart a machine, and wait until it is ready again."""
-    from trustygen.compiler.layout import KUBE_ENV_KEY
-    from trustygen.lab.rehearse.kept import require
-    from trustygen.lab.rehearse.observer import Observer
-
     sandbox, observer = require(Path.cwd()), Observer(run.progress)
     timeout = _allowing_for_emulation(timeout, sandbox)
     sandbox.reboot(machine, power_cut=power_cut, timeout=timeout)
@@ -321,11 +268,6 @@ def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: floa
 @common()
 def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: bool, timeout: float) -> None:
     """Build the spec as it is now, stage it, and update the machines in place, one after another."""
-    from trustygen.lab.rehearse.kept import require
-    from trustygen.lab.rehearse.observer import Observer
-    from trustygen.lab.rehearse.prepare import require_whole_cluster
-    from trustygen.lab.rehearse.rehearsal import Rehearsal
-
     sandbox = require(Path.cwd())
     for machine in machines:
         sandbox.look(machine)
@@ -345,7 +287,5 @@ def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: 
 @common()
 def down(run: Run) -> None:
     """End this folder's rehearsal, and remove what killed ones have left."""
-    from trustygen.lab.rehearse.kept import end
-
     run.result["changed"] = end(Path.cwd())
     run.say("The rehearsal is gone" if run.result["changed"] else "This folder has no rehearsal")

@@ -9,6 +9,8 @@ from trustygen.atomic import write_files
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.compiler.layout import MANIFESTS
+from trustygen.compiler.pipeline import choose_pool
+from trustygen.compiler.saltbase.standalone import render_role
 
 
 @click.command("render")
@@ -37,8 +39,6 @@ def cli(
     if pool and (saltbase or role == "master"):
         raise click.UsageError("--pool goes with --role node, and not with --saltbase")
     if saltbase:
-        from trustygen.compiler.saltbase.standalone import render_role
-
         if run.spec_files or run.overrides:
             raise click.UsageError("--saltbase reads no spec; to build a spec with a tree, set its key `manifests`")
         texts = {file.path: file.rendered.text for file in render_role(saltbase, role, pillar, grains)}
@@ -57,7 +57,6 @@ def cli(
 
 
 def _pods_of_spec(run: Run, role: str, pool: str | None) -> dict[str, str]:
-    from trustygen.compiler.pipeline import choose_pool
 
     build = run.build(role)
     chosen = choose_pool(build.cluster, pool or None, any_will_do=True)

@@ -4,6 +4,10 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.fleet.bare_pods import find_bare_pods
+from trustygen.cluster.fleet.display import pod_lines
+from trustygen.cluster.fleet.replacement import Replacer
+from trustygen.cluster.gce.compute import compute_for
 
 
 @click.command("replace")
@@ -18,16 +22,10 @@ def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -
     A node is made from its group's present template, and a master around its disk. No change to the spec is applied.
     One of three masters is also made again if it is gone, with or without its disk.
     """
-    from trustygen.cluster.fleet.bare_pods import find_bare_pods
-    from trustygen.cluster.fleet.display import pod_lines
-    from trustygen.cluster.fleet.replacement import Replacer
-    from trustygen.cluster.gce.compute import compute_for
-    from trustygen.cluster.secrets.store import open_secrets
-
     build = run.build()
     cluster = build.cluster
     compute = compute_for(cluster)
-    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+    secrets = run.secrets(cluster)
     run.result.update(machine=machine, replaced=False)
 
     def approve(plan: str) -> None:

@@ -1,16 +1,23 @@
+"""Only the subcommands that call Google import its libraries."""
+
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-
-if TYPE_CHECKING:
-    from trustygen.cluster.secrets.model import Secrets
-    from trustygen.compiler.spec.model import Cluster
+from trustygen.cluster.secrets import revisions
+from trustygen.cluster.secrets.fingerprint import fingerprint_path
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.profiles import PREVIOUS_TOKENS
+from trustygen.cluster.secrets.status import certificates_of, check_expiry, check_names, check_privacy
+from trustygen.cluster.secrets.store import init_secrets, renew_secrets
+from trustygen.cluster.secrets.usage import check_removal, groups_with
+from trustygen.cluster.secrets.user import BAD_SECRET, LARGEST_SECRET_BYTES, add_secret, remove_secret
+from trustygen.compiler.layout import SECRETS_KEY
+from trustygen.errors import InputError
 
 _DELIVER = "Running machines get the change from the next `trustygen up` or `trustygen inject`."
 
@@ -28,9 +35,6 @@ def init(run: Run) -> None:
     The CAs, the service-account key and the key for encrypt_secrets are made once and never overwritten. Commit
     the fingerprint file that appears beside the spec, and back up the secrets folder, which git ignores.
     """
-    from trustygen.cluster.secrets.fingerprint import fingerprint_path
-    from trustygen.cluster.secrets.store import init_secrets
-
     cluster = run.cluster()
     change = init_secrets(cluster, run.secrets_folder(cluster))
     folder, fingerprint_file = change.secrets.folder, fingerprint_path(cluster)
@@ -53,12 +57,8 @@ def init(run: Run) -> None:
 @common()
 def status(run: Run) -> None:
     """Show what expires when, and whether the secrets still fit the spec."""
-    from trustygen.cluster.secrets.profiles import PREVIOUS_TOKENS
-    from trustygen.cluster.secrets.status import certificates_of, check_expiry, check_names, check_privacy
-    from trustygen.cluster.secrets.store import open_secrets
-
     cluster = run.cluster()
-    secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
+    secrets = run.secrets(cluster, allow_stale=True)
     certificates = certificates_of(secrets)
     earlier_tokens = len(secrets.files.get(PREVIOUS_TOKENS, b"").split())
     imported = {role: sorted(files) for role, files in secrets.imported.items() if files}
@@ -78,7 +78,7 @@ def status(run: Run) -> None:
     for role, names in imported.items():
         run.say(f"Imported for each {role}: {', '.join(names)}")
     for name in secrets.user:
-        run.say(f"Your secret {name} goes to: {', '.join(_groups_with(cluster, name)) or 'no machine'}")
+        run.say(f"Your secret {name} goes to: {', '.join(groups_with(cluster, name)) or 'no machine'}")
     if secrets.encryption:
         run.say("The key for encrypt_secrets does not expire.")
     findings = check_expiry(cluster, secrets) + check_names(cluster, secrets) + check_privacy(secrets)
@@ -94,9 +94,6 @@ def add(run: Run, name: str, file: Path) -> None:
 
     An entry of `files` with `secret: NAME` puts it on machines. Adding a name again replaces its content.
     """
-    from trustygen.cluster.secrets.user import BAD_SECRET, LARGEST_SECRET_BYTES, add_secret
-    from trustygen.errors import InputError
-
     cluster = run.cluster()
     try:
         with click.open_file(file, "rb") as stream:
@@ -105,7 +102,7 @@ def add(run: Run, name: str, file: Path) -> None:
         # The path is not echoed: it may be the secret itself, given in place of a file.
         hint = "give the path of a file that holds the secret, or - for standard input"
         raise InputError(BAD_SECRET.error(f"cannot read the secret's file: {error.strerror}", hint=hint)) from error
-    folder, groups = run.secrets_folder(cluster), _groups_with(cluster, name)
+    folder, groups = run.secrets_folder(cluster), groups_with(cluster, name)
     replaced = add_secret(cluster, folder, name, content)
     run.result.update(secrets_folder=str(folder), name=name, replaced=replaced, groups=groups)
     run.say(f"{'Replaced' if replaced else 'Stored'} the secret {name} in {folder}.")
@@ -123,16 +120,8 @@ def remove(run: Run, name: str) -> None:
 
     Machines lose it once its entry has left `files`, at the next up or inject.
     """
-    from trustygen.cluster.secrets.model import SECRET_MISSING
-    from trustygen.cluster.secrets.user import remove_secret
-
     cluster = run.cluster()
-    hint = "take the entry out of `files`, or add the secret again, before the next up or inject"
-    run.note(
-        SECRET_MISSING.warning(f"{file.path} still needs the secret {name}", file.origin, hint)
-        for file in cluster.files
-        if file.secret == name
-    )
+    run.note(check_removal(cluster, name))
     folder = run.secrets_folder(cluster)
     remove_secret(cluster, folder, name)
     run.result.update(secrets_folder=str(folder), name=name)
@@ -148,9 +137,6 @@ def renew(run: Run, forget_tokens: bool) -> None:
     The CAs and the service-account key stay, so the cluster keeps its data. Earlier join tokens stay valid for
     machines that are not updated yet.
     """
-    from trustygen.cluster.secrets.status import certificates_of, check_expiry
-    from trustygen.cluster.secrets.store import renew_secrets
-
     cluster = run.cluster()
     change = renew_secrets(cluster, run.secrets_folder(cluster), forget_tokens=forget_tokens)
     expires = min(item.expires for item in certificates_of(change.secrets))
@@ -167,21 +153,11 @@ def pull(run: Run) -> None:
 
     It never overwrites a change of yours that the team's copy lacks.
     """
-    from trustygen.cluster.deploy.publish import pull_team_copy
-    from trustygen.cluster.fleet.access import write_kubeconfig
-    from trustygen.cluster.gce.compute import compute_for
-    from trustygen.cluster.secrets.store import open_secrets
-    from trustygen.errors import OperationError
+    from trustygen.cluster.fleet.pull import pull_secrets
 
     cluster = run.cluster()
-    folder, compute = run.secrets_folder(cluster), compute_for(cluster)
-    outcome = pull_team_copy(compute, cluster, folder)
-    secrets = open_secrets(cluster, folder, allow_stale=True)
-    if outcome == "created":
-        try:
-            write_kubeconfig(compute, cluster, secrets)
-        except OperationError as error:
-            run.progress.note(f"admin.kubeconfig names the master's internal address: {error}")
+    folder = run.secrets_folder(cluster)
+    secrets, outcome = pull_secrets(cluster, folder, run.progress)
     run.result.update(_summary(secrets), outcome=outcome, changed=outcome in ("created", "updated"))
     sentences = {
         "created": f"Made {folder} from the team's copy.",
@@ -201,10 +177,9 @@ def push(run: Run) -> None:
     """
     from trustygen.cluster.deploy.publish import publish
     from trustygen.cluster.gce.compute import compute_for
-    from trustygen.cluster.secrets.store import open_secrets
 
     cluster = run.cluster()
-    secrets = open_secrets(cluster, run.secrets_folder(cluster))
+    secrets = run.secrets(cluster)
     names = publish(compute_for(cluster), cluster, secrets, cluster.groups, dry_run=run.dry_run)
     run.result.update(changed=bool(names), secrets=names)
     verb = "Would update" if run.dry_run else "Updated"
@@ -219,8 +194,6 @@ def supersede(run: Run, revision: str) -> None:
 
     The next up, inject or push then discards that change.
     """
-    from trustygen.cluster.secrets import revisions
-
     cluster = run.cluster()
     folder = run.secrets_folder(cluster)
     revisions.supersede(cluster, folder, revision)
@@ -238,11 +211,9 @@ def scrub(run: Run, instance: str | None) -> None:
     """
     from trustygen.cluster.deploy import scrub as scrubbing
     from trustygen.cluster.gce.compute import compute_for
-    from trustygen.cluster.secrets.store import open_secrets
-    from trustygen.compiler.layout import SECRETS_KEY
 
     cluster = run.cluster()
-    secrets = open_secrets(cluster, run.secrets_folder(cluster), allow_stale=True)
+    secrets = run.secrets(cluster, allow_stale=True)
     further = [] if instance else [master.resource_name for master in cluster.masters[1:]]
     names, compute = [instance or scrubbing.default_master_name(cluster), *further], compute_for(cluster)
     changed = False
@@ -255,10 +226,6 @@ def scrub(run: Run, instance: str | None) -> None:
             run.say(f"{verb} {SECRETS_KEY} from the metadata of {name}; its disk holds the secrets.")
         else:
             run.say(f"The metadata of {name} holds no {SECRETS_KEY}.")
-
-
-def _groups_with(cluster: Cluster, name: str) -> list[str]:
-    return [group.name for group in cluster.groups if any(file.secret == name for file in cluster.secret_files(group))]
 
 
 def _summary(secrets: Secrets) -> dict[str, str | None]:

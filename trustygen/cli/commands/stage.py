@@ -1,24 +1,18 @@
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.deploy.earlier_build import in_bucket, local_artifacts
+from trustygen.cluster.deploy.stage import stage
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.emit.dist import read_dist
 from trustygen.compiler.layout import DEFAULT_POOL
-from trustygen.findings import Code
-
-if TYPE_CHECKING:
-    from trustygen.compiler.emit.bundle import Bundle
-
-OTHER_BUCKET = Code(
-    "other-bucket",
-    cause="`stage --from` uses the spec's bucket, which is not the one in the build's metadata.json.",
-    cure="The releases are the same in any bucket. Build with that gce.bucket if you use metadata.json itself.",
-)
+from trustygen.compiler.spec.load import read_spec
 
 
 @click.command("stage")
@@ -40,8 +34,6 @@ def cli(run: Run, role: str, source: Path | None) -> None:
     With --from, the bucket is the build's own, unless it has none or -c or --set names another. Local artifacts
     are found by digest among the spec's files, or must be staged already.
     """
-    from trustygen.cluster.deploy.stage import stage
-
     bundles, local_files = _earlier_build(run, source, role) if source else (run.build(role).bundles, {})
     staged = stage(bundles, local_files=local_files, dry_run=run.dry_run, progress=run.progress)
     run.result.update(
@@ -58,11 +50,7 @@ def cli(run: Run, role: str, source: Path | None) -> None:
 
 
 def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...], dict[str, Path]]:
-    """The bundles in a dist folder, and the paths of their local artifacts, which only the spec holds."""
-    from trustygen.cluster.deploy.stage import find_local_files
-    from trustygen.compiler.emit.dist import read_dist
-    from trustygen.compiler.spec.load import read_spec
-
+    """The bundles in a dist folder, and the paths of their local artifacts."""
     bundles = tuple(bundle for bundle in read_dist(source) if role in ("all", bundle.role))
     if not bundles:
         raise click.UsageError(f"{source} holds no build for a {role}")
@@ -74,14 +62,6 @@ def _earlier_build(run: Run, source: Path, role: str) -> tuple[tuple[Bundle, ...
     else:
         return bundles, {}  # enough, if the artifacts are staged already
 
-    bucket = cluster.gce.bucket
-    moved = [item for item in bundles if bucket and item.bucket != bucket and (spec_is_named or not item.bucket)]
-    if moved:
-        message = f"staging in {bucket}, but the metadata.json in {source} names {moved[0].bucket or 'no bucket'}"
-        run.note([OTHER_BUCKET.warning(message, hint="take the metadata from `inject` or `export metadata`")])
-    bundles = tuple(replace(bundle, bucket=bucket) if bundle in moved else bundle for bundle in bundles)
-
-    artifacts = cluster.artifacts
-    sources = (artifacts.kubernetes, artifacts.runtime, artifacts.runc, artifacts.cni, *artifacts.images)
-    prepared = {file.digest: file.path for file in artifacts.prepared}
-    return bundles, prepared | find_local_files(bundles, [item.path for item in sources if item and item.path])
+    bundles, warnings = in_bucket(bundles, cluster.gce.bucket, source, override=spec_is_named)
+    run.note(warnings)
+    return bundles, local_artifacts(bundles, cluster)

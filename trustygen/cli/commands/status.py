@@ -1,16 +1,13 @@
 from __future__ import annotations
 
-import time
-
 import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.cli.target import target_of
+from trustygen.cluster.fleet.health import Health
+from trustygen.cluster.status.display import overview, timeline
 from trustygen.errors import MachineError, OperationError
-from trustygen.findings import has_errors
-
-_REHEARSAL_POLL_SECONDS = 0.5
 
 
 @click.command("status")
@@ -26,61 +23,24 @@ def cli(run: Run, instances: tuple[str, ...], wait: bool, timeout: float, with_t
     or if Google's health probes cannot reach it; with 3 if one cannot be asked; and with 5 if --wait runs out of time.
     In a folder with a kept rehearsal, it looks at that.
     """
-    from trustygen.cluster.fleet.probes import await_probes, check_probes
-    from trustygen.cluster.gce.compute import GUEST_READ_SECONDS
-    from trustygen.cluster.status.discover import creation_failures
-    from trustygen.cluster.status.display import ChangePrinter, overview, timeline
-    from trustygen.cluster.status.etcd import quota_findings
-    from trustygen.cluster.status.machine import MachineStatus
-    from trustygen.cluster.status.wait import UNKNOWN, findings_of, look_at_each, wait_for_machines
-
-    latest: dict[str, MachineStatus] = {}
-    printer = ChangePrinter(run.progress.note)
-
-    def follow(status: MachineStatus) -> None:
-        latest[status.name] = status
-        printer(status)
-
     with target_of(run) as target:
-        compute = target.compute()
-        inventory = target.machines(compute, instances)
-        names, cluster, unreachable = inventory.names, target.cluster, inventory.unreachable
-        interval = _REHEARSAL_POLL_SECONDS if target.rehearsal else GUEST_READ_SECONDS
-        wait = wait and not (inventory.missing or inventory.unknown)
-        started, of_pools, was_cut_short = time.monotonic(), [], False
-        pools = [] if instances or target.rehearsal else list(cluster.node_groups.values())
-
-        def remaining() -> float:
-            return max(0, timeout - int(time.monotonic() - started))
-
+        health = Health(target, target.machines(instances), [] if instances else target.managed_pools(), run.progress)
         try:
-            if pools:
-                of_pools += creation_failures(compute, cluster, timeout if wait else 0, without=unreachable)
-            if wait and not of_pools:
-                latest |= wait_for_machines(compute, names, timeout=remaining(), on_change=follow, interval=interval)
-                if pools:
-                    await_probes(compute, cluster, pools, remaining(), run.progress)
-            else:
-                latest |= look_at_each(compute, names)
-                of_pools += check_probes(compute, cluster, pools, unreachable).blocked
-        except OperationError as error:  # the machines that can still be asked are shown beside it
-            run.findings += error.findings
-            latest |= look_at_each(compute, names)
-            was_cut_short = True
+            health.observe(wait=wait, timeout=timeout)
         finally:
-            latest |= {status.name: status for status in (*inventory.unknown, *inventory.missing)}
-            run.result["machines"] = [status.as_json() for status in latest.values()]
-            if latest:
-                run.say("\n".join(overview(latest.values(), [job.name for job in target.cluster.jobs])))
-            for status in latest.values():
+            statuses = health.machines.values()
+            run.findings += health.request_errors
+            run.result["machines"] = [status.as_json() for status in statuses]
+            if statuses:
+                run.say("\n".join(overview(statuses, [job.name for job in target.cluster.jobs])))
+            for status in statuses:
                 if with_timeline and status.report:
                     run.say("\n".join(["", f"{status.name}:", *timeline(status.report)]))
 
-    of_quota = list(quota_findings(latest.values()))
-    run.findings += [*of_pools, *findings_of(latest.values()), *of_quota]
-    if of_pools or has_errors(of_quota) or any(status.outcome == "failed" for status in latest.values()):
+    run.findings += health.findings
+    if health.has_failed:
         return MachineError.exit_status
-    if was_cut_short or any(status.state == UNKNOWN for status in latest.values()):
+    if health.is_incomplete:
         return OperationError.exit_status
     run.note([])
     return 0

@@ -9,6 +9,19 @@ from trustygen.cli import options
 from trustygen.cli.changes import confirm_plan, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
+from trustygen.cluster.deploy.stage import stage
+from trustygen.cluster.deploy.versions import require_trustygen
+from trustygen.cluster.fleet import display
+from trustygen.cluster.fleet.bare_pods import with_bare_pods
+from trustygen.cluster.fleet.kinds.account import ACCOUNT
+from trustygen.cluster.fleet.preflight import Preflight
+from trustygen.cluster.fleet.project_roles import project_role_lines
+from trustygen.cluster.fleet.proposal import Proposal, propose
+from trustygen.cluster.fleet.selection import Selection
+from trustygen.cluster.fleet.up import Options, up
+from trustygen.cluster.fleet.wanted import require_manageable
+from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present
+from trustygen.cluster.gce.compute import compute_for
 from trustygen.wording import counted
 
 
@@ -42,20 +55,6 @@ def cli(
     Run it again after any interruption, and it goes on. For a plan that destroys data or its protection, it asks for
     the cluster's name, and --yes needs --allow-loss.
     """
-    from trustygen.cluster.deploy.stage import stage
-    from trustygen.cluster.deploy.versions import require_trustygen
-    from trustygen.cluster.fleet import display
-    from trustygen.cluster.fleet.bare_pods import with_bare_pods
-    from trustygen.cluster.fleet.kinds.account import ACCOUNT
-    from trustygen.cluster.fleet.preflight import Preflight
-    from trustygen.cluster.fleet.project_roles import project_role_lines
-    from trustygen.cluster.fleet.proposal import Proposal, propose
-    from trustygen.cluster.fleet.selection import Selection
-    from trustygen.cluster.fleet.up import Options, up
-    from trustygen.cluster.fleet.wanted import require_manageable
-    from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present
-    from trustygen.cluster.gce.compute import compute_for
-
     build = run.build()
     cluster = build.cluster
     require_trustygen(cluster)

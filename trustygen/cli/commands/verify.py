@@ -8,7 +8,10 @@ import click
 from trustygen.atomic import write_file
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cli.target import Target, target_of
+from trustygen.cli.target import target_of
+from trustygen.cluster.kube.client import API_UNREACHABLE
+from trustygen.cluster.verify.output import as_junit, tables, verdict
+from trustygen.cluster.verify.run import verify
 from trustygen.errors import MachineError, OperationError
 
 _FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
@@ -59,15 +62,11 @@ def cli(
     Every failure is shown as it happens, and the test goes on. It removes what it created, and exits with 4 if a
     check has failed. In a folder with a kept rehearsal, it tests that.
     """
-    from trustygen.cluster.kube.client import API_UNREACHABLE
-    from trustygen.cluster.verify.output import as_junit, tables, verdict
-    from trustygen.cluster.verify.run import verify
-
     with target_of(run) as target, target.kube(kubeconfig, server) as kube:
         result = verify(
             target.cluster,
             kube,
-            expected_nodes=_expected_nodes(run, target),
+            expected_nodes=target.expected_nodes(run.progress),
             outside_name=outside_name,
             pods=pods,
             namespace=namespace,
@@ -92,21 +91,3 @@ def cli(
         return MachineError.exit_status
     run.note([])
     return 0
-
-
-def _expected_nodes(run: Run, target: Target) -> list[str]:
-    """The names of the machines that should be Nodes, including any that never joined."""
-    from trustygen.cluster.status.discover import take_inventory
-
-    if target.rehearsal:
-        return target.machines(target.compute()).names
-    if not (target.cluster.gce.project and target.cluster.gce.zone):
-        return []
-    try:
-        inventory = take_inventory(target.compute(), target.cluster)
-        for zone, failure in inventory.unreachable.items():
-            run.progress.note(f"machines in {zone} that have not joined will go unnoticed: {failure}")
-        return [*inventory.names, *(status.name for status in inventory.missing)]
-    except OperationError as error:
-        run.progress.note(f"machines that have not joined will go unnoticed: {error}")
-        return []
