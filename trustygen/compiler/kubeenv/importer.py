@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from trustygen.atomic import new_file
-from trustygen.cluster.secrets.store import import_secrets
 from trustygen.compiler.kubeenv.convert import Conversion
 from trustygen.compiler.kubeenv.draft import RawYaml
 from trustygen.compiler.kubeenv.read import read_kube_env
 from trustygen.compiler.spec.load import read_spec
-from trustygen.compiler.spec.starter import SPEC_EXISTS
 from trustygen.compiler.targets import Role
 from trustygen.errors import InputError
 from trustygen.findings import Finding, Origin
@@ -62,12 +58,3 @@ def _check(text: str, sources: list[str], conversion: Conversion) -> None:
 
     if errors := [at_its_key(finding) for finding in findings if finding.severity == "error"]:
         raise InputError(*errors)
-
-
-def write_import(imported: Imported, spec: Path, secrets: Path, *, force: bool = False) -> None:
-    if os.path.lexists(spec) and not force:
-        hint = "pass --force to replace it, or name another file with -c"
-        raise InputError(SPEC_EXISTS.error(f"{spec} already exists; it is unchanged", hint=hint))
-    with new_file(spec) as stream:  # which takes its place only once the secrets are stored
-        stream.write(imported.text.encode(errors="replace"))
-        import_secrets(secrets, imported.credentials, overwrite=force)
