@@ -9,7 +9,7 @@ import pytest
 
 from tests.archives import tar_of
 from tests.artifacts.mirror.servers import config_of, digest_of, registry_in, stay_on_loopback, web_server
-from trustygen.artifacts.mirror import downloads as mirror_downloads
+from trustygen import waiting
 from trustygen.compiler import downloads
 from trustygen.compiler.pipeline import build_spec
 
@@ -69,7 +69,7 @@ def registry(tmp_path_factory):
 @pytest.fixture
 def world(project, registry, monkeypatch, tmp_path):
     stay_on_loopback(monkeypatch, tmp_path)
-    monkeypatch.setattr(mirror_downloads, "_PAUSES", (0, 0))
+    monkeypatch.setattr(waiting, "PAUSE_SCALE", 0.01)
     table = copy.deepcopy(downloads._table())
     components = {
         "cni": gzip.compress(tar_of({f"./{name}": name.encode() for name in PLUGINS})),

@@ -15,7 +15,7 @@ from trustygen.artifacts.pack.blob import CHUNK, Blob, Member, tar
 from trustygen.artifacts.pack.elf import read_needs
 from trustygen.artifacts.pack.output import gzipped, write_blob
 from trustygen.artifacts.pack.server import read_server
-from trustygen.artifacts.pack.tree import resolve_in
+from trustygen.artifacts.system_programs import resolve_in
 from trustygen.errors import InputError, OperationError
 
 BIN = "kubernetes/server/bin"

@@ -6,12 +6,12 @@ from tests.lab.deep.real import binaries_folder
 @pytest.fixture(scope="session")
 def runtimes():
     """A folder with containerd and Docker, unpacked from Debian's packages into the cache."""
-    from trustygen.lab.deep import fetch
+    from trustygen.artifacts.unpack import unpack_packages
     from trustygen.progress import SILENT
 
     names = ("dockerd", "containerd", "ctr", "runc")
     binaries_folder()
-    folder = fetch.unpack_packages("debian-tests", ("docker.io", "containerd", "runc"), names, SILENT)
+    folder = unpack_packages("debian-tests", ("docker.io", "containerd", "runc"), names, SILENT)
     if folder is None:
         pytest.skip("apt-get cannot fetch containerd and Docker")
     return folder

@@ -75,7 +75,7 @@ def test_a_changed_download_is_refused(server, project):
     (server.folder / "docker.tgz").write_bytes(b"something else")
     with pytest.raises(OperationError) as caught:
         artifacts_of(project, "os: trusty")
-    assert "has the digest" in caught.value.findings[-1].message
+    assert "its digest is" in caught.value.findings[-1].message
 
 
 def test_half_an_archive_is_named(server, project):

@@ -6,7 +6,7 @@ import pytest
 
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
-from trustygen.lab.rehearse import control, router, state
+from trustygen.lab.rehearse import control, kept, router, state
 from trustygen.lab.rehearse.settings import Settings
 
 SETTINGS = Settings(
@@ -52,9 +52,21 @@ def test_a_sweep_removes_the_dead_and_spares_the_living(tmp_path):
 def test_settings_are_read_back_unless_they_are_newer(tmp_path):
     SETTINGS.write(tmp_path)
     assert Settings.read(tmp_path) == SETTINGS
-    (tmp_path / "settings.json").write_text(json.dumps({"format": 3}))
+    (tmp_path / "settings.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(InputError, match="newer trustygen"):
         Settings.read(tmp_path)
+
+
+@pytest.mark.parametrize("stored", [{"format": 1}, {"format": 2}, {"format": 3, "version": "0.0.1"}, {"format": 4}])
+def test_a_rehearsal_of_another_version_is_refused_and_can_be_ended(tmp_path, stored):
+    lock, folder = state.claim(tmp_path), state.state_folder(tmp_path)
+    (folder / "settings.json").write_text(json.dumps(stored))
+    control.serve(folder, {"end": lambda: os.close(lock)})
+    with pytest.raises(InputError) as raised:
+        kept.find(tmp_path)
+    assert raised.value.findings[0].code == ("newer-format" if stored["format"] == 4 else "rehearsal-other-version")
+    assert kept.end(tmp_path)
+    assert not folder.exists()
 
 
 def test_calls_carry_results_and_errors_however_long_the_path(tmp_path):

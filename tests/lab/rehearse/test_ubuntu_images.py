@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from tests.lab.rehearse.downloads import SYSTEMD_ROOT, UPSTART_ROOT, serving, write_tarball
+from trustygen import waiting
 from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import InputError, OperationError
 from trustygen.lab.rehearse import ubuntu_images
@@ -114,8 +115,8 @@ def test_a_good_signature_by_another_key_is_refused(server, gpg, tmp_path):
         (f"{SUMS}.gpg", b"", "unverified-image", "is not signed by"),
         ("key", b"<html>Log in</html>", "unverified-image", "is not signed by"),
         (f"{SUMS}.gpg", None, "fetch-failed", "SHA256SUMS.gpg"),
-        (ROOT, b"another build", "fetch-failed", "has the digest"),
-        (ROOT, None, "fetch-failed", "not found"),
+        (ROOT, b"another build", "fetch-failed", "its digest is"),
+        (ROOT, None, "fetch-failed", "status 404"),
     ],
 )
 def test_a_spoilt_file_is_named_and_nothing_is_kept(server, gpg, tmp_path, path, content, code, words):
@@ -128,10 +129,11 @@ def test_a_spoilt_file_is_named_and_nothing_is_kept(server, gpg, tmp_path, path,
     assert words in message
 
 
-def test_a_broken_transfer_is_tried_afresh(server, gpg, tmp_path):
+def test_a_broken_transfer_is_tried_afresh(server, gpg, tmp_path, monkeypatch):
+    monkeypatch.setattr(waiting, "PAUSE_SCALE", 0.01)
     publish(server, gpg)
     server.cut_short.add(f"/{ROOT}")
-    assert "closed after 10 of" in refusal(tmp_path)[1]
+    assert "the connection broke" in refusal(tmp_path)[1]
     server.cut_short.clear()
     make_rootfs(choose_rootfs(TRUSTY))
     assert choose_rootfs(TRUSTY).is_ready

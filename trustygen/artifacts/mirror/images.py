@@ -61,11 +61,11 @@ def archive_of(image: Image, workshop: Workshop) -> Blob:
         merged = Blob.of(workshop.write(chunks))
         layers = [(f"sha256:{merged.sha256()}", merged)]
         history = [{"created_by": "trustygen mirror", "comment": f"the layers of sha256:{config.sha256()}"}]
-        config = _json(settings | {"rootfs": {"type": "layers", "diff_ids": [layers[0][0]]}, "history": history})
+        config = Blob.of_json(settings | {"rootfs": {"type": "layers", "diff_ids": [layers[0][0]]}, "history": history})
     else:
         layers = list(zip(settings["rootfs"]["diff_ids"], map(Blob.of, originals), strict=True))
     config_digest = f"sha256:{config.sha256()}"
-    manifest = _json(
+    manifest = Blob.of_json(
         {
             "schemaVersion": 2,
             "mediaType": f"{_OCI}.manifest.v1+json",
@@ -78,10 +78,10 @@ def archive_of(image: Image, workshop: Workshop) -> Blob:
     named = [described | {"annotations": {"io.containerd.image.name": str(ImageName.parse(n))}} for n in image.names]
     listing = {"Config": _path(config_digest), "RepoTags": image.names, "Layers": [_path(d) for d, _ in layers]}
     files = {
-        "manifest.json": _json([listing]),  # first, so that a machine finds the name without reading the layers
+        "manifest.json": Blob.of_json([listing]),  # first, so that a machine finds the name without reading the layers
         **({_LAYER_NOTE: _layer_note(layers[0][0], 0)} if spans else {}),
-        "oci-layout": _json({"imageLayoutVersion": "1.0.0"}),
-        "index.json": _json({"schemaVersion": 2, "manifests": named}),
+        "oci-layout": Blob.of_json({"imageLayoutVersion": "1.0.0"}),
+        "index.json": Blob.of_json({"schemaVersion": 2, "manifests": named}),
         **{_path(digest): blob for digest, blob in ((manifest_digest, manifest), (config_digest, config), *layers)},
     }
     if spans:
@@ -126,7 +126,3 @@ def _descriptor(kind: str, digest: str, content: Blob) -> dict[str, object]:
 
 def _path(digest: str) -> str:
     return f"blobs/{digest.replace(':', '/')}"
-
-
-def _json(value: object) -> Blob:
-    return Blob.of(json.dumps(value, separators=(",", ":")).encode())

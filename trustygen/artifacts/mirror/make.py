@@ -14,7 +14,7 @@ from pathlib import Path
 
 from trustygen.artifacts.mirror import programs, registry
 from trustygen.artifacts.mirror.archives import Workshop
-from trustygen.artifacts.mirror.downloads import Downloads
+from trustygen.artifacts.mirror.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads, _read_bucket
 from trustygen.artifacts.mirror.images import Image, archive_of, images_in
 from trustygen.artifacts.mirror.layer import LAYER, Earlier, layer_text, read_earlier
 from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
@@ -46,6 +46,7 @@ class Options:
     skipped_images: Sequence[str] = ()  # shell patterns
     refresh: bool = False  # ask what each tag stands for now
     runtime: bool = True  # False: the machines' image has one
+    read_bucket: BucketReader | None = _read_bucket  # for gs:// addresses
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def make_mirror(cluster: Cluster, folder: Path, options: Options | None = None, 
         raise InputError(*planner.problems)
     with _locked(folder):
         earlier = read_earlier(layer)
-        maker = _Maker(cluster, plans, folder, progress)
+        downloads = Downloads(folder / "downloads", progress, options.read_bucket, MIRROR_FETCH_FAILED)
+        maker = _Maker(cluster, plans, folder, downloads)
         maker.add_artifacts(without=() if options.runtime else ("runtime", "runc"))
         addons = maker.add_addons()
         extra = _extra_images(options, earlier, wanted_images(cluster, plans, addons, ()))
@@ -103,9 +105,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 class _Maker:
-    def __init__(self, cluster: Cluster, plans: Sequence[Plan], folder: Path, progress: Progress) -> None:
-        self._cluster, self._plans, self._folder, self._progress = cluster, plans, folder, progress
-        self._downloads = Downloads(folder / "downloads", progress)
+    def __init__(self, cluster: Cluster, plans: Sequence[Plan], folder: Path, downloads: Downloads) -> None:
+        self._cluster, self._plans, self._folder, self._downloads = cluster, plans, folder, downloads
         self.files: list[PreparedFile] = []
         self.warnings: list[Finding] = []
         self.wrote = False
@@ -196,7 +197,7 @@ class _Maker:
         scratch = self._folder / "downloads" / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # a killed run's
         try:
-            with self._progress.task(f"preparing {what}"), writing(scratch):
+            with self._downloads.progress.task(f"preparing {what}"), writing(scratch):
                 scratch.mkdir()
                 yield Workshop(scratch)
         finally:

@@ -17,7 +17,7 @@ import requests
 from oras.auth import get_auth_backend
 from oras.container import Container
 
-from trustygen.artifacts.mirror.downloads import Downloads, cannot_fetch, require_success, with_retries
+from trustygen.artifacts.mirror.downloads import Downloads, cannot_fetch, require_success
 from trustygen.compiler.plan.images import DOCKER_HUB, ImageName
 
 _MANIFEST_TYPES = (
@@ -90,16 +90,14 @@ class _Repository:
         self._authorization: dict[str, str] = {}
 
     def resolve_tag(self) -> str:
-        found = []
-
-        def attempt() -> None:
+        def read() -> bytes:
             with self._get(f"manifests/{self._name.tag}", {}) as reply:
-                require_success(str(self._name), reply, SKIP_HINT)
-                found.append(reply.raw.read(_LARGEST_MANIFEST, decode_content=True))
+                require_success(reply, SKIP_HINT)
+                return bytes(reply.raw.read(_LARGEST_MANIFEST, decode_content=True))
 
-        with_retries(str(self._name), attempt)
-        digest = f"sha256:{hashlib.sha256(found[0]).hexdigest()}"
-        self._downloads.keep(digest, found[0])
+        manifest = self._downloads.with_retries(str(self._name), read)
+        digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"
+        self._downloads.keep(digest, manifest)
         return digest
 
     def manifest(self, digest: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -41,6 +42,10 @@ class Blob:
     @classmethod
     def of(cls, content: bytes | Path) -> Blob:
         return cls((_OnDisk.now(content) if isinstance(content, Path) else content,))
+
+    @classmethod
+    def of_json(cls, value: object) -> Blob:
+        return cls.of(json.dumps(value, separators=(",", ":")).encode())
 
     @property
     def size(self) -> int:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple
 
 from trustygen.artifacts.pack.blob import Blob, Member, tar
-from trustygen.artifacts.pack.tree import PROGRAM_FOLDERS
+from trustygen.artifacts.system_programs import SYSTEM_PATH
 
 _CREATED = "1970-01-01T00:00:00Z"
 
@@ -20,13 +19,13 @@ class Image(NamedTuple):
 
 def image_archive(image: Image) -> Blob:
     layer_id = image.layer.sha256()
-    config = _json(
+    config = Blob.of_json(
         {
             "architecture": "amd64",
             "os": "linux",
             "created": _CREATED,
             "config": {
-                "Env": ["PATH=" + ":".join(PROGRAM_FOLDERS)],
+                "Env": [f"PATH={SYSTEM_PATH}"],
                 "Entrypoint": image.entrypoint or None,
                 "Cmd": image.command or None,
                 "WorkingDir": "/",
@@ -36,7 +35,7 @@ def image_archive(image: Image) -> Blob:
         }
     )
     config_name, layer_name = f"{config.sha256()}.json", f"{layer_id}/layer.tar"
-    manifest = _json([{"Config": config_name, "RepoTags": image.tags, "Layers": [layer_name]}])
+    manifest = Blob.of_json([{"Config": config_name, "RepoTags": image.tags, "Layers": [layer_name]}])
     return tar(
         [
             # First, so that a machine can read the tags without reading the layer.
@@ -46,7 +45,3 @@ def image_archive(image: Image) -> Blob:
             Member(layer_name, image.layer, 0o644),
         ]
     )
-
-
-def _json(value: object) -> Blob:
-    return Blob.of(json.dumps(value, separators=(",", ":")).encode())

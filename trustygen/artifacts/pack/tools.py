@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Literal
 
-from trustygen.artifacts.pack.tree import LIBRARY_FOLDERS, Tree, find_program, resolve_in
+from trustygen.artifacts.pack.tree import LIBRARY_FOLDERS, Tree
+from trustygen.artifacts.system_programs import find_program, resolve_in
 from trustygen.errors import InputError
 from trustygen.findings import Code
 
@@ -49,20 +50,15 @@ def _add_plugins(tree: Tree, folder: str, source: Path) -> None:
             tree.add_program(f"{folder}/{plugin.name}", resolved)
 
 
-def find_tool(root: Path, name: str, package: str) -> Path:
-    """A program of the root filesystem, else of this machine."""
-    for place in (root, Path("/")):
-        if program := find_program(place, name):
-            return program
-    raise InputError(MISSING_PROGRAM.error(f"{name} was not found under {root}", hint=f"install the package {package}"))
-
-
 def add_busybox(tree: Tree) -> None:
     """Add /bin/sh and the other applets."""
-    busybox = find_tool(tree.root, "busybox", "busybox-static")
+    busybox = find_program(tree.root, "busybox") or find_program(Path("/"), "busybox")
+    hint = "install the package busybox-static"
+    if busybox is None:
+        raise InputError(MISSING_PROGRAM.error(f"busybox was not found under {tree.root}", hint=hint))
     tree.add_program("/bin/busybox", busybox)
     listing = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=False)
     if "sh" not in listing.stdout.split():
-        raise InputError(MISSING_PROGRAM.error(f"{busybox} lists no sh", hint="install the package busybox-static"))
+        raise InputError(MISSING_PROGRAM.error(f"{busybox} lists no sh", hint=hint))
     for applet in listing.stdout.split():
         tree.add_link(f"/bin/{applet}", "busybox")

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.elf import read_needs
+from trustygen.artifacts.system_programs import find_program, resolve_in  # noqa: F401
 from trustygen.errors import InputError
 from trustygen.findings import Code
 
@@ -17,33 +18,7 @@ MISSING_LIBRARY = Code(
     cure="Install the library, give a root filesystem that has it, or build with CGO_ENABLED=0.",
 )
 
-PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 LIBRARY_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
-_MAX_LINKS = 40
-
-
-def resolve_in(root: Path, path: str) -> Path | None:
-    """What `path` names for a process whose / is `root`: an absolute link stays inside it."""
-    done: list[str] = []
-    left = path.split("/")
-    links = 0
-    while left and links < _MAX_LINKS:
-        step = left.pop(0)
-        if step == "..":
-            done = done[:-1]
-        elif step not in ("", "."):
-            here = root.joinpath(*done, step)
-            if here.is_symlink():
-                target, links = str(here.readlink()), links + 1
-                done, left = [] if target.startswith("/") else done, target.split("/") + left
-            else:
-                done.append(step)
-    found = root.joinpath(*done)
-    return found if not left and found.exists() else None
-
-
-def find_program(root: Path, name: str) -> Path | None:
-    return next(filter(None, (resolve_in(root, f"{folder}/{name}") for folder in PROGRAM_FOLDERS)), None)
 
 
 class Tree:

@@ -1,132 +1,154 @@
-"""The real programs that rehearsals and the deep check run: the user's own, or conda-forge's."""
+"""Finds Kubernetes, etcd, CoreDNS, the CNI plugins and a container runtime, for the deep check and rehearsals."""
 
 from __future__ import annotations
 
-import fcntl
-import os
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder, install_once, installed
 from trustygen.artifacts.pack.server import BINARY_VERSION, binaries_in, read_version
-from trustygen.atomic import writing
+from trustygen.artifacts.unpack import NO_BINARIES, is_unpacked, unpack, unpack_packages
+from trustygen.compiler.downloads import KUBERNETES_IMAGES
+from trustygen.compiler.plan.model import Artifact
+from trustygen.compiler.spec.model import PreparedFile
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError, OperationError
-from trustygen.findings import Code
 from trustygen.progress import SILENT, Progress
 
-NO_BINARIES = Code(
-    "no-binaries",
-    cause="A rehearsal or the deep check could not get Kubernetes, etcd, CoreDNS or the CNI plugins.",
-    cure="Install micromamba, mamba or conda, choose a version that conda-forge has, or pass --binaries DIR.",
-)
+KUBERNETES_PROGRAMS = (*KUBERNETES_IMAGES, "kubelet", "kubectl")
+RUNTIME_PROGRAMS = {"containerd": ("containerd", "ctr"), "docker": ("dockerd", "containerd", "runc")}
 
+_DEBIAN_PACKAGES = {"containerd": ("containerd",), "docker": ("docker.io", "containerd", "runc")}
 _INSTALLERS = ("micromamba", "mamba", "conda")
 _FIRST_MINOR_IN_PARTS = 17  # before it, conda-forge has one package for all of Kubernetes
 _COMPANIONS = ("etcd", "coredns", "cni-plugins")
-_COMPLETE = ".complete"
+_CNI_FOLDERS = ("cni", "lib/cni", "bin", "")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trustygen"
-
-
-def installed(name: str) -> Path | None:
-    """A whole environment of the cache."""
-    prefix = cache_folder() / "binaries" / name
-    return prefix if (prefix / _COMPLETE).exists() else None
-
-
+@dataclass
 class Binaries:
-    """Each is looked for, and if need be installed, when it is first asked for."""
+    """The finder of programs. Each is looked for, and if need be fetched, when it is first asked for.
 
-    def __init__(self, wanted: Version, folder: Path | None, progress: Progress) -> None:
-        self._wanted, self._folder, self._progress = wanted, folder, progress
+    The user's `folder` comes first, then a plan's `artifacts`, and last conda-forge or Debian. Without `may_fetch`
+    nothing is downloaded, and a missing Kubernetes or etcd is an OperationError.
+    """
+
+    wanted: Version
+    folder: Path | None  # absolute
+    progress: Progress
+    artifacts: Sequence[Artifact] = ()
+    prepared: Sequence[PreparedFile] = ()  # a mirror's files
+    prefers_artifact: bool = False  # to a cached Kubernetes of conda-forge's, as the spec names its own
+    may_fetch: bool = True
+
+    def given(self, names: Sequence[str], subfolders: Sequence[str] = ("", "bin")) -> Path | None:
+        """The place in the user's folder that holds all of these programs: itself, 1.N or extra, or their bin."""
+        prefixes = [self.folder / name for name in (self.wanted.series, "", "extra")] if self.folder else []
+        return _first_with(names, prefixes, subfolders)
 
     @cached_property
     def kubernetes(self) -> Path:
-        """The folder of kubelet and the rest."""
-        series = self._wanted.series
-        if self._folder:
-            return binaries_in(self._folder / series if (self._folder / series).is_dir() else self._folder)
-        parts = ("-server", "-node", "-client") if self._wanted.minor >= _FIRST_MINOR_IN_PARTS else ("",)
-        packages = tuple(f"kubernetes{part}={series}" for part in parts)
-        return binaries_in(_install(f"kubernetes-{series}", packages, self._progress))
+        """The folder of kubelet and the other components."""
+        series = self.wanted.series
+        if self.folder:
+            likeliest = self.folder / series if (self.folder / series).is_dir() else self.folder
+            return self.given(KUBERNETES_PROGRAMS) or binaries_in(likeliest)  # which says what is missing
+        download = self.may_fetch and (self.prefers_artifact or not installed(f"kubernetes-{series}"))
+        if folder := self._unpacked("kubernetes", KUBERNETES_PROGRAMS, download=download):
+            return folder
+        parts = ("-server", "-node", "-client") if self.wanted.minor >= _FIRST_MINOR_IN_PARTS else ("",)
+        packages = [f"kubernetes{part}={series}" for part in parts]
+        return binaries_in(self._environment(f"kubernetes-{series}", packages, f"Kubernetes {series}"))
 
     @cached_property
     def version(self) -> Version:
-        """The wanted minor, at whichever patch could be had."""
+        """The version of `kubernetes`: the wanted minor, at whichever patch could be had."""
         release, version = read_version(self.kubernetes)
-        if version.minor != self._wanted.minor:
-            message = f"{self.kubernetes} holds Kubernetes {release}, but the spec is for {self._wanted.series}"
-            raise InputError(BINARY_VERSION.error(message))
+        if version.minor != self.wanted.minor:
+            raise self.other_minor(release)
         return version
 
+    def other_minor(self, release: str) -> InputError:
+        message = f"{self.kubernetes} holds Kubernetes {release}, but the spec is for {self.wanted.series}"
+        return InputError(BINARY_VERSION.error(message))
+
     def program(self, name: str) -> Path:
-        """etcd, etcdctl or coredns."""
-        return self._find(name, f"bin/{name}")
+        """The path of etcd, etcdctl or coredns."""
+        if folder := self.given([name]):
+            return folder / name
+        for artifact in self.artifacts:
+            if artifact.kind == "image" and artifact.local_path and name in artifact.local_path.name:
+                with suppress(OperationError):
+                    return unpack(artifact, [name], self.progress) / name
+        return self._companion(name, ("", "bin")) / name
 
     @property
     def cni_plugins(self) -> Path:
-        return self._find("cni/loopback", "lib/cni/loopback", "bin/loopback", "loopback").parent
+        return self.given(["loopback"], _CNI_FOLDERS) or self._companion("loopback", _CNI_FOLDERS)
 
-    def _find(self, *paths: str) -> Path:
-        folder = self._folder
-        for prefix in (folder / self._wanted.series, folder, folder / "extra") if folder else ():
-            for path in paths:
-                if (prefix / path).is_file():
-                    return prefix / path
-        prefix = _install("companions", _COMPANIONS, self._progress)
-        for path in paths:
-            if (prefix / path).is_file():
-                return prefix / path
-        raise OperationError(NO_BINARIES.error(f"{prefix} lacks {paths[0]}", hint="delete that folder and try again"))
+    def runtimes(self, runtime: str) -> Iterator[tuple[Path, Path]]:
+        """Each daemon that may serve, with the root filesystem that has its libraries. Downloads come last."""
+        names, host = RUNTIME_PROGRAMS[runtime], Path("/")
+        daemon, debian = names[0], f"debian-{runtime}"
+        if folder := self.given(names) or self._unpacked("runtime", names, download=False):
+            yield folder / daemon, host
+        for root in sorted((cache_folder() / "rootfs").glob("*-*")):
+            yield from ((path, root) for path in root.glob(f"usr/*bin/{daemon}"))
+        if folder := installed(debian):
+            yield folder / daemon, host
+        if (path := shutil.which(daemon)) and all(map(shutil.which, names)):
+            yield Path(path), host
+        if self.may_fetch and (folder := self._unpacked("runtime", names, download=True)):
+            yield folder / daemon, host
+        if self.may_fetch and (folder := unpack_packages(debian, _DEBIAN_PACKAGES[runtime], names, self.progress)):
+            yield folder / daemon, host
+
+    def _unpacked(self, kind: str, names: Sequence[str], *, download: bool) -> Path | None:
+        artifact = next((each for each in self.artifacts if each.kind == kind), None)
+        if artifact and (download or artifact.local_path or is_unpacked(artifact)):
+            parts = [file.path for file in self.prepared if file.source == artifact.prepared_from]
+            try:
+                return unpack(artifact, names, self.progress, parts)
+            except OperationError as error:
+                self.progress.note(f"{error}; trying another source")
+        return None
+
+    def _companion(self, name: str, subfolders: Sequence[str]) -> Path:
+        prefix = self._environment("companions", _COMPANIONS, name)
+        if folder := _first_with([name], [prefix], subfolders):
+            return folder
+        raise OperationError(NO_BINARIES.error(f"{prefix} lacks {name}", hint="delete that folder and try again"))
+
+    def _environment(self, name: str, packages: Sequence[str], what: str) -> Path:
+        """The cached conda environment of that name, which is installed if it is missing."""
+        if prefix := installed(name):
+            return prefix
+        if not self.may_fetch:
+            raise OperationError(NO_BINARIES.error(f"{what} is not at hand", hint="--deep fetches it"))
+        installer = next(filter(None, map(shutil.which, _INSTALLERS)), None)
+        if installer is None:
+            message = f"none of {', '.join(_INSTALLERS)} is on PATH to fetch {', '.join(packages)}"
+            raise OperationError(NO_BINARIES.error(message, hint="install one, or pass --binaries DIR"))
+        with self.progress.task(f"installing {', '.join(packages)} from conda-forge"):
+            return install_once(name, partial(_create_environment, installer, packages))
 
 
 def find_binaries(version: Version, folder: Path | None = None, progress: Progress = SILENT) -> Binaries:
-    """`folder` holds Kubernetes in itself, bin or 1.N/bin, and may hold the rest there or under extra."""
+    """A finder that knows only the user's folder and conda-forge."""
     return Binaries(version, folder.absolute() if folder else None, progress)
 
 
-@contextmanager
-def filling(name: str) -> Iterator[Path | None]:
-    """The cache's folder of that name to make, or None if another process has made it meanwhile."""
-    prefix = cache_folder() / "binaries" / name
-    with writing(prefix):
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with (prefix.parent / f"{name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if installed(name):
-                yield None
-                return
-            # An environment cannot be moved into place, so a mark tells a whole one from an interrupted one.
-            shutil.rmtree(prefix, ignore_errors=True)
-            try:
-                yield prefix
-            except BaseException:
-                shutil.rmtree(prefix, ignore_errors=True)
-                raise
-            (prefix / _COMPLETE).touch()
+def _first_with(names: Sequence[str], prefixes: Sequence[Path], subfolders: Sequence[str]) -> Path | None:
+    folders = (prefix / subfolder for prefix in prefixes for subfolder in subfolders)
+    return next((folder for folder in folders if all((folder / name).is_file() for name in names)), None)
 
 
-def _install(name: str, packages: tuple[str, ...], progress: Progress) -> Path:
-    if whole := installed(name):
-        return whole
-    installer = next(filter(None, map(shutil.which, _INSTALLERS)), None)
-    if installer is None:
-        message = f"none of {', '.join(_INSTALLERS)} is on PATH to fetch {', '.join(packages)}"
-        raise OperationError(NO_BINARIES.error(message, hint="install one, or pass --binaries DIR"))
-    with filling(name) as prefix:
-        if prefix:
-            with progress.task(f"installing {', '.join(packages)} from conda-forge"):
-                _create(installer, prefix, packages)
-    return cache_folder() / "binaries" / name
-
-
-def _create(installer: str, prefix: Path, packages: tuple[str, ...]) -> None:
+def _create_environment(installer: str, packages: Sequence[str], prefix: Path) -> None:
     command = [installer, "create", "--yes", "--prefix", str(prefix), "--override-channels"]
     result = subprocess.run(
         [*command, "--channel", "conda-forge", *packages],

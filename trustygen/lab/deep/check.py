@@ -27,7 +27,7 @@ from trustygen.lab.deep import passes
 from trustygen.lab.deep.launches import Identity, Program
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.objects import AddonJudge, judge_pods
-from trustygen.lab.deep.programs import Finder, version_warnings
+from trustygen.lab.deep.programs import binaries_for, choose_programs, version_warnings
 from trustygen.lab.deep.sandbox import ClosedError, Sandbox
 from trustygen.lab.deep.session import Session
 from trustygen.lab.deep.verdict import Notes, Unjudged, Verdict
@@ -88,7 +88,8 @@ def _check(
             secrets = stack.enter_context(ThreadPoolExecutor(1)).submit(_secrets_for, cluster)
             sandbox = Sandbox("versions", (), {})
             stack.callback(sandbox.release)
-            programs = Finder(cluster, built[0][0], folder, progress, may_fetch).find(sandbox)
+            binaries = binaries_for(cluster, built[0][0], folder, progress, may_fetch)
+            programs = choose_programs(binaries, cluster.runtime, sandbox)
         record = passes.record_path([bundle for _, bundle in built], programs.found)
         remembered = passes.recall(record)
         notes = remembered or Notes(not_judged=[Unjudged(*item) for item in programs.missing.items()])

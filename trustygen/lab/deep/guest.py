@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from trustygen.lab.deep import linux
+from trustygen.lab.deep.linux import process_family
 
 Files = Mapping[str, tuple[bytes, int]]  # path -> content and mode
 
@@ -30,20 +31,8 @@ CANNOT_START = "the sandbox cannot start it"
 
 _HOST, _MACHINE = Path("/host"), Path("/machine")
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "etc/alternatives")
-_DEVICES = ("null", "zero", "full", "random", "urandom")
-_DESCRIPTOR_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 _SET_ADDRESS, _SET_NETMASK, _SET_FLAGS, _UP = 0x8916, 0x891C, 0x8914, 0x1
-# kubelet reads these and writes those that differ. It gets plain files with the values that it wants.
-_PROC_STAND_INS = {
-    "sys/vm/overcommit_memory": "1",
-    "sys/vm/panic_on_oom": "0",
-    "sys/kernel/panic": "10",
-    "sys/kernel/panic_on_oops": "1",
-    "sys/kernel/keys/root_maxkeys": "1000000",
-    "sys/kernel/keys/root_maxbytes": "25000000",
-    "swaps": "Filename\tType\tSize\tUsed\tPriority",
-}
 
 
 class Mount(NamedTuple):
@@ -152,7 +141,7 @@ def _set_up_network(name: str, addresses: list[str]) -> None:
 
 
 def _set_up_root() -> None:
-    linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
+    linux.make_mounts_private()
     # The pivot takes this mount away again, so the host's own /tmp stays in view under /host.
     linux.mount("tmpfs", "/tmp", "tmpfs")
     os.chdir("/tmp")
@@ -162,14 +151,13 @@ def _set_up_root() -> None:
     linux.pivot_root(".", _HOST.name)
     os.chdir("/")
     # These belong to our network namespace. Machines set them for Docker, and for kube-proxy up to 1.25.
-    for name in ("ip_forward", "conf/all/route_localnet"):
-        Path("/proc/sys/net/ipv4", name).write_text("1")
+    linux.set_ipv4({"ip_forward": 1, "conf/all/route_localnet": 1})
     # Started by root, the sandbox's root is root to the kernel, and could change the host through these.
     for entry in Path("/proc").iterdir():
         if not entry.name.isdigit() and not entry.is_symlink() and (entry.is_dir() or entry.stat().st_mode & 0o222):
             _bind(entry, entry, read_only=True)
-    _write(Path("/stand-ins"), {name: (f"{text}\n".encode(), 0o644) for name, text in _PROC_STAND_INS.items()})
-    for name in _PROC_STAND_INS:
+    _write(Path("/stand-ins"), {name: (f"{text}\n".encode(), 0o644) for name, text in linux.PROC_STAND_INS.items()})
+    for name in linux.PROC_STAND_INS:
         if Path("/proc", name).exists():
             _bind(Path("/stand-ins", name), Path("/proc", name), read_only=True)
     _bind(_HOST / "sys", Path("/sys"), read_only=True)
@@ -260,15 +248,6 @@ def _keep(launch: Launch, control: int) -> None:
     on_exit()
 
 
-def process_family(pid: int) -> list[int]:
-    """A process and its descendants. dockerd gives its containerd a session of its own."""
-    children: list[str] = []
-    with suppress(OSError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            children += (task / "children").read_text().split()
-    return [pid, *(member for child in children for member in process_family(int(child)))]
-
-
 def _run(launch: Launch) -> NoReturn:
     try:
         os.setsid()
@@ -315,10 +294,10 @@ def _assemble_root(launch: Launch) -> Path:
 def _make_devices(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     linux.mount("tmpfs", folder, "tmpfs")
-    for name in _DEVICES:
+    for name in linux.DEVICES:
         _bind(_HOST / "dev" / name, folder / name)
-    for name, number in _DESCRIPTOR_LINKS.items():
-        (folder / name).symlink_to(f"/proc/self/fd{number}")
+    for name, target in linux.DEVICE_LINKS.items():
+        (folder / name).symlink_to(target)
     (folder / "kmsg").touch()
 
 

@@ -1,12 +1,15 @@
-"""The system calls that Python 3.10 does not wrap."""
+"""The Linux parts of both sandboxes, the deep check's and a rehearsal's: namespaces, mounts, /proc and /dev.
+
+The deep check's first process imports this, so it needs the standard library alone.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 NEW_TIME, NEW_MOUNT, NEW_CGROUP = 0x80, 0x20000, 0x2000000
@@ -25,6 +28,24 @@ CAPABILITIES = {
     "mknod": 27,
 }
 WITHHELD = ("sys_module", "sys_rawio", "sys_time")  # no namespace contains what these can do
+
+# kubelet writes these sysctls where they differ, and refuses swap. All are the host's, so it gets plain files instead.
+PROC_STAND_INS = {
+    "sys/vm/overcommit_memory": "1",
+    "sys/vm/panic_on_oom": "0",
+    "sys/kernel/panic": "10",
+    "sys/kernel/panic_on_oops": "1",
+    "sys/kernel/keys/root_maxkeys": "1000000",
+    "sys/kernel/keys/root_maxbytes": "25000000",
+    "swaps": "Filename\tType\tSize\tUsed\tPriority",
+}
+DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9)}
+DEVICE_LINKS = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+}
 
 _SET_PARENT_DEATH_SIGNAL, _DROP_CAPABILITY = 1, 24
 _DETACH = 2
@@ -55,6 +76,11 @@ def bind(source: str | Path, target: str | Path, *, read_only: bool = False) -> 
     mount("none", target, flags=BIND | REMOUNT | (READ_ONLY if read_only else 0))
 
 
+def make_mounts_private() -> None:
+    """Keep the mounts of a new mount namespace from reaching the host."""
+    mount("none", "/", flags=RECURSIVE | PRIVATE)
+
+
 def pivot_root(new: str, old: str) -> None:
     _call("pivot_root", new, old)
 
@@ -80,6 +106,21 @@ def drop_capability(name: str) -> None:
 def has_capability(name: str) -> bool:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return bool(int(status["CapEff"], 16) >> CAPABILITIES[name] & 1)
+
+
+def process_family(pid: int) -> list[int]:
+    """A process and its descendants. dockerd gives its containerd a session of its own."""
+    children: list[str] = []
+    with suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            children += (task / "children").read_text().split()
+    return [pid, *(member for child in children for member in process_family(int(child)))]
+
+
+def set_ipv4(values: Mapping[str, int]) -> None:
+    """Set sysctls under net.ipv4, which belong to the calling thread's network namespace."""
+    for name, value in values.items():
+        Path("/proc/sys/net/ipv4", name).write_text(str(value))
 
 
 @contextmanager

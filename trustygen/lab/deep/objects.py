@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from trustygen.lab.deep.failure import tidy
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.verdict import Notes
 from trustygen.lab.deep.web import Client, Reply
+from trustygen.waiting import pause, polls
 
 OBJECT_REFUSED = Code(
     "object-refused",
@@ -36,7 +36,7 @@ _FIELD = re.compile(
     r"(?<![\w/=-])\.?((?:[a-z]\w*)(?:\.\w+|\[\d+\])*)(?:\[[^\]]*\])?(?:: (?:[A-Z]|field |expected)|\"$)"
 )
 _MOST_SINGLE_TRIES = 40
-_DEFINITION_POLLS = 600
+_DEFINITION_SECONDS = 180
 
 
 def judge_pods(api: Client, plans: Sequence[Plan], notes: Notes) -> None:
@@ -60,7 +60,7 @@ def _judge_pod(api: Client, pod: Pod, notes: Notes) -> None:
 
     reply = create(pod.namespace)
     if reply.status == 500:  # a webhook that has only just been removed
-        time.sleep(1)
+        pause(1)
         reply = create(pod.namespace)
     if reply.status in (403, 404):  # kubelet runs it all the same
         message = f"the API server will not show {subject}: {tidy(reply.message)}"
@@ -172,7 +172,7 @@ class AddonJudge:
     def _await_definition(self, document: Document) -> None:
         """Until discovery, which kubectl reads, lists it."""
         name = _field(document, "metadata", "name")
-        for _ in range(_DEFINITION_POLLS):
+        for _ in polls(_DEFINITION_SECONDS, 0.1):
             live = self._api.ask(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
             conditions = (live.data.get("status") or {}).get("conditions") or ()
             if not live.ok or any(each["type"] == "NamesAccepted" and each["status"] == "False" for each in conditions):
@@ -182,7 +182,6 @@ class AddonJudge:
             listed = (self._api.ask(f"/apis/{spec['group']}/{version}").text for version in served)
             if all(f'"{spec["names"]["plural"]}"' in text for text in listed):
                 return
-            time.sleep(0.1)
 
 
 def _field(document: Document, *path: str) -> str:

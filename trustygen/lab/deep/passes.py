@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder
 from trustygen.atomic import write_file
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.errors import OperationError
-from trustygen.lab.deep.binaries import cache_folder
 from trustygen.lab.deep.launches import Program
 from trustygen.lab.deep.verdict import Notes
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
+from trustygen.artifacts.mirror.downloads import fetch_file
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.spec.model import Cluster, RemoteAddon, Template
 from trustygen.errors import OperationError
-from trustygen.lab.rehearse.fetch import fetch_file
 from trustygen.lab.rehearse.settings import BUCKET
-from trustygen.lab.rehearse.tools import cache_folder
 from trustygen.progress import Progress
 
 _FOLDER = f"gs://{BUCKET}/addons"
@@ -31,7 +29,7 @@ def with_rehearsed_addons(cluster: Cluster, machines: int, progress: Progress) -
         except OperationError:
             differences.append(f"the add-on {name} is left out: this host cannot fetch it, or it has another digest")
             continue
-        addons.append(replace(addon, url=f"{_FOLDER}/{path.parent.name}/{name or 'addon'}"))
+        addons.append(replace(addon, url=f"{_FOLDER}/{path.parent.name}/{path.name}"))
         differences.append(f"the master fetches the add-on {name} from the bucket")
     coredns = cluster.coredns
     if coredns.replicas > machines:
@@ -42,9 +40,7 @@ def with_rehearsed_addons(cluster: Cluster, machines: int, progress: Progress) -
 
 def stage_addons(cluster: Cluster, endpoint: str) -> None:
     """Put what `with_rehearsed_addons` fetched into the bucket. Call it on the rehearsal's network."""
-    for addon in (
-        addon for addon in cluster.addons if isinstance(addon, RemoteAddon) and addon.url.startswith(_FOLDER)
-    ):
-        name = addon.url.removeprefix(f"{_FOLDER}/")
-        fetched = next((cache_folder() / "downloads" / Path(name).parent).iterdir())
-        Storage(_FOLDER, endpoint).create(name, fetched.read_bytes())
+    for addon in cluster.addons:
+        if isinstance(addon, RemoteAddon) and addon.url.startswith(_FOLDER):
+            content = fetch_file([addon.url], addon.digest).read_bytes()  # which is in the cache under that name
+            Storage(_FOLDER, endpoint).create(addon.url.removeprefix(f"{_FOLDER}/"), content)

@@ -10,9 +10,9 @@ import shutil
 import uuid
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import SYSTEM_PATH
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse.settings import METADATA_NAME, SEARCH_DOMAINS, Settings
-from trustygen.lab.rehearse.tools import SYSTEM_PATH
 
 _HOME = Path("/usr/lib/rehearsal")
 _CLOUD_CONFIG = """\

@@ -9,19 +9,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.image import Image, image_archive
 from trustygen.artifacts.pack.output import write_blob
 from trustygen.artifacts.pack.server import read_server, server_archive
 from trustygen.artifacts.pack.tools import add_busybox, add_iptables
-from trustygen.artifacts.pack.tree import Tree, find_program
+from trustygen.artifacts.pack.tree import Tree
+from trustygen.artifacts.system_programs import find_program
 from trustygen.compiler.downloads import KUBERNETES_IMAGES, image_for
 from trustygen.compiler.layout import CONTROL_PLANE
 from trustygen.compiler.plan.images import ImageName, containers_in
+from trustygen.compiler.plan.planner import plan_group
 from trustygen.compiler.spec.model import Artifacts, ArtifactSource, Cluster
 from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.lab.deep.binaries import Binaries
-from trustygen.lab.rehearse.tools import cache_folder
 from trustygen.progress import SILENT, Progress
 from trustygen.version import __version__
 
@@ -109,8 +111,6 @@ def _wanted_images(cluster: Cluster, pool: str | None) -> dict[str | None, tuple
 
 def _planned_images(cluster: Cluster, only_pool: str | None) -> Iterator[tuple[str, str]]:
     """Each image that the machines would run, with the name of what it holds."""
-    from trustygen.compiler.plan.planner import plan_group
-
     for group in cluster.groups:
         if only_pool and group.pool not in (None, only_pool):
             continue

@@ -19,8 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from trustygen.errors import TrustygenError
+from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import router
 from trustygen.lab.rehearse.settings import Settings
+from trustygen.waiting import polls
 
 _TICK_SECONDS = 0.2
 _VOID = "void"  # a link that leads nowhere: the way to a backend that is off, until its health check notices
@@ -79,10 +81,9 @@ class Balancer:
         self._routes: dict[tuple[str, str], str] = {}  # as last set, by destination and table
 
     def run(self) -> None:
-        while True:
+        for _ in polls(interval=_TICK_SECONDS):
             with suppress(TrustygenError):  # a link has just gone, which the next round sees
                 self._match()
-            time.sleep(_TICK_SECONDS)
 
     def _match(self) -> None:
         targets = self._targets()
@@ -117,10 +118,10 @@ class Balancer:
 
     def _start_prober(self, target: Target) -> _Prober:
         if not self._tables:
-            router.set_ipv4({"fib_multipath_hash_policy": 1})
+            linux.set_ipv4({"fib_multipath_hash_policy": 1})
             router.ip(f"link add {_VOID} arp off up type veth peer name {_VOID}-end", f"link set {_VOID}-end up")
             router.ip(f"address add {self._settings.gateway}/32 dev {_VOID}")
-            router.set_ipv4({f"conf/{_VOID}-end/forwarding": 0})
+            linux.set_ipv4({f"conf/{_VOID}-end/forwarding": 0})
         is_new = target not in self._tables
         table = self._tables.setdefault(target, next(n for n in count(_FIRST_TABLE) if n not in self._tables.values()))
         # In the range of the rehearsal's servers, between those.

@@ -7,9 +7,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import OperationError
 from trustygen.findings import Code
-from trustygen.lab.rehearse.tools import find_tool, run_tool, tool
+from trustygen.lab.rehearse.tools import run_tool, tied_to_thread, tool
 
 ROOTFS_FAILED = Code(
     "rootfs-failed",
@@ -57,7 +58,7 @@ def bootstrap(
 ) -> None:
     command = [
         # In namespaces of its own, neither its mounts nor its processes can outlive us.
-        *(tool("setpriv"), "--pdeathsig", "KILL", tool("unshare"), "--mount-proc", "--pid", "--fork", "--kill-child"),
+        *tied_to_thread(tool("unshare"), "--mount-proc", "--pid", "--fork", "--kill-child"),
         *(tool("mmdebstrap"), "--mode=root", f"--variant={variant}", f"--include={','.join(packages)}"),
         *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
         *(f"--aptopt={line}" for line in _APT_SETTINGS.findall(run_tool("apt-config", "dump"))),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import time
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+
+from trustygen.waiting import polls
 
 TOP = Path("/sys/fs/cgroup")
 KUBELET_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
@@ -73,16 +74,16 @@ def create(folders: list[Path], pid: int) -> None:
 
 def remove(folders: list[Path]) -> bool:
     """Kill what is in them and remove them. The kernel holds a cgroup for a moment after its last process."""
-    deadline = time.monotonic() + _REMOVAL_SECONDS
-    while (left := [folder for folder in folders if folder.exists()]) and time.monotonic() < deadline:
+    for _ in polls(_REMOVAL_SECONDS, 0.02):
+        if not (left := [folder for folder in folders if folder.exists()]):
+            return True
         thaw(left)
         for folder in left:
             for cgroup, _, _ in os.walk(folder, topdown=False):
                 with contextlib.suppress(OSError):
                     _empty(Path(cgroup))
                     Path(cgroup).rmdir()
-        time.sleep(0.02)
-    return not left
+    return False
 
 
 def thaw(folders: list[Path]) -> None:

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import cgroups
-from trustygen.lab.rehearse.tools import find_tool
 
 CANNOT_REHEARSE = Code(
     "cannot-rehearse",

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.compiler.spec.model import Cluster, Host
-from trustygen.lab.rehearse.tools import find_tool, run_tool, tool
+from trustygen.lab.rehearse.tools import run_tool, tied_to_thread, tool
 
 PROXY_PORT = 3128
 PROXY_LOG = "proxy.log"
@@ -24,7 +25,7 @@ def local_proxy_url(cluster: Cluster, address: str) -> str | None:
 def start_proxy(state: Path, url: str) -> subprocess.Popen[bytes]:
     """Start tinyproxy in the caller's network. It ends with the calling thread."""
     (state / "proxy.conf").write_text(f"Listen {urlsplit(url).hostname}\nPort {PROXY_PORT}\nLogLevel Connect\n")
-    command = [tool("setpriv"), "--pdeathsig", "KILL", tool("tinyproxy"), "-d", "-c", str(state / "proxy.conf")]
+    command = tied_to_thread(tool("tinyproxy"), "-d", "-c", str(state / "proxy.conf"))
     with (state / PROXY_LOG).open("wb") as log:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import subprocess
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, InputError, OperationError
 from trustygen.findings import Code
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import control
 from trustygen.lab.rehearse.adjust import guest_environment
+from trustygen.lab.rehearse.scaling import scaled_down
 from trustygen.lab.rehearse.settings import (
     BUCKET,
     COMPUTE_PORT,
@@ -27,9 +28,7 @@ from trustygen.lab.rehearse.settings import (
 )
 from trustygen.lab.rehearse.state import is_alive, state_folder, sweep
 from trustygen.lab.rehearse.tools import SANDBOX_FAILED
-
-if TYPE_CHECKING:
-    from trustygen.compiler.spec.model import Cluster
+from trustygen.waiting import polls
 
 NO_REHEARSAL = Code(
     "no-rehearsal",
@@ -46,6 +45,7 @@ SANDBOX_TIMEOUT = Code(
     cause="A machine of the rehearsal did not shut down in time, or the rehearsal did not end.",
     cure="Look inside with `trustygen rehearse exec`, or use `trustygen rehearse reboot --power-cut`.",
 )
+_END_SECONDS = 60
 ServerName = Literal["metadata", "storage", "compute", "secret-manager"]
 
 
@@ -61,7 +61,11 @@ class GuestState:
 def find(folder: Path) -> Kept | None:
     """The rehearsal that was started in `folder`, if it still runs."""
     state = state_folder(folder)
-    return Kept(state) if is_alive(state) and (state / control.SOCKET).exists() else None
+    return Kept(state) if _is_listening(state) else None
+
+
+def _is_listening(state: Path) -> bool:
+    return is_alive(state) and (state / control.SOCKET).exists()
 
 
 def require(folder: Path) -> Kept:
@@ -72,14 +76,23 @@ def require(folder: Path) -> Kept:
 
 
 def end(folder: Path) -> bool:
-    """End the folder's rehearsal, remove dead ones, and return whether the folder had one."""
-    existed = state_folder(folder).exists()
-    if kept := find(folder):
-        kept.down()
+    """End the folder's rehearsal, whichever version started it, and remove dead ones. Returns whether it had one."""
+    state = state_folder(folder)
+    existed = state.exists()
+    if _is_listening(state):
+        _end_hub(state)
     sweep()
-    if is_alive(state_folder(folder)):
+    if is_alive(state):
         raise OperationError(SANDBOX_FAILED.error("the rehearsal is only just starting", hint="try again in a moment"))
     return existed
+
+
+def _end_hub(state: Path) -> None:
+    """Every version's hub understands this one call."""
+    with suppress(OperationError):  # it may end before it answers
+        control.call(state, "end")
+    if all(is_alive(state) for _ in polls(_END_SECONDS, 0.05)):
+        raise DeadlineError(SANDBOX_TIMEOUT.error(f"the rehearsal has not ended after {_END_SECONDS} s"))
 
 
 def in_local_cloud(cluster: Cluster) -> Cluster:
@@ -130,11 +143,8 @@ class Kept:
 
     def localize(self, cluster: Cluster) -> Cluster:
         """The cluster in the rehearsal's cloud, at the rehearsal's size, and with the fingerprint of its CA."""
-        from trustygen.lab.rehearse.scaling import scaled_down
-
-        if self.settings.max_machines is not None:
-            cluster = scaled_down(cluster, self.settings.max_machines)[0]
-        else:  # only `up` makes accounts and secrets
+        cluster = scaled_down(cluster, self.settings.max_machines)[0]
+        if not self.settings.is_fleet:  # only `up` makes accounts and secrets
             cluster = replace(cluster, gce=replace(cluster.gce, iam="existing", secrets="metadata"))
         return replace(in_local_cloud(cluster), folder=self.secrets.parent)
 
@@ -196,9 +206,6 @@ class Kept:
 
     def destroy(self, machine: str, *, disks: bool = False) -> list[str]:
         """Delete the instance, and with `disks` also those that would outlive it. Returns the names of those."""
-        if self.settings.format == 1:
-            message = "this rehearsal was started by an older trustygen, which cannot delete machines"
-            raise InputError(NO_REHEARSAL.error(message, hint="end it with `trustygen rehearse down`, and start anew"))
         return list(self._call("destroy", name=machine, disks=disks))
 
     def partition(self, some: Sequence[str] = (), others: Sequence[str] = ()) -> None:
@@ -212,18 +219,17 @@ class Kept:
             self.power_off(machine)
             self.power_on(machine)
             return
-        deadline = time.monotonic() + timeout
         asked = False
-        while self.look(machine).boot_ids == before.boot_ids:
-            if time.monotonic() > deadline:
-                raise DeadlineError(SANDBOX_TIMEOUT.error(f"{machine} has not shut down after {timeout:g} s"))
+        for _ in polls(timeout, 0.2):
+            if self.look(machine).boot_ids != before.boot_ids:
+                return
             # It fails while init is not listening yet, and is killed when the shutdown overtakes it.
             asked = asked or self.run(machine, ["reboot"]).returncode not in (1, 127)
-            time.sleep(0.2)
+        raise DeadlineError(SANDBOX_TIMEOUT.error(f"{machine} has not shut down after {timeout:g} s"))
 
     def command(self, machine: str, arguments: Sequence[str]) -> list[str]:
         """A command of the host that runs `arguments` on the machine, as root."""
-        entry = self._entry_command(machine)
+        entry = self._call("entry_command", name=machine)
         if entry is None:
             hint = f"start it with `trustygen rehearse reboot {machine}`"
             raise InputError(NO_SUCH_MACHINE.error(f"{machine} is off", hint=hint))
@@ -252,25 +258,10 @@ class Kept:
         self._call("stay")
         self.staying = True
 
-    def down(self, timeout: float = 60) -> None:
+    def down(self) -> None:
         """End the rehearsal, and wait until its processes and files are gone."""
-        with suppress(OperationError):  # it may end before it answers
-            self._call("end")
-        deadline = time.monotonic() + timeout
-        while is_alive(self.state):
-            if time.monotonic() > deadline:
-                raise DeadlineError(SANDBOX_TIMEOUT.error(f"the rehearsal has not ended after {timeout:g} s"))
-            time.sleep(0.05)
+        _end_hub(self.state)
         sweep()
-
-    def _entry_command(self, machine: str) -> list[str] | None:
-        if self.settings.format == 1:
-            from trustygen.lab.rehearse.namespace_guest import entry_command
-
-            pid = self.look(machine).pid
-            return entry_command(pid) if pid else None
-        entry: list[str] | None = self._call("entry_command", name=machine)
-        return entry
 
     def _call(self, action: str, **arguments: Any) -> Any:
         return control.call(self.state, action, **arguments)

@@ -18,7 +18,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME
+from trustygen.errors import InputError
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import cgroups
 from trustygen.lab.rehearse.adjust import adjust_guest, guest_environment
@@ -27,26 +27,14 @@ from trustygen.lab.rehearse.settings import Settings
 REBOOTED = 128 + signal.SIGHUP  # how the kernel ends a PID namespace whose init asks for a restart
 BOOT_ID_FILE = "proc/boot_id"
 _ROOT = Path("root")
-_DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9), "tty": (5, 0)}
+_DEVICES = {**linux.DEVICES, "tty": (5, 0)}
 _DEVICE_LINKS = {
+    **linux.DEVICE_LINKS,
     "ptmx": "pts/ptmx",
-    "fd": "/proc/self/fd",
-    "stdin": "/proc/self/fd/0",
-    "stdout": "/proc/self/fd/1",
-    "stderr": "/proc/self/fd/2",
     "kmsg": "console",  # kubelet needs one, and the real one is the host's
 }
 # An overlay cannot be the upper layer of another overlay.
 _OFF_THE_OVERLAY = ("var/lib/containerd", "var/lib/docker", "var/lib/kubelet")
-# kubelet insists on writing these, and they are the host's. It gets plain files.
-_KUBELET_SYSCTLS = (
-    "vm/overcommit_memory",
-    "vm/panic_on_oom",
-    "kernel/panic",
-    "kernel/panic_on_oops",
-    "kernel/keys/root_maxkeys",
-    "kernel/keys/root_maxbytes",
-)
 
 
 @dataclass(frozen=True)
@@ -57,23 +45,16 @@ class Boot:
     console: str  # a pseudo-terminal on the host
     disks: dict[str, str]  # loop devices on the host, by device name
 
-    @classmethod
-    def parse(cls, text: str) -> Boot:
-        """The hub of a rehearsal that was kept across an upgrade runs this module too, and knows only one disk."""
-        values = json.loads(text)
-        disk = values.pop("disk", None)
-        return cls(**{"disks": {MASTER_DISK_DEVICE_NAME: disk} if disk else {}, **values})
-
 
 def main() -> None:
     try:
         linux.die_with_parent()
-        boot = Boot.parse(sys.argv[1])
+        boot = Boot(**json.loads(sys.argv[1]))
         linux.unshare(linux.NEW_MOUNT | linux.NEW_UTS | linux.NEW_IPC | linux.NEW_NET | linux.NEW_PID)
         _restart_uptime()
         if (child := os.fork()) == 0:
             _become_init(boot, Settings.read(Path(boot.state)))
-    except OSError as error:
+    except (OSError, InputError) as error:
         print(error, flush=True)
         os._exit(1)
     os.closerange(0, 3)
@@ -98,7 +79,7 @@ def _become_init(boot: Boot, settings: Settings) -> None:
     os.umask(0o022)
     hierarchies = cgroups.hierarchies()
     linux.unshare(linux.NEW_CGROUP)
-    linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
+    linux.make_mounts_private()
     _mount_root(settings)
     _mount_dev(boot)
     _mount_proc()
@@ -167,10 +148,9 @@ def _mount_proc() -> None:
         if (proc / name).exists():
             linux.bind(proc / name, proc / name, read_only=True)
     linux.bind(proc / "sys/net", proc / "sys/net")
-    stand_ins = {f"sys/{name}": "0" for name in _KUBELET_SYSCTLS} | {
+    stand_ins = linux.PROC_STAND_INS | {
         "sys/kernel/random/boot_id": str(uuid.uuid4()),
         "sys/net/netfilter/nf_conntrack_max": "0",  # one value for all namespaces
-        "swaps": "Filename\tType\tSize\tUsed\tPriority",
     }
     for name, content in stand_ins.items():
         if (proc / name).exists():

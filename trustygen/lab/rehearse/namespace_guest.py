@@ -24,7 +24,7 @@ from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_too
 _JOIN = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
 
 
-def entry_command(init_pid: int) -> list[str]:
+def _entry_command(init_pid: int) -> list[str]:
     """Runs its further arguments with the namespaces, cgroups and capabilities of a guest's init."""
     return [
         *("/bin/sh", "-c", _JOIN, "sh", *map(str, cgroups.folders_of(init_pid)), "--"),
@@ -45,7 +45,7 @@ class NamespaceGuest(Guest):
     def entry_command(self) -> list[str] | None:
         pid = self.pid
         try:
-            return entry_command(pid) if pid else None
+            return _entry_command(pid) if pid else None
         except (FileNotFoundError, ProcessLookupError):  # its init has just ended
             return None
 
@@ -107,7 +107,7 @@ class NamespaceGuest(Guest):
         router.ip(f"link add {link} mtu {machine.mtu} type veth peer {peer}")
         router.add_port(link, machine)
         with linux.in_network_of(pid):
-            router.set_ipv4({"ip_forward": 0})  # a new namespace copies the host's setting
+            linux.set_ipv4({"ip_forward": 0})  # a new namespace copies the host's setting
             router.ip(
                 "link set lo up",
                 "link set eth0 up",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from trustygen.artifacts.cache import cache_folder
 from trustygen.compiler.layout import DEFAULT_POOL
 from trustygen.compiler.pipeline import Build, build_cluster, choose_pool
 from trustygen.compiler.spec.model import Cluster
@@ -26,7 +27,6 @@ from trustygen.lab.rehearse.runtime import with_local_runtime
 from trustygen.lab.rehearse.scaling import machines_that_fit, scaled_down
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.state import require_none
-from trustygen.lab.rehearse.tools import cache_folder
 from trustygen.lab.rehearse.ubuntu_images import fetch_image
 from trustygen.lab.rehearse.vm import choice
 from trustygen.lab.rehearse.vm.boot_disk import require_image
@@ -104,12 +104,6 @@ def prepare(
     if fleet and max_machines is None:
         cache_folder().mkdir(parents=True, exist_ok=True)
         max_machines = machines_that_fit(cache_folder(), virtual=bool(virtual))
-    sized, scaling = (cluster, ()) if max_machines is None else scaled_down(cluster, max_machines)
-    sized = choice.with_time_for_emulation(sized) if virtual and not kvm else sized
-    proxy_url = local_proxy_url(cluster, storage_address)
-    sized, fitted = fitted_to_sandbox(sized, proxy_url, virtual, max_machines, progress)
-    build, replaced = rehearsed_build(sized, root.path, binaries, pool, progress)
-    paths = {PurePosixPath(file.path) for bundle in build.bundles for file in bundle.files}
     settings = Settings(
         folder=str(folder.resolve()),
         cluster=cluster.name,
@@ -117,7 +111,7 @@ def prepare(
         rootfs=str(root.path),
         binaries=str(binaries.resolve()) if binaries else None,
         pool=pool,
-        jobs=sorted(path.stem for path in paths if path.match("/etc/init/*.conf")),
+        jobs=[],
         nodes=str(network.nodes),
         pods=str(network.pods),
         pod_prefix=network.pod_prefix,
@@ -130,21 +124,30 @@ def prepare(
         image=str(image.resolve()) if image else None,
         kernel=str(kernel) if kernel else None,
         kvm=kvm,
-        proxy_url=proxy_url,
+        proxy_url=local_proxy_url(cluster, storage_address),
     )
-    return Prepared(
-        settings, build, (*sandbox_differences(cluster, root, settings), *scaling, *fitted, *replaced), cluster
-    )
+    build, changes = build_with(settings, cluster, binaries, progress)
+    paths = {PurePosixPath(file.path) for bundle in build.bundles for file in bundle.files}
+    settings = replace(settings, jobs=sorted(path.stem for path in paths if path.match("/etc/init/*.conf")))
+    return Prepared(settings, build, (*sandbox_differences(cluster, root, settings), *changes), cluster)
 
 
-def fitted_to_sandbox(
-    cluster: Cluster, proxy_url: str | None, virtual: Sequence[str], max_machines: int | None, progress: Progress
-) -> tuple[Cluster, tuple[str, ...]]:
-    """The cluster with its host settings and add-ons as they can be rehearsed, and a sentence for each change."""
-    cluster, of_hosts = with_rehearsed_hosts(cluster, proxy_url, namespaces=not choice.are_all_chosen(virtual))
-    nodes = 1 if max_machines is None else sum(pool.size or 1 for pool in cluster.pools.values())
+def build_with(
+    settings: Settings, cluster: Cluster, binaries: Path | None, progress: Progress, role: str = "all"
+) -> tuple[Build, tuple[str, ...]]:
+    """Fit the cluster to a sandbox, for a pair or a fleet, and build it. Also returns a sentence for each change."""
+    pool = None if settings.is_fleet else choose_pool(cluster, settings.pool, any_will_do=True)
+    cluster, of_size = scaled_down(cluster, settings.max_machines)
+    if settings.slowdown > 1:
+        cluster = choice.with_time_for_emulation(cluster)
+    has_namespaces = not choice.are_all_chosen(settings.virtual)
+    cluster, of_hosts = with_rehearsed_hosts(cluster, settings.proxy_url, namespaces=has_namespaces)
+    nodes = sum(each.size or 1 for each in cluster.pools.values()) if settings.is_fleet else 1
     cluster, of_addons = with_rehearsed_addons(cluster, max(2, 1 + nodes), progress)
-    return cluster, (*of_hosts, *of_addons)
+    build, of_artifacts = rehearsed_build(
+        cluster, Path(settings.rootfs), binaries, pool, progress, role, image_lacks_runtime=settings.image_lacks_runtime
+    )
+    return build, (*of_size, *of_hosts, *of_addons, *of_artifacts)
 
 
 def rehearsed_build(

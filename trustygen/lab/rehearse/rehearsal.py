@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +24,7 @@ from trustygen.cluster.verify.run import verify
 from trustygen.cluster.verify.verification import Verification
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, local_ssd_names
-from trustygen.compiler.pipeline import Build, choose_pool
+from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
@@ -33,12 +32,13 @@ from trustygen.errors import DeadlineError, InputError
 from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.addons import stage_addons
 from trustygen.lab.rehearse.kept import Kept
-from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, fitted_to_sandbox, rehearsed_build
+from trustygen.lab.rehearse.observer import Observer
+from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, build_with
 from trustygen.lab.rehearse.sandbox import open_sandbox
 from trustygen.lab.rehearse.scaling import scaled_down
 from trustygen.lab.rehearse.vm.boot_disk import make_base_disk
-from trustygen.lab.rehearse.vm.choice import with_time_for_emulation
 from trustygen.progress import SILENT, Progress
+from trustygen.waiting import polls
 
 MASTER, NODE = "master", "node"
 _POLL_SECONDS = 0.5
@@ -53,17 +53,9 @@ def build_for(
         message = f"os: {cluster.os.name} needs {cluster.os.init}, and the kept machines run {settings.init}"
         raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("os"), "start a new rehearsal"))
     binaries = binaries or (Path(settings.binaries) if settings.binaries else None)
-    pool = None if settings.is_fleet else choose_pool(cluster, settings.pool, any_will_do=True)
-    if settings.max_machines is not None:
-        cluster, scaling = scaled_down(cluster, settings.max_machines)
-        for sentence in scaling:
-            progress.note(sentence)
-    if settings.slowdown > 1:
-        cluster = with_time_for_emulation(cluster)
-    cluster, _ = fitted_to_sandbox(cluster, settings.proxy_url, settings.virtual, settings.max_machines, progress)
-    build, _ = rehearsed_build(
-        cluster, Path(settings.rootfs), binaries, pool, progress, role, image_lacks_runtime=settings.image_lacks_runtime
-    )
+    for sentence in scaled_down(cluster, settings.max_machines)[1]:
+        progress.note(sentence)
+    build, _ = build_with(settings, cluster, binaries, progress, role)
     local = sandbox.localize(build.cluster)
     _supply(sandbox, local)  # the spec may name new secrets and add-ons
     return replace(build, cluster=local)
@@ -128,6 +120,25 @@ class Rehearsal:
             missing_disks=[MASTER_DISK_DEVICE_NAME] if group.is_master and not has_disk else [],
         )
 
+    def boot(self, observer: Observer, timeout: float, progress: Progress = SILENT) -> None:
+        """Make the machines, and wait until they are ready: a fleet's with `up`, and a pair with `inject`."""
+        if self.sandbox.settings.is_fleet:
+            try:
+                self.up(timeout, progress)
+            finally:
+                for status in statuses_of(self.sandbox):
+                    observer(status)
+            observer.passed("up")
+            return
+        self.stage()
+        observer.passed("staged")
+        for machine in (MASTER, NODE):
+            self.add(machine)
+            self.inject(machine)
+            self.sandbox.power_on(machine)
+        observer.passed("powered-on")
+        wait_until_ready(self.sandbox, (MASTER, NODE), timeout=timeout, on_change=observer)
+
     def up(self, timeout: float, progress: Progress = SILENT) -> None:
         """Make the machines as `trustygen up` does, and wait until they are ready."""
         with self.sandbox.entered():
@@ -172,12 +183,10 @@ class Rehearsal:
 
     def wait_for_node(self, name: str, timeout: float) -> None:
         """Wait until the Node is Ready."""
-        deadline = time.monotonic() + timeout
         with self.kube() as kube:
-            while time.monotonic() < deadline:
+            for _ in polls(timeout, _POLL_SECONDS):
                 if is_ready(kube.find(f"/api/v1/nodes/{name}") or {}):
                     return
-                time.sleep(_POLL_SECONDS)
         raise DeadlineError(WAIT_TIMED_OUT.error(f"the API does not call {name} Ready after {timeout:.0f} s"))
 
 
@@ -211,8 +220,7 @@ def _with_base_disk(sandbox: Kept, prepared: Prepared, progress: Progress) -> Re
 
 def compute_of(sandbox: Kept) -> Compute:
     """A client of the rehearsal's Compute API. Use it inside `sandbox.entered()`."""
-    # Only a fleet has machines elsewhere, and a rehearsal that an earlier version kept knows no other zone.
-    zones = zones_near(sandbox.zone) if sandbox.settings.is_fleet else []
+    zones = zones_near(sandbox.zone) if sandbox.settings.is_fleet else []  # a pair is in one zone
     return Compute(sandbox.project, sandbox.zone, sandbox.compute_endpoint, zones=zones)
 
 

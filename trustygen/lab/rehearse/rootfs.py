@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trustygen.artifacts.cache import cache_folder, make_once
 from trustygen.compiler.targets import OperatingSystem
 from trustygen.errors import InputError
 from trustygen.findings import Code
 from trustygen.lab.rehearse import ubuntu_images
 from trustygen.lab.rehearse.adjust import datasource_files
 from trustygen.lab.rehearse.bootstrap import bootstrap, choose_release, host_archives
-from trustygen.lab.rehearse.state import locked
-from trustygen.lab.rehearse.tools import cache_folder, tool
+from trustygen.lab.rehearse.tools import tool
 from trustygen.progress import SILENT, Progress
 
 UPSTART_VARIABLE = "TRUSTYGEN_UPSTART_ROOTFS"
@@ -138,30 +137,20 @@ def _require_bootable(root: Path, system: OperatingSystem, source: Path) -> None
 
 
 def make_rootfs(rootfs: Rootfs, progress: Progress = SILENT) -> None:
-    if rootfs.is_ready:
-        return
-    with locked(rootfs.path.parent):
-        if rootfs.is_ready:  # another run made it meanwhile
-            return
-        draft = rootfs.path.with_name("draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        try:
-            _fill(rootfs, draft, progress)
-            _disable_runtimes(draft)
-            draft.rename(rootfs.path)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    def make(scratch: Path) -> Path:
+        root = scratch / "root"
+        if rootfs.kind == "bootstrapped":
+            with progress.task(f"making a {rootfs.release} root filesystem, once; it takes a few minutes"):
+                bootstrap(rootfs.release, rootfs.sources, rootfs.packages, root)
+        else:
+            tarball = rootfs.given or ubuntu_images.fetch_image(rootfs.system.name, "root", progress)
+            with progress.task(f"unpacking {tarball.name}, once"):
+                _unpack(tarball, root)
+            _require_bootable(root, rootfs.system, tarball)
+        _disable_runtimes(root)
+        return root
 
-
-def _fill(rootfs: Rootfs, draft: Path, progress: Progress) -> None:
-    if rootfs.kind == "bootstrapped":
-        with progress.task(f"making a {rootfs.release} root filesystem, once; it takes a few minutes"):
-            bootstrap(rootfs.release, rootfs.sources, rootfs.packages, draft)
-        return
-    tarball = rootfs.given or ubuntu_images.fetch_image(rootfs.system.name, "root", progress)
-    with progress.task(f"unpacking {tarball.name}, once"):
-        _unpack(tarball, draft)
-    _require_bootable(draft, rootfs.system, tarball)
+    make_once(rootfs.path, make)
 
 
 def _unpack(tarball: Path, target: Path) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from ipaddress import IPv4Network
 from itertools import permutations, product
-from pathlib import Path
 
 from trustygen.errors import InputError
 from trustygen.findings import Code
@@ -55,7 +54,7 @@ def create(settings: Settings) -> None:
     addresses = (settings.gateway, settings.metadata_address, settings.storage_address)
     ip("link set lo up", *(f"address add {address}/32 dev lo" for address in addresses))
     # Like Compute Engine, drop packets from anything but a machine's own address and pod range.
-    set_ipv4({"ip_forward": 1, "conf/all/rp_filter": 1, "conf/default/rp_filter": 1})
+    linux.set_ipv4({"ip_forward": 1, "conf/all/rp_filter": 1, "conf/default/rp_filter": 1})
 
 
 def add_port(link: str, machine: Machine) -> None:
@@ -88,9 +87,3 @@ def _addresses_of(machine: Machine) -> list[str]:
 def ip(*commands: str) -> None:
     """Run commands of ip(8) in the calling thread's network namespace."""
     run_tool("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
-
-
-def set_ipv4(values: dict[str, int]) -> None:
-    """Set sysctls under net.ipv4, which belong to the calling thread's network namespace."""
-    for name, value in values.items():
-        Path("/proc/sys/net/ipv4", name).write_text(str(value))

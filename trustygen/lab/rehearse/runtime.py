@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from trustygen.artifacts.pack.tree import find_program
+from trustygen.artifacts.cache import cache_folder
+from trustygen.artifacts.mirror.downloads import fetch_file
+from trustygen.artifacts.system_programs import find_program
 from trustygen.atomic import new_file
 from trustygen.compiler.downloads import runtime_downloads
 from trustygen.compiler.plan.artifacts import BAD_ARTIFACT, file_digest
 from trustygen.compiler.spec.model import ArtifactSource, Cluster
 from trustygen.errors import InputError
 from trustygen.lab.rehearse.adjust import RUNC_NAMES, runc_wrapper
-from trustygen.lab.rehearse.fetch import fetch_file
-from trustygen.lab.rehearse.tools import cache_folder
 from trustygen.progress import SILENT, Progress
 
 _PROGRAMS = {"docker": ("dockerd", "docker"), "containerd": ("containerd", "ctr", "runc")}

@@ -37,8 +37,10 @@ def share_out(wanted: Mapping[str, int], limit: int) -> dict[str, int]:
     return sizes
 
 
-def scaled_down(cluster: Cluster, max_machines: int) -> tuple[Cluster, tuple[str, ...]]:
+def scaled_down(cluster: Cluster, max_machines: int | None) -> tuple[Cluster, tuple[str, ...]]:
     """The cluster with no more machines than that, and a sentence if it had more. Masters and one node always stay."""
+    if max_machines is None:
+        return cluster, ()
     wanted = {name: pool.initial_size for name, pool in cluster.pools.items()}
     sizes = share_out(wanted, max(1, max_machines - len(cluster.masters)))
     cut = {name: size for name, size in sizes.items() if size != wanted[name]}

@@ -7,9 +7,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from trustygen.atomic import write_file
-from trustygen.errors import require_format
+from trustygen.errors import InputError, require_format
+from trustygen.findings import Code
+from trustygen.version import __version__
 
-FORMAT = 2  # 1 lacks the fields that have defaults
+OTHER_VERSION_REHEARSAL = Code(
+    "rehearsal-other-version",
+    cause="Another version of trustygen started this folder's kept rehearsal, and only that one can talk to it.",
+    cure="End it with `trustygen rehearse down`, and start a new one.",
+)
+
+FORMAT = 3  # earlier ones do not record `version`
 MTU = 1460
 DISK_MB = 768  # room for etcd twice, in a restore; a machine reads all of a blank disk before it formats it
 PROJECT = "rehearsal"
@@ -49,6 +57,7 @@ class Settings:
     kvm: bool = False
     image_lacks_runtime: bool = False  # known only once the image has been opened
     proxy_url: str | None = None  # where the hub serves a proxy, if the spec has one
+    version: str = __version__  # of the trustygen that started it
     format: int = FORMAT
 
     @property
@@ -68,4 +77,8 @@ class Settings:
     def read(cls, state: Path) -> Settings:
         values = json.loads((state / _FILE).read_text())
         require_format(f"the rehearsal in {state}", values["format"], FORMAT)
+        if values.get("version") != __version__:
+            message = f"this rehearsal was started by another version of trustygen than {__version__}"
+            hint = "end it with `trustygen rehearse down`, and start anew"
+            raise InputError(OTHER_VERSION_REHEARSAL.error(message, hint=hint))
         return cls(**values)

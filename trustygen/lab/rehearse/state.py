@@ -6,14 +6,15 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder, locked
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.lab.rehearse import cgroups
-from trustygen.lab.rehearse.tools import SANDBOX_FAILED, cache_folder, find_tool, run_tool
+from trustygen.lab.rehearse.tools import SANDBOX_FAILED, run_tool
 
 REHEARSAL_RUNNING = Code(
     "rehearsal-running",
@@ -38,18 +39,6 @@ def disk_folder(state: Path) -> Path:
 def base_disk(state: Path) -> Path:
     """The raw image below every virtual machine's boot disk."""
     return state / "base.img"
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Wait for other runs to finish with `folder`."""
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def is_alive(state: Path) -> bool:
@@ -101,7 +90,7 @@ def remove(state: Path) -> None:
     for listing in state.glob(f"machines/*/{CGROUP_LIST}"):
         if not cgroups.remove([Path(line) for line in listing.read_text().splitlines()]):
             raise OperationError(SANDBOX_FAILED.error(f"the cgroups that {listing} lists are still in use"))
-    images = [*disk_folder(state).glob("*.img"), *state.glob("machines/*/disk.img")]  # the second: format 1
+    images = [*disk_folder(state).glob("*.img"), *state.glob("machines/*/disk.img")]  # the second: left by 0.1.0
     for disk in images if find_tool("losetup") else ():
         for device in run_tool("losetup", "--noheadings", "--output", "NAME", "--associated", disk).split():
             with suppress(OperationError):  # it was already on its way out

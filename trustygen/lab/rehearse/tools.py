@@ -1,13 +1,13 @@
-"""The host's programs, and the folder in which rehearsals keep what they make."""
+"""Runs the host's programs for a rehearsal."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 
@@ -16,20 +16,15 @@ SANDBOX_FAILED = Code(
     cause="The rehearsal's sandbox could not be set up, or stopped answering.",
     cure="The message gives the step that failed. Run `trustygen rehearse down`, mend that, and try again.",
 )
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trustygen"
-
-
-def find_tool(name: str) -> str | None:
-    """`su` and some CI runners leave the sbin folders out of PATH."""
-    return shutil.which(name) or shutil.which(name, path=SYSTEM_PATH)
 
 
 def tool(name: str) -> str:
     return find_tool(name) or name
+
+
+def tied_to_thread(*command: str) -> list[str]:
+    """The command, run so that the kernel kills it when the thread that started it ends."""
+    return [tool("setpriv"), "--pdeathsig", "KILL", *command]
 
 
 def run_tool(name: str, *arguments: str | Path, stdin: str = "") -> str:

@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
+from trustygen.artifacts.mirror.downloads import fetch_document, fetch_file
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
-from trustygen.lab.rehearse.fetch import fetch_bytes, fetch_file
-from trustygen.lab.rehearse.tools import find_tool
 from trustygen.progress import SILENT, Progress
 
 UNVERIFIED_IMAGE = Code(
@@ -59,7 +59,7 @@ def why_unavailable(release: str) -> str | None:
     if (server := image_server()) is None:
         return f"{SERVER_VARIABLE} is none"
     try:
-        fetch_bytes(f"{server}/{release}/current/SHA256SUMS", timeout=_PROBE_SECONDS)
+        fetch_document(f"{server}/{release}/current/SHA256SUMS", timeout=_PROBE_SECONDS)
     except OperationError as error:
         return error.findings[0].message
     return None
@@ -69,8 +69,8 @@ def fetch_image(release: str, kind: Kind, progress: Progress = SILENT) -> Path:
     """The release's current root tarball or disk image, in the cache."""
     folder, name = f"{image_server()}/{release}/current", f"{release}-server-cloudimg-amd64{RELEASES[release][kind]}"
     sums_url = f"{folder}/SHA256SUMS"
-    sums = fetch_bytes(sums_url)
-    _verify(sums, fetch_bytes(f"{sums_url}.gpg"), sums_url)
+    sums = fetch_document(sums_url)
+    _verify(sums, fetch_document(f"{sums_url}.gpg"), sums_url)
     listed = re.search(rb"(?m)^([0-9a-f]{64}) [ *]%s$" % re.escape(name.encode()), sums)
     if listed is None:
         raise OperationError(UNVERIFIED_IMAGE.error(f"{sums_url} does not list {name}"))
@@ -96,7 +96,7 @@ def _signing_key() -> bytes:
     """In the binary form, which is the only one that gpgv reads."""
     if KEYRING.is_file():
         return KEYRING.read_bytes()
-    armored = re.search(rb"(?s)BEGIN PGP PUBLIC KEY BLOCK.*?\n\r?\n(.*?)\n[=-]", fetch_bytes(KEY_URL))
+    armored = re.search(rb"(?s)BEGIN PGP PUBLIC KEY BLOCK.*?\n\r?\n(.*?)\n[=-]", fetch_document(KEY_URL))
     try:
         return base64.b64decode(armored[1] if armored else b"")
     except ValueError as error:

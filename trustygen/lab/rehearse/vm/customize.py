@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import SYSTEM_PATH
 from trustygen.errors import OperationError, TrustygenError
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import adjust
@@ -21,7 +22,7 @@ from trustygen.lab.rehearse.adjust import write_text
 from trustygen.lab.rehearse.rootfs import missing_for_boot
 from trustygen.lab.rehearse.settings import METADATA_NAME, Settings
 from trustygen.lab.rehearse.state import base_disk
-from trustygen.lab.rehearse.tools import SYSTEM_PATH, run_tool
+from trustygen.lab.rehearse.tools import run_tool
 from trustygen.lab.rehearse.vm import exec_server
 from trustygen.lab.rehearse.vm.kernel import MODULES_FOLDER
 
@@ -65,7 +66,7 @@ def main() -> None:
     try:
         linux.die_with_parent()
         linux.unshare(linux.NEW_MOUNT)
-        linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
+        linux.make_mounts_private()
         results = (_customize_partition(state, runtime, offset) for offset in offsets)
         print(json.dumps(next(filter(None, results), None)))
     except (OSError, TrustygenError) as error:

@@ -18,7 +18,7 @@ from trustygen.lab.rehearse import router
 from trustygen.lab.rehearse.guest import Guest
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.state import base_disk, machine_folder
-from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_tool, tool
+from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_tool, tied_to_thread
 from trustygen.lab.rehearse.vm import exec_client
 from trustygen.lab.rehearse.vm.dhcp import dnsmasq_command
 from trustygen.lab.rehearse.vm.qemu import BOOT_DISK_GB, qemu_command
@@ -76,7 +76,7 @@ class VirtualGuest(Guest):
     ) -> subprocess.Popen[str]:
         """Start a process that ends with this boot, or with the calling thread."""
         with (self.folder / f"{name}.log").open("wb") as log:
-            command = [tool("setpriv"), "--pdeathsig", "KILL", *command]
+            command = tied_to_thread(*command)
             process = boot.enter_context(subprocess.Popen(command, stderr=log, text=True, **{"stdout": log, **streams}))
         boot.callback(process.kill)
         return process

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder, make_once
 from trustygen.lab.rehearse.bootstrap import extract_debian_package
-from trustygen.lab.rehearse.state import locked
-from trustygen.lab.rehearse.tools import cache_folder
 from trustygen.lab.rehearse.vm.qemu import KERNEL_FILE
 from trustygen.progress import SILENT, Progress
 
@@ -25,19 +23,14 @@ def kernel_version(folder: Path) -> str:
 
 def fetch_kernel(progress: Progress = SILENT) -> Path:
     """The folder with the kernel and its modules. It is made once."""
-    folder = kernel_folder()
-    with locked(folder.parent):
-        if folder.is_dir():
-            return folder
-        draft = folder.with_name("draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        try:
-            (draft / "kept").mkdir(parents=True)
-            with progress.task("fetching a kernel for virtual machines, once"):
-                extract_debian_package(_PACKAGE, draft / "tree")
-            next(draft.glob("tree/boot/vmlinuz-*")).rename(draft / "kept" / KERNEL_FILE)
-            (draft / "tree/lib/modules").rename(draft / "kept" / MODULES_FOLDER)
-            (draft / "kept").rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    return folder
+
+    def make(scratch: Path) -> Path:
+        package, folder = scratch / "package", scratch / "kernel"
+        with progress.task("fetching a kernel for virtual machines, once"):
+            extract_debian_package(_PACKAGE, package)
+        folder.mkdir()
+        next(package.glob("boot/vmlinuz-*")).rename(folder / KERNEL_FILE)
+        (package / "lib/modules").rename(folder / MODULES_FOLDER)
+        return folder
+
+    return make_once(kernel_folder(), make)

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
+from trustygen.artifacts.unpack import is_unpacked, unpack
 from trustygen.compiler.emit.archive import tar_gz
 from trustygen.compiler.plan.model import Artifact
 from trustygen.errors import OperationError
-from trustygen.lab.deep import fetch
 from trustygen.progress import SILENT
 
 IMAGE = tar_gz([("0a/layer.tar", tar_gz([("usr/local/bin/kube-proxy", b"proxy", 0o755)]), 0o644)])
@@ -32,14 +32,14 @@ def address(tmp_path, monkeypatch):
 
 def test_programs_come_from_the_second_address_and_from_images(address):
     artifact = Artifact("kubernetes", DIGEST, (f"{address}/gone", f"{address}/server.tar.gz"))
-    folder = fetch.unpack(artifact, ("kubelet", "kube-proxy"), SILENT)
+    folder = unpack(artifact, ("kubelet", "kube-proxy"), SILENT)
     programs = {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
     assert programs == {"kubelet": b"kubelet", "kube-proxy": b"proxy"}
-    assert fetch.is_unpacked(artifact)
+    assert is_unpacked(artifact)
 
 
 @pytest.mark.parametrize(("digest", "name", "says"), [("sha256:00", "kubelet", "digest"), (DIGEST, "etcd", "lacks")])
 def test_a_wrong_artifact_leaves_nothing(address, tmp_path, digest, name, says):
     with pytest.raises(OperationError, match=says):
-        fetch.unpack(Artifact("kubernetes", digest, (f"{address}/server.tar.gz",)), (name,), SILENT)
+        unpack(Artifact("kubernetes", digest, (f"{address}/server.tar.gz",)), (name,), SILENT)
     assert {path.suffix for path in tmp_path.glob("cache/*/binaries/*")} == {".lock"}
