@@ -14,7 +14,7 @@ from pathlib import Path
 
 from trustygen.artifacts.mirror import programs, registry
 from trustygen.artifacts.mirror.archives import Workshop
-from trustygen.artifacts.mirror.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads, _read_bucket
+from trustygen.artifacts.mirror.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads
 from trustygen.artifacts.mirror.images import Image, archive_of, images_in
 from trustygen.artifacts.mirror.layer import LAYER, Earlier, layer_text, read_earlier
 from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
@@ -46,7 +46,7 @@ class Options:
     skipped_images: Sequence[str] = ()  # shell patterns
     refresh: bool = False  # ask what each tag stands for now
     runtime: bool = True  # False: the machines' image has one
-    read_bucket: BucketReader | None = _read_bucket  # for gs:// addresses
+    read_bucket: BucketReader | None = None  # for gs:// addresses
 
 
 @dataclass(frozen=True)

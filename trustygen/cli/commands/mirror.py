@@ -64,13 +64,15 @@ def cli(
     """
     from trustygen.artifacts.mirror.layer import LAYER
     from trustygen.artifacts.mirror.make import Options, make_mirror
+    from trustygen.cluster.gce.objects import download_object
     from trustygen.compiler.pipeline import load_cluster
     from trustygen.compiler.spec.load import DEFAULT_SPEC
 
     # The layer's files may be absent, as in a fresh clone. The spec's warnings are for `build` to give.
     specs = tuple(path for path in run.spec_files if path.resolve() != (out / LAYER).resolve())
     cluster, _ = load_cluster(specs, run.overrides)
-    mirror = make_mirror(cluster, out, Options(registries, images, skipped, refresh, not no_runtime), run.progress)
+    choices = Options(registries, images, skipped, refresh, not no_runtime, read_bucket=download_object)
+    mirror = make_mirror(cluster, out, choices, run.progress)
     sizes = {file.path: file.path.stat().st_size for file in mirror.files}
     run.result.update(
         layer=str(mirror.layer),

@@ -33,6 +33,7 @@ _HOST, _MACHINE = Path("/host"), Path("/machine")
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "etc/alternatives")
 _OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 _SET_ADDRESS, _SET_NETMASK, _SET_FLAGS, _UP = 0x8916, 0x891C, 0x8914, 0x1
+_PROC_STAND_INS = linux.KUBELET_SYSCTLS | linux.NO_SWAP
 
 
 class Mount(NamedTuple):
@@ -156,8 +157,8 @@ def _set_up_root() -> None:
     for entry in Path("/proc").iterdir():
         if not entry.name.isdigit() and not entry.is_symlink() and (entry.is_dir() or entry.stat().st_mode & 0o222):
             _bind(entry, entry, read_only=True)
-    _write(Path("/stand-ins"), {name: (f"{text}\n".encode(), 0o644) for name, text in linux.PROC_STAND_INS.items()})
-    for name in linux.PROC_STAND_INS:
+    _write(Path("/stand-ins"), {name: (f"{text}\n".encode(), 0o644) for name, text in _PROC_STAND_INS.items()})
+    for name in _PROC_STAND_INS:
         if Path("/proc", name).exists():
             _bind(Path("/stand-ins", name), Path("/proc", name), read_only=True)
     _bind(_HOST / "sys", Path("/sys"), read_only=True)

@@ -29,16 +29,16 @@ CAPABILITIES = {
 }
 WITHHELD = ("sys_module", "sys_rawio", "sys_time")  # no namespace contains what these can do
 
-# kubelet writes these sysctls where they differ, and refuses swap. All are the host's, so it gets plain files instead.
-PROC_STAND_INS = {
+# kubelet writes these sysctls unless they have these values. They are the host's, so it gets plain files instead.
+KUBELET_SYSCTLS = {
     "sys/vm/overcommit_memory": "1",
     "sys/vm/panic_on_oom": "0",
     "sys/kernel/panic": "10",
     "sys/kernel/panic_on_oops": "1",
     "sys/kernel/keys/root_maxkeys": "1000000",
     "sys/kernel/keys/root_maxbytes": "25000000",
-    "swaps": "Filename\tType\tSize\tUsed\tPriority",
 }
+NO_SWAP = {"swaps": "Filename\tType\tSize\tUsed\tPriority"}
 DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9)}
 DEVICE_LINKS = {
     "fd": "/proc/self/fd",

@@ -14,7 +14,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from trustygen.errors import TrustygenError
+from trustygen.findings import Code
 from trustygen.lab.localcloud.machines import Machine
+
+NO_SUCH_MACHINE = Code(
+    "no-such-guest",
+    cause="The rehearsal has no machine of that name, or the machine is off.",
+    cure="The hint lists its machines. `trustygen rehearse reboot` starts one that is off.",
+)
 
 
 class Guest(ABC):

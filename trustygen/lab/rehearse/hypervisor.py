@@ -16,8 +16,7 @@ from trustygen.lab.localcloud.compute.store import LINK
 from trustygen.lab.localcloud.machines import Machine, Machines
 from trustygen.lab.localcloud.messages import Request, Response
 from trustygen.lab.rehearse.balancer import Target
-from trustygen.lab.rehearse.guest import Guest
-from trustygen.lab.rehearse.kept import NO_SUCH_MACHINE
+from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE, Guest
 from trustygen.lab.rehearse.settings import COMPUTE_PORT, DISK_MB, MTU, PROJECT, ZONE
 from trustygen.lab.rehearse.tools import run_tool
 

@@ -16,6 +16,7 @@ from trustygen.findings import Code
 from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import control
 from trustygen.lab.rehearse.adjust import guest_environment
+from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE
 from trustygen.lab.rehearse.scaling import scaled_down
 from trustygen.lab.rehearse.settings import (
     BUCKET,
@@ -34,11 +35,6 @@ NO_REHEARSAL = Code(
     "no-rehearsal",
     cause="The current folder has no kept rehearsal.",
     cure="Start one with `trustygen rehearse --keep`, or change to the folder where you did.",
-)
-NO_SUCH_MACHINE = Code(
-    "no-such-guest",
-    cause="The rehearsal has no machine of that name, or the machine is off.",
-    cure="The hint lists its machines. `trustygen rehearse reboot` starts one that is off.",
 )
 SANDBOX_TIMEOUT = Code(
     "sandbox-timeout",

@@ -148,7 +148,9 @@ def _mount_proc() -> None:
         if (proc / name).exists():
             linux.bind(proc / name, proc / name, read_only=True)
     linux.bind(proc / "sys/net", proc / "sys/net")
-    stand_ins = linux.PROC_STAND_INS | {
+    stand_ins = {
+        **dict.fromkeys(linux.KUBELET_SYSCTLS, "0"),
+        **linux.NO_SWAP,
         "sys/kernel/random/boot_id": str(uuid.uuid4()),
         "sys/net/netfilter/nf_conntrack_max": "0",  # one value for all namespaces
     }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL, ROLE_LABEL
 from trustygen.compiler.spec.model import Cluster, Deadlines
 from trustygen.errors import InputError
-from trustygen.lab.rehearse.kept import NO_SUCH_MACHINE
+from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE
 from trustygen.lab.rehearse.settings import EMULATION_SLOWDOWN
 
 ALL = "all"
