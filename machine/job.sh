@@ -1,5 +1,5 @@
 #!/bin/sh
-# job.sh task|once|service NAME: what every job runs.
+# job.sh task|once|service NAME: what every job runs. The work is the agent's, or a command in a file.
 # A task is tried until it succeeds, so a job that ends has done its work, and what follows it may start.
 # shellcheck source=/dev/null disable=SC2119,SC2120,SC2154
 set -eu
@@ -12,7 +12,7 @@ USERS_COMMAND=$SETTINGS/jobs/$STEP.command
 
 exec_users_command() {
   . "$USERS_COMMAND"
-  exec "$@" </dev/null >>"$ROOT/var/log/$STEP.log" 2>&1 8>&-
+  exec "$@" </dev/null >>"$ROOT/var/log/$STEP.log" 2>&1
 }
 
 # attempt ARGUMENT...: one try of a task, which the init system and an update never make at the same time.
@@ -20,13 +20,15 @@ attempt() (
   exec 8>"$RUN/locks/$STEP"
   flock 8
   # An init system may start a task again in the same boot. Only an update repeats one of the user's.
-  [ "$mode" = task ] && [ -f "$USERS_COMMAND" ] && recorded "$STEP" 'done' && exit 0
-  recorded "$STEP" failed || record running
+  [ "$mode" = task ] && [ -f "$USERS_COMMAND" ] && recorded 'done' && exit 0
+  recorded failed || record running
   status=0 code=step-failed
   if [ -f "$USERS_COMMAND" ]; then
-    (exec_users_command) || status=$? code=job-failed
+    (exec_users_command) 8>&- || status=$? code=job-failed
+  elif [ "$STEP" = kube-release ]; then
+    sh "$SCRIPTS/kube-release.sh" 8>&- || status=$?
   else
-    sh "$SCRIPTS/$STEP.sh" "$@" 8>&- || status=$?
+    (exec_agent "$STEP" "$@") 8>&- || status=$?
   fi
   case $status:$code in
     0:*) record 'done' ;;
@@ -40,12 +42,14 @@ run_task() {
   now >>"$RUN/starts/$STEP"
   pause=1
   until attempt; do
-    sh "$SCRIPTS/report.sh" || true
+    [ "$STEP" != kube-release ] || sh "$SCRIPTS/report.sh" || true
     # The same download will most likely be wrong again, and is not free.
     longest=10
     ! grep -q '^failed [0-9]* digest-mismatch' "$RUN/steps/$STEP" || longest=300
-    # An update may do the work meanwhile.
-    wait_until "$pause" recorded "$STEP" 'done' && return
+    for _ in $(seq "$pause"); do
+      sleep 1
+      ! recorded 'done' || return 0 # an update has done the work meanwhile
+    done
     pause=$((pause * 2 < longest ? pause * 2 : longest))
   done
 }
@@ -55,14 +59,14 @@ run_service() {
   [ $(($(now) - last)) -ge 2 ] || sleep 1
   now >>"$RUN/starts/$STEP"
   [ ! -f "$USERS_COMMAND" ] || exec_users_command
-  [ -f "$SETTINGS/$STEP.command" ] || exec sh "$SCRIPTS/$STEP.sh"
+  [ -f "$SETTINGS/$STEP.command" ] || exec_agent "$STEP"
 
   # Set here, because as stanzas they stop the job wherever root may not raise them.
   { echo -999 >/proc/self/oom_score_adj; } 2>/dev/null || true
   # shellcheck disable=SC3045
   ulimit -n 1048576 2>/dev/null || ulimit -n "$(ulimit -Hn)"
-  [ "$STEP" != kubelet ] || { . "$SCRIPTS/kubelet-state.sh" && prepare_kubelet; } || true
-  load_facts
+  [ "$STEP" != kubelet ] || (unset STEP && exec_agent before-kubelet) || true
+  . "$STATE/facts.env"
   . "$SETTINGS/$STEP.command"
   exec "$@"
 }

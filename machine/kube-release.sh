@@ -11,19 +11,28 @@ if [ -z "${SCRIPTS:-}" ] && [ -f "$kept/trial" ] && kept=$kept/releases/$(cut -d
 fi
 
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
-. "$SCRIPTS/metadata.sh"
-. "$SCRIPTS/download.sh"
 . "$SCRIPTS/releases.sh"
 
+# A machine that has booted before needs no answer.
+refresh_kube_env() {
+  seconds=$DEADLINE_METADATA
+  [ -z "$current" ] || seconds=2
+  text=$(metadata_get instance/attributes/kube-env "$seconds") || {
+    [ -n "$current" ] || fail metadata-unreachable "the metadata server gave no answer in $DEADLINE_METADATA s"
+    return 1
+  }
+  case $(printf '%s\n' "$text" | sed -n "s/^TRUSTYGEN_FORMAT: '\(.*\)'.*/\1/p") in '' | 1) ;; *)
+    log 'kube-env has a newer format, and is passed over'
+    text=
+    ;;
+  esac
+  printf '%s\n' "$text" | replace "$STATE/kube-env" 600
+}
+
 choose_release() {
-  current=$(current_release)
-  named=$(first_word "$RUN/user-data-release")
-  if refresh_kube_env "$(metadata_deadline "$STATE/current")"; then
-    wanted=$(kube_env RELEASE_ID)
-  else
-    [ -n "$current" ] || metadata_unreachable
-  fi
-  wanted=${wanted:-${named:-$current}}
+  current=$(cat "$STATE/current" 2>/dev/null) || true
+  ! refresh_kube_env || wanted=$(kube_env RELEASE_ID)
+  wanted=${wanted:-$(cat "$RUN/user-data-release" 2>/dev/null || echo "$current")}
   # It has not passed its gate: boot the release before it, and leave the next try to kube-update.
   if [ -f "$STATE/trial" ] && read -r untried proven <"$STATE/trial"; then
     [ "$wanted" != "$untried" ] || wanted=$proven
@@ -31,56 +40,30 @@ choose_release() {
   fi
 }
 
-obtain_or_fall_back() {
-  seconds=$DEADLINE_DOWNLOAD
-  [ -z "$current" ] || seconds=10
-  problem=$(obtain_release "$wanted" "$seconds") && return
-  if ! is_kept "$current"; then
-    case $problem in
-      digest-mismatch* | release-corrupt*) code='release-corrupt' ;;
-      file-unwritable* | certificate-untrusted*) code=${problem%% *} ;;
-      *) code='release-unavailable' ;;
-    esac
-    fail "$code" "release $wanted: ${problem#* }"
-  fi
-  log "release $wanted: ${problem#* }; booting $current"
-  wanted=$current
+# Each release installs itself, so that none has to know another's programs.
+install() {
+  # shellcheck disable=SC2016
+  SCRIPTS=$RELEASES/$1/files/opt/trustygen SETTINGS=$RELEASES/$1/files/etc/trustygen \
+    sh -euc '. "$SCRIPTS/lib.sh"; . "$SCRIPTS/releases.sh"; install_release "$0"' "$1"
 }
 
-needs_python() { [ -f "$RELEASES/$1/files/opt/trustygen/agent.tar.bz2" ]; }
-
-# A machine without Python stays on a release from before the agent, if it has one.
-require_python() {
-  ! needs_python "$wanted" || unpack_agent || {
-    if ! is_kept "$current" || needs_python "$current"; then fail python-missing "$NO_PYTHON"; fi
-    log "release $wanted: $NO_PYTHON; booting $current"
+# fall_back STATUS PROBLEM: install the current release. Without one, the task fails and is tried again.
+fall_back() {
+  code=${2%% *} message="release $wanted: ${2#* }"
+  if [ "$wanted" != "$current" ] && is_kept "$current"; then
+    log "$message; booting $current"
     wanted=$current
-  }
+    problem=$(install "$wanted") || fall_back 1 "$problem"
+  elif [ "$1" -eq 2 ] && [ $(($(now) - $(head -n 1 "$RUN/starts/$STEP" || now))) -lt "$DEADLINE_DOWNLOAD" ]; then
+    record running - "$message"
+    exit "$EXPLAINED"
+  else
+    [ -n "$code" ] || exit 1
+    fail "$code" "$message"
+  fi
 }
 
-install_or_fall_back() {
-  problem=$(install_release "$wanted") && return
-  [ -n "$problem" ] || exit 1
-  if [ "$wanted" = "$current" ] || ! is_kept "$current"; then fail "${problem%% *}" "${problem#* }"; fi
-  log "release $wanted: ${problem#* }; booting $current"
-  wanted=$current
-  install_release "$wanted"
-}
-
-# What an earlier boot has not flushed may have empty files. It is fetched and loaded again.
-begin_first_boot() {
-  [ ! -f "$RUN/first-boot" ] && { [ -f "$UNFLUSHED" ] || [ ! -d "$STATE/artifacts" ]; } || return 0
-  rm -rf "$STATE/artifacts" "$STATE/images"
-  replace "$UNFLUSHED" </dev/null
-  flush "$STATE" -maxdepth 0
-  : >"$RUN/first-boot"
-}
-
-load_overrides
 choose_release
-obtain_or_fall_back
-require_python
-install_or_fall_back
+problem=$(obtain_release "$wanted" && install "$wanted") || fall_back $? "$problem"
 [ "$wanted" = "${proven:-}" ] || rm -f "$STATE/trial"
-begin_first_boot
 log "release $wanted is installed"

@@ -1,22 +1,25 @@
 #!/bin/sh
-# Publishes this machine's report once, for a step that fails before the monitor runs.
+# Publishes why kube-release has not installed a release. Until it has, there is no agent to report.
 # shellcheck source=/dev/null disable=SC2154
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
-. "$SCRIPTS/metadata.sh"
+. "$SCRIPTS/releases.sh"
 
-! unpack_agent 2>/dev/null || exec_agent report
+read -r outcome _ code message <"$RUN/steps/kube-release"
+case $outcome in running) outcome=booting ;; failed) ;; *) exit 0 ;; esac
+state=$(printf '%s kube-release %s %s' "$outcome" "$code" "$message" | tr -c ' -~' '?' | sed 's|//[^/ ]*@|//|g')
 
-# Without Python there is one thing to report. Once per heartbeat stays within the rate limit.
-[ ! -f "$RUN/reported" ] || [ $(($(now) - $(cat "$RUN/reported"))) -ge "$MONITOR_HEARTBEAT" ] || exit 0
-now >"$RUN/reported"
+# Once per heartbeat, and once more when the code changes, stays within the rate limit.
+[ ! -f "$RUN/reported" ] || read -r last last_code <"$RUN/reported"
+[ "$code" != "${last_code:-}" ] || [ $(($(now) - last)) -ge "$MONITOR_HEARTBEAT" ] || exit 0
+echo "$(now) $code" >"$RUN/reported"
+
 boot=$(cat /proc/sys/kernel/random/boot_id)
-state="failed kube-release python-missing $NO_PYTHON"
 console=$ROOT/dev/ttyS0
 [ -e "$console" ] || console=$ROOT/dev/console
 report=$(printf '%s\n' 'trustygen-report 1' "time $(date +%s) $(now)" "boot $boot" 'release -' "role $ROLE ${POOL:--}" \
   "kubernetes $KUBERNETES_VERSION" "heartbeat $MONITOR_HEARTBEAT" 'stored -' "state $state" end)
 {
-  echo "trustygen $boot: $state"
-  echo "$report" | metadata_curl instance/guest-attributes/trustygen/report --fail --max-time 3 --output /dev/null \
-    --request PUT --data-binary @- || echo "$report" | sed 's/^/trustygen| /'
-} | timeout 10 dd of="$console" oflag=append conv=notrunc status=none
+  printf 'trustygen %s: %s\n' "$boot" "$state"
+  printf '%s\n' "$report" | metadata instance/guest-attributes/trustygen/report --fail --request PUT --data-binary @- \
+    >/dev/null || printf '%s\n' "$report" | sed 's/^/trustygen| /'
+} | timeout 20 dd of="$console" oflag=append conv=notrunc status=none

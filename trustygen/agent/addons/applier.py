@@ -7,6 +7,7 @@ import re
 
 from ..base.machine import STATE, Machine
 from ..base.system import Failure, Result, move_into_place, read_bytes, read_text, remove, write_file
+from ..clients.download import download
 from ..clients.kube import Api
 from ..clients.kubectl import Kubectl
 from ..clients.web import Unreachable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _DOWNLOADS = STATE + "/addons"
+_DOWNLOAD_SECONDS = 20
 _DOCUMENT_START = re.compile(rb"(?m)^---(?=\s|$)")
 _FOUNDATION = re.compile(rb"""(?m)^["']?kind["']?: *["']?(Namespace|CustomResourceDefinition)\b""")
 # What another add-on, or a pod that has not started yet, may still cure.
@@ -119,11 +121,11 @@ class Applier:
         path = self._machine.path(_DOWNLOADS, addon.row["digest"].partition(":")[2])
         if not os.path.exists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            arguments = (path + ".draft", addon.row["digest"], "20", addon.row["url"])
-            result = self._machine.call(("metadata", "download"), "download", *arguments)
-            if result.ok:
+            try:
+                download(self._machine, path + ".draft", addon.row["digest"], _DOWNLOAD_SECONDS, [addon.row["url"]])
                 move_into_place(path + ".draft", path)
-            addon.message = result.output.strip()
+            except Failure as failure:
+                addon.message = failure.code + " " + failure.message
         return path
 
     def _apply_whole(self, addon: Addon) -> None:

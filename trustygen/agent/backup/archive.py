@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 import time
 
-from ..base.system import Failure, to_text
+from ..base.system import Failure, digest_of, to_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,14 +111,6 @@ class Verifier:
 
 def blocks(stream: "IO[bytes]") -> "Iterator[bytes]":
     return iter(lambda: stream.read(_BLOCK_BYTES), b"")
-
-
-def digest_of(path: str, algorithm: str) -> bytes:
-    digest = hashlib.new(algorithm)
-    with open(path, "rb") as stream:
-        for block in blocks(stream):
-            digest.update(block)
-    return digest.digest()
 
 
 def seal(keys: Keys, description: "dict[str, str]", snapshot: str, path: str) -> None:

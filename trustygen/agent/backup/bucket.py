@@ -10,14 +10,15 @@ from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urlencode
 
 from ..base.machine import Machine
-from ..base.system import Failure, Result
+from ..base.system import Failure, digest_of
+from ..clients import metadata
+from ..clients.download import DENIED, TransferError, transfer
 from ..nodes.identity import Identity
-from .archive import SUFFIX, BackupId, digest_of
+from .archive import SUFFIX, BackupId
 from .history import RESTORE_SUFFIX, Entry, entries_of, folder_of
 
-_LIBRARIES = ("metadata", "download")
 _ATTEMPTS = 4
-_FINAL = re.compile(r"error: (40[134]|412)")
+_PRECONDITION_FAILED = 412
 _GRANT = "; the master needs the scope storage-rw, and its account roles/storage.objectUser on the bucket"
 
 
@@ -37,10 +38,10 @@ class Bucket:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        url = machine.call(_LIBRARIES, "kube_env", "BUCKET_URL").output.strip()
+        url = metadata.kube_env(machine, "BUCKET_URL")
         if not url:
             raise Failure("backup-failed", "kube-env names no bucket: set gce.bucket")
-        self._folder, self._project = "{}/{}".format(url, folder_of(machine["CLUSTER_NAME"])), Identity().project
+        self._folder, self._project = "{}/{}".format(url, folder_of(machine["CLUSTER_NAME"])), Identity(machine).project
 
     def listing(self) -> Listing:
         bucket, _, prefix = self._folder[len("gs://") :].partition("/")
@@ -48,7 +49,7 @@ class Bucket:
         while True:
             # `transfer` puts what follows gs:// after the server's address, so it reaches the JSON API too.
             url = "gs://storage/v1/b/{}/o?{}".format(bucket, urlencode(query))
-            reply = self._require("list " + self._folder, self._transfer(url, "--include"))
+            reply = self._transfer("list " + self._folder, url, "--include")
             headers, _, body = reply.rpartition("\r\n\r\n")
             page = json.loads(body)
             for item in page.get("items", []):
@@ -62,7 +63,7 @@ class Bucket:
         """Cloud Storage keeps it only if it has arrived whole."""
         url = "{}{}/{}{}".format(self._folder, self._project, backup.text, suffix)
         checksum = "Content-MD5: " + base64.b64encode(digest_of(path, "md5")).decode()
-        self._require("write " + url, self._transfer(url, "--upload-file", path, "--header", checksum))
+        self._transfer("write " + url, url, "--upload-file", path, "--header", checksum)
 
     def record_restore(self, backup: BackupId) -> None:
         with tempfile.NamedTemporaryFile() as empty:
@@ -73,30 +74,29 @@ class Bucket:
         return "/".join(filter(None, (self._project if project is None else project, backup.text + SUFFIX)))
 
     def download(self, name: str, path: str) -> None:
-        self._require("read " + self._folder + name, self._transfer(self._folder + name, "--output", path))
+        self._transfer("read " + self._folder + name, self._folder + name, "--output", path)
 
     def size(self, name: str) -> int:
-        headers = self._require("read " + self._folder + name, self._transfer(self._folder + name, "--head"))
+        headers = self._transfer("read " + self._folder + name, self._folder + name, "--head")
         return int(re.findall(r"(?im)^(?:x-goog-stored-)?content-length: *(\d+)", headers)[-1])
 
     def delete(self, name: str) -> None:
-        result = self._transfer(self._folder + name, "--request", "DELETE")
-        if "error: 404" not in result.errors:
-            self._require("delete " + self._folder + name, result)
+        self._transfer("delete " + self._folder + name, self._folder + name, "--request", "DELETE", tolerated=404)
 
-    def _transfer(self, url: str, *options: str) -> Result:
-        for attempt in range(_ATTEMPTS):
+    def _transfer(self, action: str, url: str, *options: str, tolerated: "int | None" = None) -> str:
+        """Raises Failure, except for a reply with the tolerated status."""
+        attempt = 1
+        while True:
+            try:
+                return transfer(self._machine, url, *options)
+            except TransferError as error:
+                if error.status == tolerated:
+                    return ""
+                if error.code == DENIED or error.status == _PRECONDITION_FAILED or attempt == _ATTEMPTS:
+                    hint = _GRANT if error.status == 403 else ""
+                    raise Failure("backup-failed", "cannot {}: {}{}".format(action, error, hint)) from error
             self._machine.clock.sleep(2**attempt - 1)
-            result = self._machine.call(_LIBRARIES, "transfer", url, *options)
-            if result.ok or _FINAL.search(result.errors):
-                break
-        return result
-
-    def _require(self, action: str, result: Result) -> str:
-        if not result.ok:
-            hint = _GRANT if "error: 403" in result.errors else ""
-            raise Failure("backup-failed", "cannot {}: {}{}".format(action, result.errors.strip(), hint))
-        return result.output
+            attempt += 1
 
 
 def _date_in(headers: str) -> int:

@@ -5,7 +5,7 @@ import os
 
 from ..base.machine import MASTER_DISK, RUN, Machine
 from ..base.system import read_text, remove, write_file
-from ..clients.web import Unreachable, metadata_client
+from ..clients import metadata
 from ..datastore import etcd
 
 TYPE_CHECKING = False
@@ -23,21 +23,15 @@ _ANSWER = MASTER_DISK + "/backup-request"
 _UNSAVED_ANSWER = RUN + "/backup-request"
 
 
-def _attribute(key: str) -> "bytes | None":
-    status, body = metadata_client().request("GET", "/computeMetadata/v1/instance/attributes/" + key)
-    if status not in (200, 404):
-        raise Unreachable("the metadata server answered with status {}".format(status))
-    return body if status == 200 else None
-
-
 def pending(machine: Machine) -> "dict[str, Any] | None":
     """The request that has not had its final answer. Raises Unreachable."""
-    body = _attribute(KEY)
+    body = metadata.get(machine, "instance/attributes/" + KEY)
     if body is None and not (last_answer(machine)[0] or os.path.exists(machine.path(etcd.DATABASE))):
         # One that has expired: it fails, and so keeps this blank master from founding an empty cluster.
-        return {"id": "withdrawn", "action": RESTORE} if _attribute(MADE_FOR_KEY) else None
+        is_made_for_restore = metadata.get(machine, "instance/attributes/" + MADE_FOR_KEY)
+        return {"id": "withdrawn", "action": RESTORE} if is_made_for_restore else None
     try:
-        request = dict(json.loads((body or b"{}").decode()))
+        request = dict(json.loads(body or "{}"))
         is_known = request["format"] == FORMAT and request["action"] in (BACK_UP, RESTORE) and request["id"].isalnum()
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
@@ -69,3 +63,9 @@ def note_restore(machine: Machine, request: "dict[str, Any] | None") -> None:
         etcd.expect_data(machine)
     else:
         remove(machine.path(etcd.RESTORE_ASKED))
+
+
+def expect_restore(machine: Machine) -> None:
+    """At boot: a blank master that has been asked to restore must not found an empty cluster first."""
+    if machine["BACKUP_EVERY"] and not os.path.exists(machine.path(etcd.DATABASE)):
+        note_restore(machine, pending(machine))

@@ -6,12 +6,13 @@ import shutil
 from ..base.machine import MASTER_DISK, Machine, minor_of
 from ..base.records import plan_restart
 from ..base.system import Failure, flush, remove, run
+from ..clients.containers import stop_pods
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, seat, snapshots
-from ..health.pods import stop_pods
+from ..datastore.fence import fence_others, give_way
 from . import archive, revision, saving, tool
 from .archive import BackupId
 from .bucket import Bucket
@@ -72,8 +73,6 @@ class Restore:
     def fence(self) -> None:
         """After this, no write is acknowledged without this master's etcd, which `swap` stops."""
         if self._machine["MASTERS"]:
-            from ..datastore.fence import fence_others
-
             self._others_era = fence_others(self._machine)
 
     def swap(self) -> None:
@@ -107,11 +106,8 @@ class Restore:
         plan_restart(machine, "kubelet")
         self._init.start("kubelet")
         if not machine.clock.wait_until(2 * seconds, self._knows_identity):
-            if machine["MASTERS"]:
-                from ..datastore.fence import give_way
-
-                if give_way(machine):
-                    raise Failure("restore-failed", "the restored etcd does not start; the former data serves again")
+            if machine["MASTERS"] and give_way(machine):
+                raise Failure("restore-failed", "the restored etcd does not start; the former data serves again")
             raise Failure("restore-failed", "the backup is in place, but the API is not ready: see `trustygen status`")
         run(machine.script("job.sh", "once", "kube-addons"), 2 * seconds, capture=False)  # it reports its own failure
 

@@ -1,14 +1,14 @@
-"""This machine's settings, job table and folders, as the installed release and the shell scripts have left them."""
+"""This machine's settings, job table and folders, as its release and its boot have left them."""
 
 import json
 import os
+import re
 import shlex
 
-from .system import Clock, Result, file_version, read_text, run
+from .system import Clock, file_version, read_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from typing import Any
 
 SCRIPTS = "/opt/trustygen"
@@ -16,7 +16,11 @@ SETTINGS = "/etc/trustygen"
 STATE = "/var/lib/trustygen"
 RUN = "/run/trustygen"
 PKI = "/etc/kubernetes/pki"
+MANIFESTS = "/etc/kubernetes/manifests"
+BIN = "/opt/kubernetes/bin"
 MASTER_DISK = "/mnt/master-pd"
+PAUSED = RUN + "/paused"
+UPDATING = RUN + "/updating"  # empty on the way forward, and `back` in a rollback
 RESTORING = RUN + "/restoring"
 
 
@@ -116,12 +120,12 @@ class Machine:
     @property
     def is_updating(self) -> bool:
         """Whether an update or a restore is restarting things."""
-        return os.path.exists(self.path(RUN, "updating")) or os.path.exists(self.path(RESTORING))
+        return os.path.exists(self.path(UPDATING)) or os.path.exists(self.path(RESTORING))
 
     @property
     def paused_until(self) -> int:
         """The uptime at which the operator's pause ends; 0 if there is none in force."""
-        text = read_text(self.path(RUN, "paused")).strip()
+        text = read_text(self.path(PAUSED)).strip()
         return int(text) if text.isdigit() and int(text) > self.clock.uptime() else 0
 
     def script(self, name: str, *arguments: str) -> "list[str]":
@@ -132,13 +136,11 @@ class Machine:
         root = self._release_root
         return {"TRUSTYGEN_ROOT": self.root, "SCRIPTS": root + SCRIPTS, "SETTINGS": root + SETTINGS}
 
-    def call(self, libraries: "Sequence[str]", function: str, *arguments: str) -> Result:
-        """Run a function of the shell libraries."""
-        sources = "".join('. "$SCRIPTS/{}.sh"; '.format(name) for name in ["lib"] + list(libraries))
-        command = ["sh", "-euc", sources + "load_overrides; " + function + ' "$@"', function] + list(arguments)
-        return run(command, environment=self.script_environment)
-
 
 def minor_of(version: str) -> int:
     """34 for v1.34.3."""
     return int(version.split(".")[1])
+
+
+def numbers_of(version: str) -> "tuple[int, ...]":
+    return tuple(map(int, re.findall(r"\d+", version)))

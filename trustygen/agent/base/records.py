@@ -1,7 +1,10 @@
 """What job.sh records of each job in this boot: when it started, and how a task ended."""
 
+import os
+
 from .machine import RUN, Job, Machine
-from .system import changed_at, read_text, remove, write_file
+from .redact import redact
+from .system import Failure, changed_at, log, read_text, remove, write_file
 
 UPDATE_JOB = "kube-update"
 
@@ -18,6 +21,17 @@ class Record:
 def record(machine: Machine, name: str, state: str, code: str = "-", message: str = "") -> None:
     line = "{} {} {} {}\n".format(state, int(machine.clock.uptime()), code, " ".join(message.split()))
     write_file(machine.path(RUN, "steps", name), line)
+
+
+def record_failure(machine: Machine, failure: Failure) -> None:
+    """Log it, and put it into the record of the job that this process runs for, if there is one."""
+    log("failed [{}]: {}".format(failure.code, redact(failure.message)))
+    if os.environ.get("STEP"):
+        record(machine, os.environ["STEP"], "failed", failure.code, failure.message)
+
+
+def forget_record(machine: Machine, name: str) -> None:
+    remove(machine.path(RUN, "steps", name))
 
 
 def starts(machine: Machine, name: str) -> "list[int]":
@@ -43,8 +57,8 @@ def planned_restarts(machine: Machine, name: str) -> "list[tuple[int, str]]":
 
 
 def forget(machine: Machine, name: str) -> None:
-    for folder in ("steps", "starts"):
-        remove(machine.path(RUN, folder, name))
+    forget_record(machine, name)
+    remove(machine.path(RUN, "starts", name))
 
 
 def is_installing(machine: Machine) -> bool:

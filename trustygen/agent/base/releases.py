@@ -1,4 +1,4 @@
-"""The releases that the machine keeps, and the secrets that it has stored. The shell scripts write both."""
+"""The releases that the machine keeps, and the secrets that it has stored."""
 
 import base64
 import os
@@ -41,6 +41,10 @@ class Release:
     def files(self) -> "list[ReleaseFile]":
         return [ReleaseFile(line) for line in read_text(self._folder + "/files.list").split("\n")[1:] if line]
 
+    def paths(self) -> "set[str]":
+        """Those of its files, and of the files that it makes from the user's secrets."""
+        return {file.path for file in self.files()} | {row[3] for row in self.as_machine().table("secret-files", 4)}
+
     def content(self, path: str) -> "bytes | None":
         return read_bytes(self._folder + "/files" + path)
 
@@ -68,4 +72,4 @@ def forget_replaced_secrets(machine: Machine) -> None:
 def parse_secrets(text: str) -> "dict[str, bytes]":
     """The files in a value of kube-secrets, or in some of its lines."""
     rows = (line.partition(" ") for line in text.splitlines())
-    return {name: base64.b64decode(value) for name, _, value in rows if name != "trustygen-secrets"}
+    return {name: base64.b64decode(value) for name, _, value in rows if name not in ("", "trustygen-secrets")}

@@ -1,12 +1,15 @@
 """upstart and systemd behind one interface."""
 
+import os
 import re
 from abc import ABCMeta, abstractmethod
 
-from ..base.machine import Machine
+from ..base.machine import UPDATING, Machine
 from ..base.system import run
 
 _QUERY_SECONDS = 30
+JOB_FOLDERS = ("/etc/init/", "/etc/systemd/")
+_TARGET = "trustygen.target"
 
 
 class InitSystem(metaclass=ABCMeta):
@@ -30,6 +33,18 @@ class InitSystem(metaclass=ABCMeta):
     def reload(self) -> None:
         """Read the job files again."""
 
+    @abstractmethod
+    def is_shutting_down(self) -> bool: ...
+
+    def enable_jobs(self, machine: Machine, have_changed: bool) -> None:
+        """Have the jobs of the installed release start, in this boot and in later ones."""
+        if have_changed:
+            self.reload()
+
+    def restart_in_turn(self, job: str) -> None:
+        """End a service, which starts again once what it waits for is done."""
+        self.stop(job)
+
 
 class Upstart(InitSystem):
     def main_pid(self, job: str) -> "int | None":
@@ -49,6 +64,9 @@ class Upstart(InitSystem):
     def reload(self) -> None:
         run(["initctl", "reload-configuration"], _QUERY_SECONDS)
 
+    def is_shutting_down(self) -> bool:
+        return run(["runlevel"], _QUERY_SECONDS).output.split()[-1:] in (["0"], ["6"])
+
 
 class Systemd(InitSystem):
     def main_pid(self, job: str) -> "int | None":
@@ -67,6 +85,22 @@ class Systemd(InitSystem):
 
     def reload(self) -> None:
         run(["systemctl", "daemon-reload"], _QUERY_SECONDS)
+
+    def is_shutting_down(self) -> bool:
+        return run(["systemctl", "is-system-running"], _QUERY_SECONDS).output.strip() == "stopping"
+
+    def enable_jobs(self, machine: Machine, have_changed: bool) -> None:
+        link = machine.path("/etc/systemd/system/multi-user.target.wants", _TARGET)
+        if not os.path.islink(link):
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            os.symlink("../" + _TARGET, link)
+        if have_changed:
+            self.reload()
+        if have_changed and not os.path.exists(machine.path(UPDATING)):  # an update starts new jobs itself, in turn
+            run(["systemctl", "start", "--no-block", _TARGET], _QUERY_SECONDS)
+
+    def restart_in_turn(self, job: str) -> None:
+        self._systemctl(job, "restart", "--no-block")
 
     def _systemctl(self, job: str, *arguments: str) -> str:
         return run(["systemctl"] + list(arguments) + [job + ".service"]).output

@@ -11,7 +11,10 @@ from .web import Client, Unreachable, tls_context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from ssl import SSLContext
     from typing import Any
+
+_CONNECT_SECONDS = 2
 
 
 class ApiError(Unreachable):
@@ -44,9 +47,19 @@ class Api:
             (machine.path(PKI, "kubelet.crt"), machine.path(PKI, "kubelet.key")),
         ):
             if os.path.exists(certificate):
-                return cls(Client(machine["API_SERVER"], tls_context(ca, certificate, key)))
-        token = read_text(machine.path(PKI, "kubelet-token")) or read_text(machine.path(PKI, "join-token"))
-        return cls(Client(machine["API_SERVER"], tls_context(ca), {"Authorization": "Bearer " + token.strip()}))
+                return cls._at_master(machine, tls_context(ca, certificate, key))
+        return cls.with_token(machine, "kubelet-token")
+
+    @classmethod
+    def with_token(cls, machine: Machine, name: str = "join-token") -> "Api":
+        token = read_text(machine.path(PKI, name)) or read_text(machine.path(PKI, "join-token"))
+        headers = {"Authorization": "Bearer " + token.strip()}
+        return cls._at_master(machine, tls_context(machine.path(PKI, "ca.crt")), headers)
+
+    @classmethod
+    def _at_master(cls, machine: Machine, context: "SSLContext", headers: "dict[str, str] | None" = None) -> "Api":
+        """A master that has just appeared is found sooner by a new connection than by TCP's own retries."""
+        return cls(Client(machine["API_SERVER"], context, headers, connect_timeout=_CONNECT_SECONDS))
 
     def answers(self, path: str) -> bool:
         try:

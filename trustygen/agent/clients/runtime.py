@@ -25,7 +25,7 @@ class Container:
 
 
 class Runtime(metaclass=ABCMeta):
-    """Every method raises Unreachable when the runtime does not answer."""
+    """Every method but `answers` raises Unreachable when the runtime does not answer."""
 
     def __init__(self, socket_path: str, timeout: float) -> None:
         self.socket_path, self.timeout = socket_path, timeout
@@ -33,6 +33,13 @@ class Runtime(metaclass=ABCMeta):
     @abstractmethod
     def check(self, timeout: float) -> None:
         """List containers: a runtime that hangs may still tell its version."""
+
+    def answers(self, timeout: float) -> bool:
+        try:
+            self.check(timeout)
+        except Unreachable:
+            return False
+        return True
 
     @abstractmethod
     def containers(self, namespace: str, pod: str) -> "list[Container]":

@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import os
 import re
 import socket
 import ssl
@@ -19,9 +18,10 @@ HEALTHY, UNHEALTHY, TIMED_OUT = "healthy", "unhealthy", "timed out"
 class Unreachable(Exception):
     """A server gave no usable answer."""
 
-    def __init__(self, reason: object, connected: bool = False) -> None:
+    def __init__(self, reason: object, connected: bool = False, untrusted: bool = False) -> None:
         super().__init__(str(reason))
         self.connected = connected
+        self.untrusted = untrusted or getattr(reason, "reason", "") == "CERTIFICATE_VERIFY_FAILED"
         self.timed_out = isinstance(reason, socket.timeout)
 
 
@@ -60,19 +60,21 @@ class Client:
         context: "ssl.SSLContext | None" = None,
         headers: "Mapping[str, str] | None" = None,
         unix_socket: "str | None" = None,
+        connect_timeout: float = float("inf"),
     ) -> None:
         parts = urlsplit(url)
         is_tls = parts.scheme == "https"
-        self._host, self._port = parts.hostname or "", parts.port or (443 if is_tls else 80)
+        self.host, self._port = parts.hostname or "", parts.port or (443 if is_tls else 80)
         self._prefix = parts.path.rstrip("/") + ("?" + parts.query if parts.query else "")
         self._context = (context or tls_context()) if is_tls else None
         self._headers, self._unix_socket = dict(headers or {}), unix_socket
+        self._connect_timeout = connect_timeout
 
     @contextlib.contextmanager
     def stream(
         self, method: str, path: str, body: "bytes | None" = None, timeout: float = 10, content_type: str = ""
     ) -> "Iterator[http.client.HTTPResponse]":
-        connection = http.client.HTTPConnection(self._host, self._port)
+        connection = http.client.HTTPConnection(self.host, self._port)
         headers = dict(self._headers, **({"Content-Type": content_type} if content_type else {}))
         try:
             self._connect(connection, timeout)
@@ -94,12 +96,13 @@ class Client:
         if self._unix_socket:
             connection.sock = connect_unix(self._unix_socket, timeout)
             return
-        connection.sock = socket.create_connection((self._host, self._port), timeout)
+        connection.sock = socket.create_connection((self.host, self._port), min(timeout, self._connect_timeout))
+        connection.sock.settimeout(timeout)
         if self._context:
-            name = None if re.match(r"[\d.]+$|.*:", self._host) else self._host
+            name = None if re.match(r"[\d.]+$|.*:", self.host) else self.host
             connection.sock = self._context.wrap_socket(connection.sock, server_hostname=name)
             if self._context.verify_mode == ssl.CERT_REQUIRED:
-                _check_name(connection.sock.getpeercert(), self._host)
+                _check_name(connection.sock.getpeercert(), self.host)
 
 
 def lines_of(response: http.client.HTTPResponse) -> "Iterator[bytes]":
@@ -113,23 +116,10 @@ def lines_of(response: http.client.HTTPResponse) -> "Iterator[bytes]":
         yield rest
 
 
-def metadata_client() -> Client:
-    host = os.environ.get("GCE_METADATA_HOST") or "metadata.google.internal"
-    return Client("http://" + host, headers={"Metadata-Flavor": "Google"})
-
-
-def metadata_value(key: str) -> str:
-    """Raises Unreachable."""
-    status, reply = metadata_client().request("GET", "/computeMetadata/v1/" + key, timeout=3)
-    if status != 200:
-        raise Unreachable("the metadata server has no " + key)
-    return reply.decode().strip()
-
-
 def _check_name(certificate: "Any", host: str) -> None:
     names, wanted = certificate.get("subjectAltName", ()), (host, "*." + host.partition(".")[2])
     if not any(kind in ("DNS", "IP Address") and name.lower() in wanted for kind, name in names):
-        raise Unreachable("the certificate is not for " + host)
+        raise Unreachable("the certificate is not for " + host, untrusted=True)
 
 
 def probe(url: str, timeout: float, also_healthy: int = 200) -> str:

@@ -9,7 +9,7 @@ from ..base.system import Failure, log, read_bytes, read_text, remove, to_text, 
 from ..clients.kube import Api
 
 CONFIGURATION = "encryption.json"
-_HELD = RUN + "/encryption-held"  # while this exists, secrets.sh leaves the configuration as it is
+_HELD = RUN + "/encryption-held"  # while this exists, kube-prepare leaves the configuration as it is
 REWRITTEN = MASTER_DISK + "/secrets-encrypted"
 
 
@@ -28,9 +28,13 @@ def hold(machine: Machine, configuration: bytes) -> None:
     write_file(machine.path(PKI, CONFIGURATION), json.dumps(decoded), 0o600)
 
 
+def is_held(machine: Machine) -> bool:
+    return os.path.exists(machine.path(_HELD))
+
+
 def release_hold(machine: Machine) -> bool:
     """Whether there was one."""
-    was_held = os.path.exists(machine.path(_HELD))
+    was_held = is_held(machine)
     remove(machine.path(_HELD))
     return was_held
 

@@ -1,7 +1,6 @@
 """Guards etcd's data: against vanishing unnoticed, against a version that cannot read it, and across upgrades."""
 
 import binascii
-import fcntl
 import glob
 import hashlib
 import json
@@ -9,13 +8,11 @@ import os
 import re
 import shutil
 
-from ..base.machine import MASTER_DISK, PKI, RUN, SETTINGS, STATE, Machine, minor_of
+from ..base.machine import MASTER_DISK, PKI, RUN, SETTINGS, STATE, Machine, minor_of, numbers_of
 from ..base.releases import Release
-from ..base.system import Failure, log, move_into_place, read_bytes, read_text, remove, to_text, write_file
-from ..base.verdicts import OK
+from ..base.system import Failure, lock, log, move_into_place, read_bytes, read_text, remove, to_text, write_file
 from ..clients.kube import Api
 from ..clients.web import Client, Unreachable, lines_of, tls_context
-from ..health.gate import Look
 from . import seat
 
 TYPE_CHECKING = False
@@ -37,7 +34,6 @@ _REFUSED_IMAGE = MASTER_DISK + "/etcd-refused"  # an etcd that found the data to
 # The boot disk has a copy, which notices when the whole master disk is swapped for a blank one.
 CLUSTER_IDS = (MASTER_DISK + "/cluster-id", STATE + "/cluster-id")
 _IMAGE_LINE = re.compile(r'(?m)^ *image: "(.*)"$')
-_DOWNGRADE = re.compile("cannot be downgraded|invalid downgrade")
 _BLOB = re.compile(rb'"blob": ?"')
 
 
@@ -48,10 +44,7 @@ def client(machine: Machine, address: str = "127.0.0.1", port: int = 2379) -> Cl
 
 def locked(machine: Machine) -> "IO[str]":
     """Keeps updates, backups and restores apart, until it is closed."""
-    os.makedirs(machine.path(RUN, "locks"), exist_ok=True)
-    lock = open(machine.path(LOCK), "w")  # noqa: SIM115
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    return lock
+    return lock(machine.path(LOCK))
 
 
 def prepare(machine: Machine) -> None:
@@ -124,6 +117,16 @@ def version_skew(machine: Machine, version: str) -> str:
     if not last or minor_of(version) - minor_of(last) in (0, 1):
         return ""
     return "would take the master from {} to {}: go up one minor at a time, and never down".format(last, version)
+
+
+def check_upgrade_rule(machine: Machine) -> None:
+    """etcd's own rule for upgrades, held against the image that last used the data."""
+    least, tag = machine["ETCD_UPGRADES_FROM"], _note(machine, _NEWEST_IMAGE).partition("@")[0]
+    last = re.search(r":v?(\d+\.\d+\.\d+)[^/]*$", tag)
+    if least and last and numbers_of(last.group(1)) < numbers_of(least):
+        message = "etcd {} last used the data, and this release's may only follow {} or later: "
+        message += "first apply the spec at Kubernetes {}"
+        raise Failure("version-skew", message.format(last.group(1), least, _note(machine, _KUBERNETES_VERSION)))
 
 
 def note_version(machine: Machine, version: str) -> None:
@@ -229,33 +232,20 @@ def install_manifest(machine: Machine) -> None:
         remove(machine.path(MANIFEST))
 
 
-class VersionWatch:
-    """Notes which etcd uses the data, as etcd itself tells: by its /version, or by refusing to start."""
+def note_refusal(machine: Machine, image: str) -> None:
+    """That etcd has found the data too new, so the newer one runs again."""
+    _set_note(machine, _REFUSED_IMAGE, image)
+    install_manifest(machine)
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._noted_run = ""
 
-    def observe(self, look: Look) -> None:
-        machine, state = self._machine, look.pod("etcd")
-        if not state or machine.is_legacy or (state.run and state.run == self._noted_run):
-            return
-        image = image_in(read_bytes(machine.path(MANIFEST)))
-        if not image:
-            return
-        if state.crash and any(_DOWNGRADE.search(found.log) for found in state.containers):
-            _set_note(machine, _REFUSED_IMAGE, image)
-            install_manifest(machine)
-        elif state.verdict.state == OK and self._note_data_version():
-            _set_note(machine, _NEWEST_IMAGE, image)
-            self._noted_run = state.run
-
-    def _note_data_version(self) -> bool:
-        """True once the data is of the running etcd's own minor, which takes it a moment after an upgrade."""
-        try:
-            versions = json.loads(to_text(client(self._machine).request("GET", "/version")[1]))
-            data, server = minor_of(versions["etcdcluster"]), minor_of(versions["etcdserver"])
-        except (Unreachable, IndexError, KeyError, ValueError):
-            return False
-        _set_note(self._machine, _DATA_MINOR, str(data))
-        return data == server
+def note_data_version(machine: Machine, image: str) -> bool:
+    """True once the data is of the running etcd's own minor, which takes it a moment after an upgrade."""
+    try:
+        versions = json.loads(to_text(client(machine).request("GET", "/version")[1]))
+        data, server = minor_of(versions["etcdcluster"]), minor_of(versions["etcdserver"])
+    except (Unreachable, IndexError, KeyError, ValueError):
+        return False
+    _set_note(machine, _DATA_MINOR, str(data))
+    if data == server:
+        _set_note(machine, _NEWEST_IMAGE, image)
+    return data == server

@@ -8,11 +8,11 @@ from ..base import records
 from ..base.machine import Machine
 from ..base.system import Failure, changed_at, log, read_text, remove, try_lock, write_file
 from ..base.verdicts import EXCUSED, Deadlines, Part, failed
+from ..clients.containers import containers_of, stop_pods
 from ..clients.init_system import InitSystem
 from ..clients.runtime import Container, Runtime
 from ..clients.web import Unreachable
 from ..health.gate import Look
-from ..health.pods import containers_of, stop_pods
 from ..health.report import ETCD_LINES
 from . import etcd, fence, joining, peers, seat, space
 from .member import Member, Status, peer_url

@@ -4,8 +4,6 @@ from ..base.machine import Job, Machine
 from ..base.records import is_installing, starts
 from ..base.system import read_text
 from ..base.verdicts import FAILED, OK, WAITING, Deadlines, Part, Verdict, failed
-from ..clients.containerd import Containerd
-from ..clients.docker import Docker
 from ..clients.runtime import Runtime, RuntimeBroken
 from ..clients.web import HEALTHY, TIMED_OUT, UNHEALTHY, Unreachable, probe
 from . import logs
@@ -13,11 +11,6 @@ from .pods import PodJudge, PodState
 
 STABLE_SECONDS = 5  # a daemon may answer just before it exits
 CRASH_LOOP_STARTS = 3
-
-
-def runtime_of(machine: Machine) -> Runtime:
-    socket_path, timeout = machine.path(machine["RUNTIME_SOCKET"]), machine.number("MONITOR_TIMEOUT")
-    return Docker(socket_path, timeout) if machine["RUNTIME"] == "docker" else Containerd(socket_path, timeout)
 
 
 class Look:

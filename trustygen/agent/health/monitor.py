@@ -5,21 +5,26 @@ import os
 import signal
 import threading
 
+from ..backup.worker import Worker
 from ..base.machine import RESTORING, RUN, Machine
 from ..base.records import starts
 from ..base.system import Failure, log, read_text, remove, run, write_file
 from ..base.verdicts import OK
-from ..boot import cloud_init
-from ..boot.first_boot import flush_when_due
+from ..boot import cloud_init, disk
+from ..boot.first_boot import finish_when_due
+from ..clients.containers import runtime_of
 from ..clients.init_system import InitSystem, init_system
 from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import etcd, seat, snapshots
+from ..datastore.membership import Membership
+from ..datastore.space import Keeper
 from ..nodes import forwarded
 from ..nodes.watch import ClusterWatch
-from . import broken_images as images
+from .broken_images import broken_images, reload_images
 from .certificates import Certificates
-from .gate import Gate, Look, runtime_of
+from .etcd_version import VersionWatch
+from .gate import Gate, Look
 from .healer import Healer
 from .notices import Notices
 from .publisher import Publisher
@@ -27,11 +32,15 @@ from .repair import Repairer
 from .report import BACKUP_LINES, ETCD_LINES, Report, installed
 from .services import Services
 
-PID_FILE = RUN + "/monitor/pid"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
 _PASSED = RUN + "/monitor/passed"
 _MILESTONES = RUN + "/monitor/milestones.json"
 _LOGROTATE = "/etc/logrotate.d/kubernetes"
 _UPKEEP_SECONDS = 300
+_DISK_SECONDS, _DISK_RETRY_SECONDS = 5, 60
 
 
 class Monitor:
@@ -42,14 +51,10 @@ class Monitor:
         self.certificates = Certificates(machine)
         self._services = Services(machine, init)
         self._repairer = Repairer(machine, init)
-        self._etcd_versions = etcd.VersionWatch(machine)
+        self._etcd_versions = VersionWatch(machine)
         self.healer = Healer(machine, init, runtime, self._services, self.notices)
         self.cluster = ClusterWatch(machine, init, self.healer)
-        self.membership = None
-        if machine["MASTERS"]:
-            from ..datastore.membership import Membership
-
-            self.membership = Membership(machine, init, runtime)
+        self.membership = Membership(machine, init, runtime) if machine["MASTERS"] else None
         self._reloaded_images = set()  # type: set[str]
         # The first time that each part was healthy: its name, start and end.
         self._milestones = [
@@ -98,11 +103,11 @@ class Monitor:
             log("put back " + name)
             self.notices.add_event("repaired", "the monitor put back {}, which was deleted or changed".format(name))
         # Once each: an image that is broken at its source stays so, and the gate names it.
-        broken = images.broken_images(machine, look) - self._reloaded_images
+        broken = broken_images(machine, look) - self._reloaded_images
         if broken and self.healer.restart(
             "kube-images",
             "an image was broken",
-            lambda: images.reload_images(machine, self._init, self._runtime, broken),
+            lambda: reload_images(machine, self._init, self._runtime, broken),
         ):
             self._reloaded_images |= broken
 
@@ -126,29 +131,10 @@ def serve(machine: Machine) -> None:
     monitor, publisher = Monitor(machine, init_system(machine), runtime_of(machine)), Publisher(machine)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    write_file(machine.path(PID_FILE), "{}\n".format(os.getpid()))
-    threading.Thread(target=flush_when_due, args=(machine,), daemon=True).start()
-    threading.Thread(target=monitor.cluster.run, daemon=True).start()
-    threading.Thread(target=_upkeep, args=(machine,), daemon=True).start()
     for path in (RESTORING, BACKUP_LINES, ETCD_LINES):  # an earlier run's
         remove(machine.path(path))
-    if monitor.membership:
-        threading.Thread(target=monitor.membership.run, daemon=True).start()
-    elif machine.is_master and not machine.is_legacy:
-        from ..datastore.space import Keeper
-
-        threading.Thread(target=Keeper(machine).run_alone, daemon=True).start()
-    if machine.is_master:
-        from ..boot.disk import follow_size
-
-        threading.Thread(target=follow_size, args=(machine, monitor.notices), daemon=True).start()
-        threading.Thread(target=_accept_forwarded, args=(machine,), daemon=True).start()
-    if machine["BACKUP_EVERY"]:
-        from ..backup.worker import Worker
-
-        threading.Thread(target=Worker(machine, init_system(machine), runtime_of(machine)).run, daemon=True).start()
-    elif machine.is_master and not machine.is_legacy:
-        threading.Thread(target=_keep_snapshots, args=(machine, monitor.notices), daemon=True).start()
+    for chore in _background_chores(machine, monitor):
+        threading.Thread(target=chore, daemon=True).start()
     try:
         while True:
             report = monitor.look()
@@ -159,8 +145,36 @@ def serve(machine: Machine) -> None:
     except KeyboardInterrupt:
         if not machine.is_updating:
             publisher.publish(Report(machine, "stopping"))
-    finally:
-        remove(machine.path(PID_FILE))
+
+
+def _background_chores(machine: Machine, monitor: Monitor) -> "Iterator[Callable[[], None]]":
+    """Each gets a thread, so that none delays the gate or the heartbeat."""
+    yield monitor.cluster.run
+    yield lambda: finish_when_due(machine)
+    yield lambda: _upkeep(machine)
+    if not machine.is_master:
+        return
+    yield lambda: _accept_forwarded(machine)
+    yield lambda: _follow_disk_size(machine, monitor.notices)
+    if machine.is_legacy:
+        return
+    yield monitor.membership.run if monitor.membership else Keeper(machine).run_alone
+    if machine["BACKUP_EVERY"]:
+        yield Worker(machine, init_system(machine), runtime_of(machine)).run
+    else:
+        yield lambda: _keep_snapshots(machine, monitor.notices)
+
+
+def _follow_disk_size(machine: Machine, notices: Notices) -> None:
+    """Compute Engine enlarges a disk while it is attached, and tells only the kernel."""
+    filled = ""
+    while True:
+        try:
+            filled = disk.grow(machine, filled)
+        except Failure as failure:
+            notices.add_event(failure.code, failure.message)
+            machine.clock.sleep(_DISK_RETRY_SECONDS)
+        machine.clock.sleep(_DISK_SECONDS)
 
 
 def _accept_forwarded(machine: Machine) -> None:

@@ -2,14 +2,15 @@
 
 import os
 import re
-import threading
 
 from ..base.machine import Machine, StaticPod
-from ..base.records import Record, plan_restart, planned_restarts, started_at
+from ..base.records import Record, planned_restarts, started_at
 from ..base.system import changed_at, read_text
 from ..base.verdicts import EXCUSED, OK, WAITING, Deadlines, Part, Verdict, failed
+from ..clients.containers import containers_of, mirror_name
 from ..clients.runtime import Container, Runtime
 from ..clients.web import HEALTHY, probe
+from ..datastore.member import lacks_quorum
 from . import logs
 
 # A container older than its manifest is the earlier release's, until kubelet has had this long to replace it.
@@ -54,7 +55,7 @@ class PodJudge:
         timeout = machine.number("MONITOR_TIMEOUT")
         states = [PodState(pod, probe(pod.probe, timeout) if pod.probe else HEALTHY) for pod in machine.pods]
         down = {state.pod.component for state in states if state.probed != HEALTHY}
-        self._lacks_quorum = "kube-apiserver" in down and _lacks_quorum(machine)
+        self._lacks_quorum = "kube-apiserver" in down and bool(machine["MASTERS"]) and lacks_quorum(machine)
         down |= {"etcd"} if self._lacks_quorum else set()
         for state in states:
             self._inspect(state)
@@ -181,38 +182,6 @@ class PodJudge:
         if kind == logs.REFUSED:
             self._refusals[pod.manifest] = (since, words)
         return kind, words
-
-
-def _lacks_quorum(machine: Machine) -> bool:
-    if not machine["MASTERS"]:
-        return False
-    from ..datastore.member import lacks_quorum
-
-    return lacks_quorum(machine)
-
-
-def mirror_name(machine: Machine, pod: StaticPod) -> str:
-    """What kubelet calls a static pod."""
-    return "{}-{}".format(pod.name, machine["NODE_NAME"])
-
-
-def containers_of(machine: Machine, runtime: Runtime, pod: StaticPod) -> "list[Container]":
-    """The runs of the pod that the latest manifest made, newest first."""
-    found = sorted(runtime.containers(pod.namespace, mirror_name(machine, pod)), key=lambda run: -run.created)
-    return [container for container in found if container.pod_uid == found[0].pod_uid]
-
-
-def stop_pods(machine: Machine, runtime: Runtime, pods: "list[StaticPod]", grace_seconds: int) -> int:
-    """Stop their containers side by side, wait until they have ended, and count them. Those exits are no crashes."""
-    running = [(pod, run) for pod in pods for run in containers_of(machine, runtime, pod) if run.state == "running"]
-    for pod, run in running:
-        plan_restart(machine, pod.name, run.id)
-    threads = [threading.Thread(target=runtime.stop, args=(run.id, grace_seconds)) for _, run in running]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    return len(running)
 
 
 def _describe_crash(found: ContainerState) -> str:

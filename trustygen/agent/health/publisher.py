@@ -5,10 +5,11 @@ import os
 from ..base.machine import RUN, Machine
 from ..base.redactor import Redactor
 from ..base.system import log, read_text, write_file
-from ..clients.web import Unreachable, metadata_client
+from ..clients import metadata
+from ..clients.web import Unreachable
 from .report import Report
 
-_ATTRIBUTE = "/computeMetadata/v1/instance/guest-attributes/trustygen/report"
+_ATTRIBUTE = "/instance/guest-attributes/trustygen/report"
 # Compute Engine allows ten queries of guest attributes a minute, and `trustygen status` needs its share.
 _MOST_A_MINUTE = 5
 _MOST_A_MINUTE_FOR_PROGRESS = 2  # so that a change of state need not wait
@@ -90,6 +91,6 @@ class Publisher:
 def _put(text: str) -> "int | None":
     """The HTTP status, if there was an answer."""
     try:
-        return metadata_client().request("PUT", _ATTRIBUTE, text.encode(), 3)[0]
+        return metadata.client().request("PUT", _ATTRIBUTE, text.encode(), 3)[0]
     except Unreachable:
         return None

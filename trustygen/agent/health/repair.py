@@ -7,7 +7,9 @@ from ..base.machine import PKI, SCRIPTS, SETTINGS, STATE, Machine
 from ..base.records import Record
 from ..base.releases import USER_SECRET_PREFIX, Release, parse_secrets, replaced_secrets_path, secrets_path
 from ..base.system import file_version, log, read_bytes, read_text, run, write_file
-from ..clients.init_system import InitSystem
+from ..boot import kube_proxy
+from ..boot.network import cni_config
+from ..clients.init_system import JOB_FOLDERS, InitSystem
 from ..datastore import etcd, seat
 
 TYPE_CHECKING = False
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
 
 # Elsewhere only a file that a job or a pod reads is put back: other programs may rewrite the rest, as with /etc/hosts.
 _OUR_FOLDERS = ("/etc/kubernetes/", SETTINGS + "/", SCRIPTS + "/")
-_JOB_FOLDERS = ("/etc/init/", "/etc/systemd/")
 _HELD_KUBE_PROXY = SETTINGS + "/kube-proxy.manifest"
 
 
@@ -44,7 +45,7 @@ class Repairer:
         repaired = [file.path for file in self._expected if self._is_damaged(file) and self._restore(file)]
         if etcd.MANIFEST in repaired and seat.Seat.read(self._machine).state == seat.STARTING:
             repaired.remove(etcd.MANIFEST)  # a joining master was about to write it
-        if any(path.startswith(_JOB_FOLDERS) for path in repaired):
+        if any(path.startswith(JOB_FOLDERS) for path in repaired):
             self._init.reload()
         if self._restore_pod_route():
             repaired.append("the route to " + self._machine["POD_CIDR"])
@@ -66,12 +67,10 @@ class Repairer:
             if file.path != etcd.MANIFEST and (file.readers or file.path.startswith(_OUR_FOLDERS)):
                 yield _Expected(file.path, file.mode, file.sha256, content)
             if file.path == _HELD_KUBE_PROXY and Record(self._machine, "kube-proxy").state in ("done", "failed"):
-                yield _Expected("/etc/kubernetes/manifests/kube-proxy.manifest", 0o644, file.sha256, content)
+                yield _Expected(kube_proxy.MANIFEST, 0o644, file.sha256, content)
 
-        template = read_text(installed.settings_file("cni.json"))
-        if template:
-            config = template.replace("@MTU@", installed["MTU"]).replace("@POD_CIDR@", installed["POD_CIDR"])
-            yield _Expected.holding(installed["CNI_CONFIG"], 0o644, config.encode())
+        if cni_config(installed):
+            yield _Expected.holding(installed["CNI_CONFIG"], 0o644, cni_config(installed).encode())
 
         secrets = parse_secrets(read_text(secrets_path(self._machine)))
         secrets.update(parse_secrets(read_text(replaced_secrets_path(self._machine))))

@@ -7,10 +7,11 @@ import json
 import re
 
 from ..base.machine import Machine
-from ..base.system import log, run, to_text
-from ..clients.web import Unreachable, metadata_client
+from ..base.system import log, run
+from ..clients import metadata
+from ..clients.web import Unreachable
 
-_KEY = "/computeMetadata/v1/instance/network-interfaces/0/?recursive=true"
+_KEY = "instance/network-interfaces/0/?recursive=true"
 _PROTOCOL = "67"  # marks the routes as ours; the guest agent's have 66
 _SECONDS = 3
 
@@ -18,9 +19,7 @@ _SECONDS = 3
 def keep_routes(machine: Machine) -> None:
     while True:
         try:
-            status, reply = metadata_client().request("GET", _KEY, timeout=_SECONDS)
-            if status == 200:
-                match_routes(json.loads(to_text(reply)).get("forwardedIps", []))
+            match_routes(json.loads(metadata.get(machine, _KEY) or "").get("forwardedIps", []))
         except (Unreachable, ValueError):
             pass  # the routes stay as they are
         machine.clock.sleep(_SECONDS)

@@ -2,8 +2,8 @@
 
 from ..base.machine import Machine
 from ..base.releases import Release
+from ..clients import metadata
 from ..clients.kube import Api
-from ..clients.web import metadata_value
 from .node import NODES, declared_by
 
 TYPE_CHECKING = False
@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 class Identity:
     """Raises Unreachable."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine) -> None:
         keys = ("project/project-id", "instance/zone", "instance/name", "instance/machine-type")
         # Some are paths, such as projects/1/zones/us-central1-b.
-        self.project, self.zone, self.name, self.machine_type = (metadata_value(key).split("/")[-1] for key in keys)
+        self.project, self.zone, self.name, self.machine_type = (
+            (metadata.get(machine, key) or "").strip().split("/")[-1] for key in keys
+        )
 
     def patch_for(self, node: "Any", declared: "list[str]") -> "Any":
         """None if the Node has it all. The spec's own labels stand, and a provider id cannot change."""

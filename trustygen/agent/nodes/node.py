@@ -6,8 +6,8 @@ import shlex
 from ..base.machine import SETTINGS, Machine
 from ..base.releases import Release
 from ..base.system import to_text
+from ..clients import metadata
 from ..clients.kube import Api
-from ..clients.web import metadata_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _POD_RANGE = "trustygen.io/pod-range"
 _RETIRING = "trustygen.io/retiring"  # as in fleet/drain.py: the id of the instance that a rollout removes
 MASTER_LABEL = "node-role.kubernetes.io/control-plane"
 NODES = "/api/v1/nodes"
+_FIRST_MINOR_WITH_TAINTS = 6
 
 
 def declared_by(release: Release) -> "dict[str, list[str]]":
@@ -80,7 +81,7 @@ def is_superseded(machine: Machine, node: "Any") -> bool:
     if pod_range and (node["metadata"].get("annotations") or {}).get(_POD_RANGE) == pod_range != machine["POD_CIDR"]:
         return True
     retiring = (node["metadata"].get("labels") or {}).get(_RETIRING)
-    return bool(retiring) and not machine.is_master and retiring != metadata_value("instance/id")
+    return bool(retiring) and not machine.is_master and retiring != (metadata.get(machine, "instance/id") or retiring)
 
 
 def reconcile(machine: Machine, node: "Any") -> None:
@@ -100,8 +101,15 @@ def reconcile(machine: Machine, node: "Any") -> None:
     own = machine["POD_CIDR"] if machine["CNI"] == "none" else ""
     if own and node["spec"].get("podCIDR", own) == own and annotations.get(_POD_RANGE) != own:
         api.send("PATCH", path, {"metadata": {"annotations": {_POD_RANGE: own}}, "spec": {"podCIDR": own}})
-    if machine.is_master and MASTER_LABEL not in node["metadata"]["labels"]:  # kubelet may not give it to itself
-        Api.as_admin(machine).send("PATCH", path, {"metadata": {"labels": {MASTER_LABEL: ""}}})
+    if machine.is_master and MASTER_LABEL not in node["metadata"]["labels"]:
+        label_master(machine)
+
+
+def label_master(machine: Machine) -> "Any":
+    """kubelet may not give itself this label. Returns the Node."""
+    spec = {} if machine.minor >= _FIRST_MINOR_WITH_TAINTS else {"unschedulable": True}
+    patch = {"metadata": {"labels": {MASTER_LABEL: ""}}, "spec": spec}
+    return Api.as_admin(machine).send("PATCH", "{}/{}".format(NODES, machine["NODE_NAME"]), patch)
 
 
 def ready_condition(node: "Any") -> "Any":

@@ -1,7 +1,10 @@
 """Ends a Spot machine's pods in good order, in the 30 seconds that Google gives it."""
 
-from ..base.machine import Machine
-from ..base.system import log
+import os
+
+from ..base.machine import RUN, Machine
+from ..base.system import lock, log, write_file
+from ..clients.init_system import init_system
 from ..clients.kube import Api
 from .node import NODES, SHUT_DOWN
 
@@ -9,7 +12,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_ENDED = RUN + "/pods-ended"
 _GRACE_SECONDS = 25
+
+
+def end_pods_at_shutdown(machine: Machine) -> None:
+    """Runs before kubelet or the runtime stops, and holds it while the pods end. A mere restart passes."""
+    if not init_system(machine).is_shutting_down():
+        return
+    with lock(machine.path(RUN, "shutdown")):  # upstart runs this once for each job that it holds
+        if not os.path.exists(machine.path(_ENDED)):
+            write_file(machine.path(_ENDED), "")
+            end_pods(machine)
 
 
 def end_pods(machine: Machine) -> None:

@@ -160,7 +160,7 @@ class ClusterWatch:
 
     def _identify_node(self) -> None:
         found, self._node = self._node, None
-        self._instance = self._instance or Identity()
+        self._instance = self._instance or Identity(self._machine)
         self._instance.apply(self._machine, found)
 
     def _remove_lost_nodes(self) -> None:

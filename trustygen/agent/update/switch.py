@@ -8,30 +8,30 @@ import contextlib
 import glob
 import os
 
+from ..backup.saving import send_upgrade_snapshot
 from ..base import records
-from ..base.machine import MASTER_DISK, PKI, RUN, STATE, Job, Machine
+from ..base.machine import MASTER_DISK, PKI, RUN, STATE, UPDATING, Job, Machine
 from ..base.records import UPDATE_JOB
-from ..base.releases import Release, forget_replaced_secrets, parse_readers, parse_secrets
-from ..base.system import Failure, Result, flush, log, read_bytes, read_text, remove, run, write_file
+from ..base.releases import Release, forget_replaced_secrets, parse_readers
+from ..base.system import Failure, flush, log, read_bytes, read_text, remove, run, write_file
+from ..boot import install, secrets
+from ..clients.containers import runtime_of, stop_pods
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd
-from ..health.gate import runtime_of
-from ..health.pods import stop_pods
+from ..datastore.updating import Updating
+from .verdict import WITHOUT_QUORUM
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from ..datastore.updating import Updating  # noqa: F401 (a type comment uses it)
-
-WITHOUT_QUORUM = "TRUSTYGEN_WITHOUT_QUORUM"  # tells the gate that etcd had none before the update
+REJECTED = RUN + "/rejected"  # the offer that is not to be tried again
 _MONITOR = "kube-health-monitor"
 _ETCD_AND_API = ("etcd", "kube-apiserver")
 _GRACE_SECONDS = 1  # both would wait for their watchers, and refuse everyone else meanwhile
 _FIXED_UNTIL_REBOOT = ("CLUSTER_NAME", "ROLE", "INIT", "RUNTIME")
-_LIBRARIES = ("metadata", "download", "releases", "secrets")
 
 
 class Update:
@@ -57,13 +57,13 @@ class Update:
         self._fetch()
         with self._turn():
             records.record(machine, UPDATE_JOB, "running")
-            write_file(machine.path(RUN, "updating"), "")
+            write_file(machine.path(UPDATING), "")
             try:
                 self._switch()
             finally:
                 encryption.release_hold(machine)
-                remove(machine.path(RUN, "updating"))
-        self._call("prune_releases")
+                remove(machine.path(UPDATING))
+        install.prune(machine)
         log("release {} is running".format(self._new.id))
 
     @contextlib.contextmanager
@@ -73,9 +73,7 @@ class Update:
             self._save_etcd()
             yield
             return
-        from ..datastore import updating
-
-        among = self._among_three = updating.Updating(self._own, self._new.as_machine(), self._new.id)
+        among = self._among_three = Updating(self._own, self._new.as_machine(), self._new.id)
         with among.in_turn():
             self._save_etcd()
             among.prepare_etcd()
@@ -86,17 +84,11 @@ class Update:
         return Failure(code, "{} {}".format(self._new.id, message))
 
     def _rejection(self, code: str, message: str) -> Failure:
-        write_file(self._machine.path(RUN, "rejected"), self._offer + "\n")
+        write_file(self._machine.path(REJECTED), self._offer + "\n")
         return self._failure(code, message)
 
-    def _call(self, function: str, *arguments: str) -> Result:
-        result = self._own.call(_LIBRARIES, function, *arguments)
-        if result.errors:
-            log(result.errors.strip())
-        return result
-
     def _fetch(self) -> None:
-        fetched = self._call("obtain_release", self._new.id, "30")
+        fetched = run(self._own.script("fetch-release.sh", self._new.id), None, self._own.script_environment)
         if not fetched.ok:
             raise self._failure("update-refused", "cannot be fetched: " + fetched.output.partition(" ")[2])
         new = self._new.as_machine()
@@ -112,6 +104,8 @@ class Update:
         machine, old = self._machine, self._old.as_machine()
         for name in (name for name in _FIXED_UNTIL_REBOOT if new[name] != old[name]):
             raise self._rejection("update-refused", "changes {}, so it takes effect at the next boot".format(name))
+        if not new.jobs:
+            raise self._rejection("update-refused", "is of trustygen 0.1, so it takes effect at the next boot")
         if self._new.id != self._old.id:  # while this record stands, a boot installs the old release
             write_file(machine.path(STATE, "trial"), "{} {}\n".format(self._new.id, self._old.id))
         skew = etcd.version_skew(machine, new["KUBERNETES_VERSION"]) if machine.is_master else ""
@@ -119,10 +113,10 @@ class Update:
             raise self._rejection("update-refused", skew)
         if old["ENCRYPT_SECRETS"] == "true" and new["ENCRYPT_SECRETS"] != "true" and machine.is_master:
             raise self._rejection("update-refused", "turns encrypt_secrets off, and could not read the Secrets")
-        offered = self._call("print_checked_offer")
-        if not offered.ok:
-            raise self._rejection("update-refused", "comes with bad secrets: " + offered.output.strip())
-        self._offered_secrets = parse_secrets(offered.output)
+        try:
+            self._offered_secrets = secrets.checked_offer(self._own)
+        except Failure as failure:
+            raise self._rejection("update-refused", "comes with bad secrets: " + failure.message) from failure
 
     def _has_master_disk(self) -> bool:
         return self._machine.is_master and os.path.exists(self._machine.path(MASTER_DISK, "format"))
@@ -142,8 +136,6 @@ class Update:
         if is_upgrade and self._among_three and not self._among_three.is_first_to_upgrade():
             remove(self._machine.path(etcd.UNSENT_SNAPSHOT))  # the first one's is from before the upgrade
         elif is_upgrade and self._machine["BACKUP_EVERY"] and new["BACKUP_EVERY"]:
-            from ..backup.saving import send_upgrade_snapshot
-
             send_upgrade_snapshot(self._machine)
 
     def _switch(self) -> None:
@@ -159,7 +151,7 @@ class Update:
         forget_replaced_secrets(machine)
         remove(machine.path(STATE, "trial"))
         flush(machine.path(STATE))
-        remove(machine.path(RUN, "rejected"))
+        remove(machine.path(REJECTED))
         if encryption.release_hold(machine):
             log("starting to encrypt: " + (self._converge(self._new, set()) or "done"))
         records.record(machine, UPDATE_JOB, "done")
@@ -168,7 +160,7 @@ class Update:
 
     def _roll_back(self, cause: str, changed: "set[str]") -> Failure:
         log("returning to {}: {}".format(self._old.id, cause))
-        write_file(self._machine.path(RUN, "updating"), "back")  # secrets.sh then prefers the user's former secrets
+        write_file(self._machine.path(UPDATING), "back")  # kube-prepare then prefers the user's former secrets
         if self._has_master_disk():
             etcd.note_version(self._machine, self._old.as_machine()["KUBERNETES_VERSION"])
         problem = self._converge(self._old, changed)
@@ -189,13 +181,14 @@ class Update:
         if replaces_etcd:
             self._init.stop("kubelet")
             changed = changed | {"kubelet"}
-        installed = self._call("install_release", release.id)
-        if not installed.ok:
-            return installed.output.strip() or "step-failed the release could not be installed"
-        # A release from before the job table has our jobs and no others.
-        jobs = target.jobs or [job for job in self._own.jobs if not job.is_users]
-        self._remove_jobs(jobs)
-        for job in jobs:
+        try:
+            install.install(machine, release)
+        except Failure as failure:
+            return failure.code + " " + failure.message
+        except OSError as error:
+            return "file-unwritable {}".format(error)
+        self._remove_jobs(target.jobs)
+        for job in target.jobs:
             if job.name == "kubelet":
                 problem = self._run_task("kube-proxy", "--no-wait")
                 if problem:

@@ -13,7 +13,12 @@ METADATA_UNREACHABLE = Code(
 RELEASE_UNAVAILABLE = Code(
     "release-unavailable",
     cause="The machine cannot fetch the release that its kube-env names.",
-    cure="Run `trustygen stage`, and let the machine's service account read the bucket.",
+    cure="Set gce.bucket and run `trustygen stage`. If the bucket does not answer, check gce.egress and host.proxy.",
+)
+RELEASE_DENIED = Code(
+    "release-denied",
+    cause="Cloud Storage does not let the machine read the release that its kube-env names.",
+    cure="Give it a service account that may read the bucket's objects, and a scope for storage. It keeps trying.",
 )
 RELEASE_CORRUPT = Code(
     "release-corrupt",

@@ -46,7 +46,7 @@ class Bundle:
     artifacts: tuple[Artifact, ...] = field(repr=False)
     deferred_cloud_config: Deferred = field(repr=False)
     deferred_release: Deferred = field(repr=False)
-    release_only: tuple[str, ...] = ()  # the files that do not fit in the user-data: with any, machines need the bucket
+    release_only: tuple[str, ...] = ()  # the files that do not fit in the user-data
     project: str | None = None  # None if the spec named none, or the release is of trustygen 0.2
     autoscaler_env_vars: str = field(default="", compare=False)  # not in the release: empty when read from one
 

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import base64
-import bz2
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from trustygen.compiler.emit.archive import tar
 from trustygen.compiler.emit.bundle import Deferred
+from trustygen.compiler.emit.programs import BOOTSTRAP
 from trustygen.compiler.emit.quote import ascii_yaml_string
-from trustygen.compiler.layout import ADDONS, AGENT, MANIFESTS, MAX_USER_DATA_BYTES, RUN, SCRIPTS, SETTINGS, STATE
+from trustygen.compiler.layout import (
+    ADDONS,
+    CA_CERTIFICATES,
+    MANIFESTS,
+    MAX_USER_DATA_BYTES,
+    RELEASE_ENV,
+    RUN,
+    SCRIPTS,
+    SETTINGS,
+    STATE,
+    SYSTEMD_TARGET,
+    unit_path,
+)
 from trustygen.compiler.plan.model import File
 from trustygen.compiler.targets import Init
 
-# The release's file list. Written after our own files, it lets kube-release verify and keep what cloud-init wrote.
+# Tells the agent that what it finds at these paths is ours, and not the image's.
 DELIVERED = f"{STATE}/delivered"
+_LIST_BYTES = 200  # of that file's entry, without the paths
+_BOOTSTRAP = frozenset(f"{SCRIPTS}/{name}" for name in BOOTSTRAP)
 
 _INDENT = " " * 6
 _ASCII_TEXT = re.compile(rb"[\t\n\r -~]*")
@@ -48,35 +61,39 @@ _KEEP_ORIGINALS = (
 
 
 def cloud_config(
-    title: str, init: Init, release_id: str, files: Sequence[File], file_list: bytes, replacing: Sequence[str] = ()
+    title: str, init: Init, release_id: str, files: Sequence[File], replacing: Collection[str], of_jobs: Collection[str]
 ) -> tuple[Deferred, tuple[str, ...]]:
-    """The user-data, and the paths of the files that do not fit in it. `replacing`: the spec's `files`."""
-    head = _head(title, init, release_id, replacing)
-    delivered = File(DELIVERED, file_list)
-    room = MAX_USER_DATA_BYTES - len(entry(delivered))
-    left_out = _too_large(files, room - len(head))
-    if left_out:
-        # Our scripts give up being readable if that lets the machine boot with no bucket.
-        scripts = tuple(f for f in files if not f.origin and f.path.startswith(f"{SCRIPTS}/") and f.path != AGENT)
-        packed_head = _head(title, init, release_id, replacing, _unpack_command(scripts))
-        others = [file for file in files if file not in scripts]
-        if not _too_large(others, room - len(packed_head)):
-            head, files, left_out = packed_head, others, set()
-    held = [file for file in files if file.path not in left_out]
+    """The user-data, and the paths of the files that do not fit in it. The release has every file.
+
+    `replacing` has the paths of the spec's `files`, and `of_jobs` those that the user's jobs bring.
+    """
+    shown = [file for file in files if not file.path.startswith(f"{SCRIPTS}/") or file.path in _BOOTSTRAP]
+    needed = {*_BOOTSTRAP, RELEASE_ENV, CA_CERTIFICATES, unit_path(init, "kube-release"), SYSTEMD_TARGET}
+    room = MAX_USER_DATA_BYTES - len(_head(title, init, release_id, ["/"] if replacing else [])) - _LIST_BYTES
+    left_out = _too_large(shown, room, needed, of_jobs)
+    held = [file for file in shown if file.path not in left_out]
+    listed = "".join(f"{file.path}\n" for file in held if file.path not in replacing)
+    delivered = File(DELIVERED, f"# cloud-init has written these\n{listed}".encode())
+    head = _head(title, init, release_id, [file.path for file in held if file.path in replacing])
     # write_files stops at its first failure, so the user's files come last: none can keep ours from being written.
     ordered = (*(file for file in held if not file.origin), delivered, *(file for file in held if file.origin))
     return Deferred.joining(head, *map(entry, ordered)), tuple(sorted(left_out))
 
 
-def _too_large(files: Sequence[File], room: int) -> set[str]:
-    """The files to leave to the release: the largest first, but manifests and settings only as a last resort."""
-    sizes = {file.path: len(file.content if len(file.content) > room else entry(file)) for file in files}
+def _too_large(files: Sequence[File], room: int, needed: Collection[str], of_jobs: Collection[str]) -> set[str]:
+    """The files to leave to the release: the user's before our own, and of each kind the largest first."""
+    sizes = {file.path: len(file.content) if len(file.content) > room else _cost(file) for file in files}
+
+    def importance(file: File) -> tuple[int, int]:
+        is_users = bool(file.origin) or file.path.startswith(f"{ADDONS}/")
+        is_plain = is_users and not file.path.startswith((MANIFESTS, SETTINGS))
+        return 0 if is_plain else 1 if is_users or file.path in of_jobs else 2, -sizes[file.path]
+
     excess, left_out = sum(sizes.values()) - room, set()
-    movable = [file.path for file in files if file.origin or file.path.startswith(f"{ADDONS}/")]
-    for path in sorted(movable, key=lambda path: (path.startswith((MANIFESTS, SETTINGS)), -sizes[path])):
+    for file in sorted((file for file in files if file.path not in needed), key=importance):
         if excess > 0:
-            left_out.add(path)
-            excess -= sizes[path]
+            left_out.add(file.path)
+            excess -= sizes[file.path]
     # A large manifest may have made room for smaller files that were taken out before it.
     for path in sorted(left_out, key=lambda path: (sizes[path], path)):
         if excess + sizes[path] <= 0:
@@ -85,24 +102,18 @@ def _too_large(files: Sequence[File], room: int) -> set[str]:
     return left_out
 
 
-@lru_cache(maxsize=4)
-def _unpack_command(scripts: tuple[File, ...]) -> str:
-    """With bzip2, whose output never varies. Some images have no bzip2 program, and some no python3."""
-    members = ((file.path.removeprefix(f"{SCRIPTS}/"), file.content, file.mode) for file in scripts)
-    archive = base64.b64encode(bz2.compress(tar(members), 9)).decode()
-    in_python = "python3 -c 'import bz2, sys; sys.stdout.buffer.write(bz2.decompress(sys.stdin.buffer.read()))'"
-    decompress = f"{{ bzip2 -d 2>/dev/null || {in_python}; }}"
-    return f"{{ mkdir -p {SCRIPTS} && echo {archive} | base64 -d | {decompress} | tar -xmpf - -C {SCRIPTS}; }}"
+@lru_cache(maxsize=256)
+def _cost(file: File) -> int:
+    """Its entry, and its path in one of the two lists."""
+    return len(entry(file)) + len(_INDENT + ascii_yaml_string(shlex.quote(file.path)))
 
 
-def _head(title: str, init: Init, release_id: str, replacing: Sequence[str], unpack: str = "") -> bytes:
+def _head(title: str, init: Init, release_id: str, replacing: Sequence[str]) -> bytes:
     is_kept = f"test -d {STATE}/releases/{release_id}"
     commands = [
         f"mkdir -p {RUN} && echo {release_id} >{RUN}/user-data-release",
         f"{is_kept} || rm -f /var/lib/cloud/instance/sem/config_write_files",
     ]
-    if unpack:
-        commands.append(f"{is_kept} || {unpack}")
     if replacing:
         commands.append(f"(set -- {shlex.join(sorted(replacing))}; {_KEEP_ORIGINALS})")
     if init == "systemd":

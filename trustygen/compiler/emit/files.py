@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from trustygen.compiler import layout
 from trustygen.compiler.emit.jobs import job_files, job_table, logrotate_file, restarts_column
-from trustygen.compiler.emit.programs import agent_archive, machine_file, script_file
+from trustygen.compiler.emit.programs import machine_file, program_files
 from trustygen.compiler.emit.quote import json_file, json_rows, shell_table, shell_variables, toml_file
 from trustygen.compiler.plan import cni
 from trustygen.compiler.plan.defaults import as_arguments
@@ -25,8 +25,7 @@ _PROGRAMS = {"docker": "dockerd"}
 def machine_files(cluster: Cluster, plan: Plan) -> tuple[File, ...]:
     """Every file, sorted by path. Two may have the same path until the checks have passed."""
     files = [
-        *map(script_file, plan.scripts),
-        agent_archive(cluster, plan.group).file,
+        *program_files(),
         File("/etc/default/instance_configs.cfg.template", machine_file("guest-agent.cfg")),
         File("/etc/sysctl.d/99-zz-trustygen.conf", machine_file("sysctl.conf")),
         *job_files(cluster.os.init, plan.jobs, cluster.monitor.kill_after),

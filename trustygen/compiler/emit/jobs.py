@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from string import Template
 
 from trustygen.compiler.emit.quote import json_rows
-from trustygen.compiler.layout import SCRIPTS, unit_path
+from trustygen.compiler.layout import SCRIPTS, SYSTEMD_TARGET, unit_path
 from trustygen.compiler.plan.model import File, Job, Pod
 from trustygen.compiler.targets import Init
 from trustygen.data_folders import data_folder
@@ -60,7 +60,7 @@ def job_files(init: Init, jobs: tuple[Job, ...], kill_after: int) -> tuple[File,
         return tuple(_upstart_job(job, by_name, kill_after) for job in jobs)
     return (
         *(_systemd_unit(job, by_name, kill_after) for job in jobs),
-        _fill("/etc/systemd/system/trustygen.target", init, "trustygen.target", units=_units(list(by_name))),
+        _fill(SYSTEMD_TARGET, init, "trustygen.target", units=_units(list(by_name))),
         _fill("/etc/systemd/system.conf.d/trustygen.conf", init, "system.conf"),
         _fill("/etc/systemd/networkd.conf.d/trustygen.conf", init, "networkd.conf"),
         _fill("/etc/needrestart/conf.d/trustygen.conf", init, "needrestart.conf", jobs="|".join(by_name)),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import tarfile
+import zlib
 from functools import partial
 
 from trustygen.compiler.emit.archive import tar_gz
@@ -14,7 +16,7 @@ from trustygen.compiler.emit.cloud_config import cloud_config
 from trustygen.compiler.emit.files import machine_files
 from trustygen.compiler.emit.jobs import restarts_column
 from trustygen.compiler.emit.quote import json_file
-from trustygen.compiler.layout import MASTER_GROUP, node_group_name
+from trustygen.compiler.layout import JOB_TABLE, MASTER_GROUP, node_group_name, unit_path, user_command_path
 from trustygen.compiler.plan.model import Artifact, File, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, require_format
@@ -35,8 +37,10 @@ def make_bundle(cluster: Cluster, plan: Plan) -> Bundle:
     file_list = _file_list(files)
     release_id = hashlib.sha256(file_list).hexdigest()[:_ID_LENGTH]
     title = f"For {plan.name} of {cluster.name}, Kubernetes {cluster.kubernetes} on {cluster.os.name}"
-    replacing = [file.path for file in cluster.files if plan.group.gets(file) and not file.secret]
-    user_data, release_only = cloud_config(title, cluster.os.init, release_id, files, file_list, replacing)
+    replacing = {file.path for file in cluster.files if plan.group.gets(file) and not file.secret}
+    jobs = [job.name for job in plan.jobs if job.user]
+    of_jobs = {path for job in jobs for path in (unit_path(cluster.os.init, job), user_command_path(job), JOB_TABLE)}
+    user_data, release_only = cloud_config(title, cluster.os.init, release_id, files, replacing, of_jobs)
     description = {
         "format": RELEASE_FORMAT,
         "id": release_id,
@@ -88,9 +92,6 @@ def _file_list(files: tuple[File, ...]) -> bytes:
 
 def read_release(release: bytes, bucket: str | None, name: str = "release.tar.gz") -> Bundle:
     """The bundle that a release tarball came from. `name` is what errors call it."""
-    import tarfile
-    import zlib
-
     try:
         with tarfile.open(fileobj=io.BytesIO(release), mode="r:gz") as archive:
             members = {m.name: (stream.read(), m.mode) for m in archive if (stream := archive.extractfile(m))}

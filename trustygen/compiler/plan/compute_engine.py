@@ -26,11 +26,6 @@ exec timeout 28 {_SHUTDOWN} >>/var/log/kubelet.log 2>&1
 _SYSTEMD_DROP_IN = f"[Service]\nExecStop=-{_SHUTDOWN}\nTimeoutStopSec=28\n"
 
 
-def feature_scripts(group: Group) -> tuple[str, ...]:
-    wanted = {"local-ssds.sh": group.options.local_ssds, "spot-shutdown.sh": group.options.spot}
-    return tuple(name for name, is_wanted in wanted.items() if is_wanted)
-
-
 def feature_files(cluster: Cluster, group: Group) -> Iterator[File]:
     if group.options.spot and cluster.os.init == "upstart":
         yield File(layout.unit_path("upstart", "kube-spot-shutdown"), _UPSTART_JOB.encode())

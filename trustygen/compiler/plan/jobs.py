@@ -1,10 +1,9 @@
-"""The job table. Units, log rotation, restarts and the agent all derive from it; the work is in machine/ and agent/."""
+"""The job table. Units, log rotation, restarts and the agent all derive from it; agent/jobs.py has the work."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 
 from trustygen.compiler import layout
 from trustygen.compiler.plan.daemons import kubelet_health_url, kubelet_root
@@ -12,20 +11,6 @@ from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.model import Daemon, Job
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Role, Runtime
-from trustygen.data_folders import data_folder
-
-_MASTER_SCRIPTS = ("disk.sh", "etcd-upgrade.sh", "kube-addons.sh")
-SECRET_MANAGER_SCRIPT = "secret-manager.sh"
-SNAPSHOT_SCRIPT = "snapshots.sh"
-_ON_REQUEST = (SNAPSHOT_SCRIPT, "legacy", "local-ssds", "spot-", SECRET_MANAGER_SCRIPT)
-
-
-@cache
-def script_names(role: Role, requested: tuple[str, ...]) -> tuple[str, ...]:
-    def is_wanted(name: str) -> bool:
-        return name in requested if name.startswith(_ON_REQUEST) else role == "master" or name not in _MASTER_SCRIPTS
-
-    return tuple(sorted(path.name for path in data_folder("machine").glob("*.sh") if is_wanted(path.name)))
 
 
 def built_in_jobs(role: Role, runtime: Runtime) -> list[Job]:
@@ -53,7 +38,6 @@ def job_table(
     cluster: Cluster,
     jobs: Iterable[Job],
     daemons: Mapping[str, Daemon],
-    scripts: Iterable[str],
     addon_paths: Iterable[str],
     files: UserFiles,
 ) -> tuple[Job, ...]:
@@ -67,10 +51,7 @@ def job_table(
         "kubelet": [layout.BOOTSTRAP_KUBECONFIG, *files.named_by(f"{kubelet_root(kubelet)}/config.json")],
         "kube-proxy": [layout.HELD_KUBE_PROXY],
         "kube-addons": [layout.ADDON_TABLE, *addon_paths],
-        "kube-health-monitor": [
-            *(layout.AGENT, layout.RELEASE_ENV, layout.JOB_TABLE, layout.POD_TABLE),
-            *(f"{layout.SCRIPTS}/{name}" for name in scripts),
-        ],
+        "kube-health-monitor": [layout.AGENT, layout.RELEASE_ENV, layout.JOB_TABLE, layout.POD_TABLE],
         "kube-update": [layout.AGENT],
     }
     probes = {runtime: "runtime", "kubelet": kubelet_health_url(kubelet)}

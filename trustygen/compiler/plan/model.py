@@ -153,7 +153,6 @@ class Plan:
     jobs: tuple[Job, ...]  # each follows those that it waits for
     artifacts: tuple[Artifact, ...]
     images: Mapping[str, str]  # NAME of each NAME.tar to load from the Kubernetes tarball, and the tag to give it
-    scripts: tuple[str, ...]  # names in machine/
     settings: Mapping[str, object]  # the variables of release.env
     cni: Mapping[str, Any] | None  # the CNI configuration, with placeholders; None if machines write none
     configs: Mapping[str, Mapping[str, Any]]  # kubeconfigs and kube-proxy's configuration, by path

@@ -9,10 +9,10 @@ from functools import cached_property
 from trustygen.compiler import layout
 from trustygen.compiler.plan.artifacts import plan_artifacts
 from trustygen.compiler.plan.cni import cni_config
-from trustygen.compiler.plan.compute_engine import feature_files, feature_scripts
+from trustygen.compiler.plan.compute_engine import feature_files
 from trustygen.compiler.plan.daemons import node_labels, node_taints, runtime_daemon
 from trustygen.compiler.plan.inputs import UserFiles
-from trustygen.compiler.plan.jobs import SECRET_MANAGER_SCRIPT, SNAPSHOT_SCRIPT, built_in_jobs, job_table, script_names
+from trustygen.compiler.plan.jobs import built_in_jobs, job_table
 from trustygen.compiler.plan.model import Artifact, File, Job, Plan, SecretFile
 from trustygen.compiler.plan.modern import modern_recipe
 from trustygen.compiler.plan.proxy import proxy_environment
@@ -52,10 +52,6 @@ class Planner:
             daemon.component: replace(daemon, environment={**proxy_environment(cluster), **daemon.environment})
             for daemon in (recipe.kubelet, runtime_daemon(cluster))
         }
-        for_secrets = [SECRET_MANAGER_SCRIPT] if cluster.uses_secret_manager else []
-        scripts = script_names(
-            group.role, (*recipe.scripts, *for_secrets, *feature_scripts(group), *_mirror_scripts(cluster))
-        )
         addon_paths = [addon.path for addon in workloads.addons if addon.path]
         jobs = self._jobs(cluster, group)
         plain_files = [File(f.path, f.content, f.mode, f.origin) for f in files if not f.secret]
@@ -66,10 +62,9 @@ class Planner:
             daemons=daemons,
             pods=tuple(workloads.pods),
             addon_files=tuple(workloads.addons),
-            jobs=job_table(cluster, jobs, daemons, scripts, addon_paths, user_files),
+            jobs=job_table(cluster, jobs, daemons, addon_paths, user_files),
             artifacts=artifacts,
             images=recipe.images,
-            scripts=scripts,
             settings={**machine_settings(cluster, group, daemons, workloads.pods), **recipe.settings},
             cni=cni_config(cluster),
             configs=recipe.configs,
@@ -125,13 +120,6 @@ class Planner:
             raise InputError(tree_too_old(cluster))
         digest = next((artifact.digest for artifact in artifacts if artifact.kind == "kubernetes"), "")
         return modern_recipe(cluster, group, self._tree, digest)
-
-
-def _mirror_scripts(cluster: Cluster) -> list[str]:
-    """Not if the user may have chosen another snapshotter, which would need the layer that the script leaves out."""
-    settings = cluster.components["containerd"]
-    is_plain = cluster.runtime == "containerd" and not any(word in repr(settings) for word in ("snapshot", "imports"))
-    return [SNAPSHOT_SCRIPT] if cluster.artifacts.prepared and is_plain else []
 
 
 def plan_group(cluster: Cluster, group: Group) -> Plan:

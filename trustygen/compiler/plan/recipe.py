@@ -22,4 +22,3 @@ class Recipe:
     configs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # kubeconfigs and the like, by path
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # what a component reads beside its manifest
     settings: Mapping[str, str] = field(default_factory=dict)  # laid over release.env
-    scripts: tuple[str, ...] = ()  # names of machine/legacy*.sh to send along

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from trustygen.compiler import downloads, known_bad
 from trustygen.compiler.plan.cni import cni_settings
@@ -39,6 +39,7 @@ def machine_settings(
         "RUNTIME_FAULTS": _runtime_faults(cluster),
         "RUNTIME_SOCKET": runtime_socket(runtime),
         "RUNTIME_ROOT": runtime_root(runtime),
+        **({"DIRECT_IMPORT": True} if cluster.artifacts.prepared and _has_default_snapshotter(runtime) else {}),
         "PAUSE_IMAGE": pause_image(cluster, daemons),
         "KUBERNETES_VERSION": cluster.kubernetes,
         "API_SERVER": api_for(cluster, group),
@@ -63,6 +64,18 @@ def machine_settings(
         **{f"MONITOR_{name.upper()}": value for name, value in vars(cluster.monitor).items()},
         **{f"DEADLINE_{name.upper()}": value for name, value in vars(cluster.deadlines).items()},
     }
+
+
+def _has_default_snapshotter(runtime: Daemon) -> bool:
+    """Another one would need the layer that a mirror's direct import leaves out. An imported file might name one."""
+
+    def keys_of(value: object) -> Iterator[str]:
+        for key, inner in value.items() if isinstance(value, Mapping) else ():
+            yield from (str(key), *keys_of(inner))
+
+    return runtime.component == "containerd" and not any(
+        key == "imports" or "snapshot" in key for key in keys_of(runtime.config)
+    )
 
 
 def _runtime_faults(cluster: Cluster) -> str:

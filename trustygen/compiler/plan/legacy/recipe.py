@@ -48,7 +48,6 @@ def legacy_recipe(cluster: Cluster, group: Group) -> Recipe:
         # These pods mount the host's certificates.
         inputs=dict.fromkeys(("kube-apiserver", "kube-controller-manager"), (layout.CA_CERTIFICATES,)),
         settings=_settings(cluster, group, kubelet, managed),
-        scripts=("legacy.sh", "legacy-credentials.sh", *(("legacy-master.sh",) if group.is_master else ())),
     )
 
 

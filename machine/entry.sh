@@ -1,5 +1,5 @@
 #!/bin/sh
-# Once the API is ready: lets machines join, and applies the add-ons.
+# Runs the agent's command of this file's name.
 # shellcheck source=/dev/null
 . "${SCRIPTS:-${TRUSTYGEN_ROOT:-}/opt/trustygen}/lib.sh"
-exec_agent addons
+exec_agent "$(basename "$0" .sh)" "$@"
