@@ -67,11 +67,13 @@ def test_a_variable_that_nothing_sets_is_found_in_the_users_pod(project):
     assert "probe_tag" in finding["message"]
 
 
-def test_user_data_that_cannot_even_list_its_files_names_the_limit(project):
-    entries = "".join(f"  - {{path: /srv/{'long' * 50}/{number}, content: a}}\n" for number in range(500))
-    project.spec(f"name: demo\nfiles:\n{entries}")
+def test_user_data_that_cannot_hold_what_fetches_the_release_names_the_limit(project):
+    project.write(
+        "ca.pem", (Path(__file__).parents[1] / "examples/production/files/corporate-ca.pem").read_bytes() * 500
+    )
+    project.spec("name: demo\nhost: {ca_certificates: [ca.pem]}")
     finding = project.json("build", "--role", "node")["findings"][0]
-    assert (finding["code"], finding["line"]) == ("user-data-too-large", 3)
+    assert finding["code"] == "user-data-too-large"
     assert "262,144" in finding["message"]
 
 

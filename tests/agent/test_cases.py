@@ -88,7 +88,7 @@ def built(tmp_path_factory):
         for name, (role, *overrides) in RELEASES.items():
             (bundle,) = trustygen.build("cluster.yaml", role=role, overrides=overrides).bundles
             unpack(bundle.release, folder / name)
-    unpack((folder / "master-backup/files/opt/trustygen/agent.tar.bz2").read_bytes(), folder)
+    unpack((folder / "node/files/opt/trustygen/agent.tar").read_bytes(), folder)
     write_certificates(folder)
     return folder
 

@@ -13,8 +13,8 @@ ZONE = "topology.kubernetes.io/zone"
 @pytest.fixture
 def master(monkeypatch):
     values = {"project/project-id": "p", "instance/zone": "r-1-b", "instance/name": "m", "instance/machine-type": "e2"}
-    monkeypatch.setattr(identity, "metadata_value", values.get)
-    return identity.Identity()
+    monkeypatch.setattr(identity.metadata, "get", lambda machine, key: values[key])
+    return identity.Identity(None)
 
 
 def test_a_node_gets_only_what_it_lacks(master):

@@ -1,18 +1,19 @@
 """Updates and rollback, with the real scripts for releases and jobs. The steps that need root only note their turn."""
 
-import base64
 import json
 import os
 
 from agent.base import records
 from agent.base.machine import PKI, RUN, STATE
-from agent.base.system import Failure
+from agent.base.system import Failure, read_text
 from agent.clients.runtime import Container
 from agent.update.switch import Update
-from support import Containers, MachineCase
+from support import BUILT, Containers, MachineCase
 
-STEPS = ("preload", "kube-prepare", "kube-download", "kube-images", "kube-proxy", "kube-addons", "restart-pod")
-SCRIPTS = {"/opt/trustygen/{}.sh".format(name): 'echo {} "$@" >>"$TRUSTYGEN_ROOT/calls"'.format(name) for name in STEPS}
+NOTE = 'echo "$(basename "$0" .sh)" "$@" >>"$TRUSTYGEN_ROOT/calls"'
+SCRIPTS = {"/opt/trustygen/{}.sh".format(name): NOTE for name in ("preload", "restart-pod")}
+SCRIPTS["/opt/trustygen/lib.sh"] = read_text(os.path.join(BUILT, "node/files/opt/trustygen/lib.sh"))
+SCRIPTS["/opt/trustygen/lib.sh"] += 'exec_agent() { echo "$@" >>"$TRUSTYGEN_ROOT/calls"; }'
 SCRIPTS["/opt/trustygen/gate.sh"] = """cat "$TRUSTYGEN_ROOT"/etc/kubernetes/pki/* >>"$TRUSTYGEN_ROOT/seen" 2>/dev/null
 echo gate >>"$TRUSTYGEN_ROOT/calls"; [ ! -e "$TRUSTYGEN_ROOT/etc/broken" ] || { echo kubelet-down broken; exit 1; }"""
 INSTALL = ["kube-prepare", "kube-download", "kube-images"]
@@ -115,9 +116,7 @@ class Updates(MachineCase):
     def test_nothing_is_encrypted_until_a_rollback_is_ruled_out(self):
         self.begin("master")
         configuration = json.dumps({"resources": [{"providers": [{"secretbox": {}}, {"identity": {}}]}]})
-        offer = "trustygen-secrets 1\\nencryption.json {}\\n".format(base64.b64encode(configuration.encode()).decode())
-        own = "{}/releases/{}/files/opt/trustygen/secrets.sh".format(STATE, self.first)
-        self.write(own, self.read(own) + "print_checked_offer() {{ printf '{}'; }}\n".format(offer))
+        self.patch("agent.boot.secrets.checked_offer", lambda machine: {"encryption.json": configuration.encode()})
         self.assertEqual(self.update("master-encrypted").count("gate"), 2)
         self.assertRegex(self.read("/seen"), r'^{"resources": \[{"providers": \[{"identity"')
         self.assertTrue(os.path.exists(self.root + PKI + "/encryption.json"))

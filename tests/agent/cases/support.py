@@ -96,6 +96,8 @@ class MachineCase(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.root)
         self.clock, self.init = SetClock(), Init()
         self.patch("os.fsync", lambda descriptor: None)  # slow on a busy disk
+        self.patch("os.sync", lambda: None)
+        self.patch("agent.boot.install.init_system", lambda machine: mock.Mock())
         log = open(self.root + "/log", "w")  # noqa: SIM115
         self.addCleanup(log.close)
         self.patch("sys.stderr", log)
@@ -164,7 +166,7 @@ class MonitorCase(MachineCase):
         self.install(name, {"/etc/trustygen/release.env": text.encode()})
         self.down, self.runtime = set(), Containers()
         for module in ("gate", "pods", "healer"):
-            self.patch("agent.{}.probe".format(module), self._probe)
+            self.patch("agent.health.{}.probe".format(module), self._probe)
         self.patch("agent.nodes.node_controller.kubelet_answers", lambda address, port: "port" not in self.down)
         for pod in (pod for pod in self.machine.pods if pod.component):
             self.run_container(pod.name)

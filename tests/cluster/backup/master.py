@@ -48,7 +48,7 @@ class Master:
             f"{STATE}/kube-env": bundle.metadata(storage_url)["kube-env"],
             f"{RUN}/starts/kubelet": "1\n",
             f"{MASTER_DISK}/secrets": secrets_value,
-            "/opt/trustygen/kube-addons.sh": "",
+            "/opt/trustygen/job.sh": "",
         }.items():
             write_file(f"{root}{path}", text)
         self.disk = Path(f"{root}{MASTER_DISK}")

@@ -50,7 +50,7 @@ def test_yamllint(master):
 
 def test_dash_and_shellcheck(master):
     scripts = [*Path("root/opt/trustygen").glob("*.sh"), *Path("root/etc/trustygen").glob("*.command")]
-    assert len(scripts) > 20
+    assert len(scripts) > 5
     for script in scripts:
         accepts(program("dash"), "-n", script)
     accepts(program("shellcheck"), "--shell", "sh", *Path("root/etc/trustygen").glob("*.command"))

@@ -42,16 +42,17 @@ def test_an_empty_folder_builds_a_master(project):
     ]
 
 
-def test_both_carriers_hold_the_same_files(built):
+def test_the_release_holds_every_file_of_the_user_data_and_the_programs(built):
     user_data = (built / "node-web/cloud-config.yaml").read_bytes()
     written = written_files(user_data)
-    file_list, _ = written.pop("/var/lib/trustygen/delivered")
+    del written["/var/lib/trustygen/delivered"]
     with tarfile.open(built / "node-web/release.tar.gz") as archive:
         members = {member.name: (archive.extractfile(member).read(), member.mode) for member in archive}
-    assert {name[5:]: member for name, member in members.items() if name.startswith("files/")} == written
+    files = {name[5:]: member for name, member in members.items() if name.startswith("files/")}
+    assert files.items() >= written.items()
+    assert {path.rpartition("/")[0] for path in files.keys() - written.keys()} == {"/opt/trustygen"}
     assert members["cloud-config.yaml"][0] == user_data
-    assert members["files.list"][0] == file_list
-    assert hashlib.sha256(file_list).hexdigest()[:16].encode() in user_data.splitlines()[1]
+    assert hashlib.sha256(members["files.list"][0]).hexdigest()[:16].encode() in user_data.splitlines()[1]
 
 
 def test_the_metadata_names_the_release(built):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import trustygen
-from trustygen.data_folders import data_folder
 
 CASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cluster.yaml"))
 
@@ -17,8 +16,6 @@ def as_text(bundle):
     parts = []
     for file in bundle.files:
         is_script = file.path.startswith("/opt/trustygen/")
-        if is_script and file.path.endswith(".sh"):
-            assert file.content == (data_folder("machine") / Path(file.path).name).read_bytes()
         parts.append(f"==> {file.path} {file.mode:04o}\n{'' if is_script else file.content.decode()}")
     return "".join(parts)
 

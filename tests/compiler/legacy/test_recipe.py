@@ -50,7 +50,6 @@ def test_the_spec_becomes_pillar_and_grains(project):
     assert words(node, "kube-proxy")[1] == "--master=https://10.0.0.10:6443"
     assert "kube-system etcd-server http://127.0.0.1:4001/healthz" in setting(master, "pods")
     assert "/var/log/etcd-server.log /var/log/kube-apiserver.log" in setting(master, "release.env")
-    assert "/opt/trustygen/legacy-master.sh" in {file.path for file in master.files} - {f.path for f in node.files}
 
 
 def test_a_switch_may_be_a_yaml_boolean(project):

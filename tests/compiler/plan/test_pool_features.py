@@ -15,7 +15,7 @@ from trustygen.compiler.pipeline import build_spec
 def test_only_the_pool_that_asks_carries_a_feature(project, system, hook):
     project.spec(f"os: {system}\npools: {{a: {{}}, b: {{spot: true, local_ssds: 1, machine_type: n2-standard-2}}}}")
     _, plain, own = ({file.path for file in bundle.files} for bundle in build_spec([], []).bundles)
-    assert own - plain == {hook, "/opt/trustygen/spot-shutdown.sh", "/opt/trustygen/local-ssds.sh"}
+    assert own - plain == {hook}
 
 
 @pytest.mark.parametrize(

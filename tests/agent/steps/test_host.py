@@ -5,35 +5,32 @@ import subprocess
 
 import pytest
 
-SETTINGS = ("metadata", "host", "host-settings")
-APPLY = "restore_sysctls; set_sysctls"
+from trustygen.agent.boot import kernel
+from trustygen.agent.jobs import COMMANDS
 
-
-def install(box, *overrides):
-    box.write_files(box.offer(*overrides))
-    assert box.step("kube-release") == "done -"
+APPLY = (kernel.restore_sysctls, kernel.set_sysctls)
 
 
 def test_a_sysctl_is_set_and_gets_its_value_back_when_it_leaves(box):
     path = "/proc/sys/net/ipv4/ip_local_port_range"
     box.put(path, b"32768\t60999\n")
     for value in ("1024 2048", "2048 4096"):
-        install(box, "host.sysctls=" + json.dumps({"net.ipv4.ip_local_port_range": value}))
-        assert (box.call(APPLY, *SETTINGS), box.path(path).read_text()) == ("done -", value + "\n")
-    install(box)
-    assert (box.call(APPLY, *SETTINGS), box.path(path).read_text()) == ("done -", "32768 60999\n")
+        box.install("host.sysctls=" + json.dumps({"net.ipv4.ip_local_port_range": value}))
+        assert (box.call(*APPLY), box.path(path).read_text()) == ("done -", value + "\n")
+    box.path("/etc/trustygen/sysctls").unlink()
+    assert (box.call(*APPLY), box.path(path).read_text()) == ("done -", "32768 60999\n")
 
 
 def test_an_unknown_sysctl_or_module_is_named(box):
-    install(box, "host.sysctls={net.core.absent: 1}", "host.modules=[absent]")
+    box.install("host.sysctls={net.core.absent: 1}", "host.modules=[absent]")
     box.put("/opt/kubernetes/bin/modprobe", b"#!/bin/sh\nexit 1", 0o755)  # never the host's own
-    assert "this kernel has no net.core.absent" in box.call(APPLY, *SETTINGS)
-    assert box.call("load_modules", *SETTINGS).startswith("failed host-setup-failed host.modules: cannot load absent")
+    assert "this kernel has no net.core.absent" in box.call(*APPLY)
+    assert box.call(kernel.load_modules).startswith("failed host-setup-failed host.modules: cannot load absent")
 
 
 def test_a_users_task_gets_its_words_as_text_and_names_itself_when_it_fails(box):
     words = ["sh", "-c", 'echo "$1 $WORD"; exit 3', "-", "$(a) 'b' %c"]
-    install(box, "jobs=" + json.dumps([{"name": "warm", "kind": "task", "run": words, "env": {"WORD": "`d` \\e"}}]))
+    box.install("jobs=" + json.dumps([{"name": "warm", "kind": "task", "run": words, "env": {"WORD": "`d` \\e"}}]))
     box.put("/var/log/warm.log", b"")
     assert box.step("warm").startswith("failed job-failed warm ended with status 3: $(a) 'b' %c `d` ")
 
@@ -44,7 +41,7 @@ def test_any_variable_reaches_a_job_and_none_our_scripts(box, kind, program):
     ours = ("ROOT", "STEP", "RUN", "SCRIPTS", "SETTINGS", "USERS_COMMAND", "TRUSTYGEN_ROOT", "status", "mode")
     env = dict.fromkeys((*ours, "PATH", "IFS", "HOME", "LC_ALL", "OPTIND", "PPID", "UID", "PWD", "_"), "/no where")
     job = {"name": "show", "kind": kind, "run": [program.format(root=box.root)], "env": env}
-    install(box, "jobs=" + json.dumps([job]), "host.proxy.url=http://127.0.0.1:9")
+    box.install("jobs=" + json.dumps([job]), "host.proxy.url=http://127.0.0.1:9")
     box.path("/a=b").symlink_to("/usr/bin/env")
     box.put("/var/log/show.log", b"")
     assert box.script("job.sh", "once" if kind == "task" else kind, "show").returncode == 0
@@ -55,13 +52,13 @@ def test_any_variable_reaches_a_job_and_none_our_scripts(box, kind, program):
 def test_our_ports_are_reserved_beside_the_users(box):
     path = "/proc/sys/net/ipv4/ip_local_reserved_ports"
     box.put(path, b"\n")
-    install(box, "host.sysctls={net.ipv4.ip_local_reserved_ports: 50000}")
-    assert box.call(f"{APPLY}; reserve_ports", *SETTINGS) == "done -"
+    box.install("host.sysctls={net.ipv4.ip_local_reserved_ports: 50000}")
+    assert box.call(*APPLY, kernel.reserve_ports) == "done -"
     assert box.path(path).read_text() == "50000,10248-10259,30000-32767\n"
 
 
 def test_a_users_task_runs_once_in_a_boot(box):
-    install(box, "jobs=[{name: warm, kind: task, run: [echo, ran]}]")
+    box.install("jobs=[{name: warm, kind: task, run: [echo, ran]}]")
     box.put("/var/log/warm.log", b"")
     for _ in range(2):
         subprocess.run(["sh", box.path("/opt/trustygen/job.sh"), "task", "warm"], env=box.environment, check=True)
@@ -70,11 +67,11 @@ def test_a_users_task_runs_once_in_a_boot(box):
 
 @pytest.mark.parametrize(("policy", "stays"), [("none", True), ("static", False)])
 def test_kubelet_finds_no_empty_credentials_and_no_state_of_another_policy(box, policy, stays):
-    install(box, "components.kubelet.flags.cert-dir=/srv/certs")
+    box.install("components.kubelet.flags.cert-dir=/srv/certs")
     box.put("/proc/swaps", b"")
     box.put("/var/lib/kubelet/cpu_manager_state", f'{{"policyName":"{policy}","defaultCpuSet":""}}'.encode())
     for name, content in (("kubelet.crt", b"whole"), ("kubelet.key", b""), ("kubelet-client-current.pem", b"")):
         box.put(f"/srv/certs/{name}", content)
-    assert box.call("prepare_kubelet", "kubelet-state") == "done -"
+    assert box.call(COMMANDS["before-kubelet"]) == "done -"
     assert list(box.path("/srv/certs").iterdir()) == []
     assert box.path("/var/lib/kubelet/cpu_manager_state").exists() == stays

@@ -4,11 +4,12 @@ import base64
 
 import pytest
 
+from trustygen.agent.boot.secrets import adopt, unpack
 from trustygen.cluster.secrets.value import value_digest
 
 
 def install(box, version):
-    box.write_files(box.offer("os=noble", f"kubernetes={version}", role="master"))
+    box.install("os=noble", f"kubernetes={version}", role="master")
 
 
 def secrets(**files):
@@ -16,18 +17,27 @@ def secrets(**files):
     return "trustygen-secrets 1\n" + "".join(lines)
 
 
-@pytest.mark.parametrize("later", [None, "nonsense", secrets(ca_crt="ours"), secrets(ca_crt="other", ca_key="other")])
+@pytest.mark.parametrize(
+    "later",
+    [
+        None,
+        "nonsense",
+        "trustygen-secrets 1\nca.key x",
+        secrets(ca_crt="ours"),
+        secrets(ca_crt="other", ca_key="other"),
+    ],
+)
 def test_stored_secrets_outlast_a_missing_or_wrong_offer(box, later):
     install(box, "1.34")
-    assert box.call("prepare_secrets", "metadata", "secrets").startswith("failed secrets-missing ")
+    assert box.call(adopt, unpack).startswith("failed secrets-missing ")
     box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", ca_key="key")
-    assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
+    assert box.call(adopt, unpack) == "done -"
 
     del box.machine.metadata["kube-secrets"]
     box.machine.metadata.update({"kube-secrets": later} if later else {})
     key = box.path("/etc/kubernetes/pki/ca.key")
     key.unlink()
-    assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
+    assert box.call(adopt, unpack) == "done -"
     assert (key.read_text(), key.stat().st_mode & 0o777) == ("key", 0o600)
 
 
@@ -38,7 +48,7 @@ def offer_login(box, *overrides, **files):
     box.write_files(box.offer(*overrides))
     box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", **files)
     assert box.step("kube-release") == "done -"
-    return box.call("prepare_secrets", "metadata", "secrets")
+    return box.call(adopt, unpack)
 
 
 def test_a_users_secret_goes_to_its_path_alone_and_leaves_with_its_entry(box):
@@ -57,7 +67,7 @@ def test_a_rollback_still_has_the_secret_that_the_update_dropped(box):
     box.path("/etc/my login").unlink()
     box.put("/var/lib/trustygen/trial", b"new old\n")
     box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours")
-    assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
+    assert box.call(adopt, unpack) == "done -"
     assert box.path("/etc/my login").read_text() == "hunter2"
 
 
@@ -65,7 +75,7 @@ def test_a_changed_secret_is_in_force_only_while_an_update_goes_forward(box):
     def after_preparing(updating):
         marker = box.path("/run/trustygen/updating")
         marker.unlink(missing_ok=True) if updating is None else marker.write_text(updating)
-        assert box.call("prepare_secrets", "metadata", "secrets") == "done -"
+        assert box.call(adopt, unpack) == "done -"
         is_stored = box.path("/run/trustygen/secrets-stored").read_text().strip() == value_digest(offer)
         return box.path("/etc/my login").read_text(), box.path("/etc/kubernetes/pki/own.key").read_text(), is_stored
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import trustygen.agent
+from trustygen.agent.clients import download
 from trustygen.cluster.status.machine_codes import BY_NAME
 from trustygen.cluster.status.reader import report_on_console
 from trustygen.cluster.status.report import parse_report
@@ -20,8 +21,7 @@ NO_PYTHON = b"#!/bin/sh\nexit 127\n"
 
 @pytest.fixture
 def booted(box):
-    box.bundle = box.offer()
-    box.write_files(box.bundle)
+    box.bundle = box.install()
     box.put("/dev/ttyS0", b"")
     box.machine.metadata["enable-guest-attributes"] = "TRUE"
     return box
@@ -35,7 +35,8 @@ def published(box):
 def test_the_service_publishes_and_says_goodbye(booted):
     booted.step("kube-release")
     booted.put("/run/trustygen/secrets-stored", b"f" * 64 + b"\n")
-    with subprocess.Popen(["sh", booted.path("/opt/trustygen/kube-health-monitor.sh")], env=booted.environment) as job:
+    service = ["sh", booted.path("/opt/trustygen/job.sh"), "service", "kube-health-monitor"]
+    with subprocess.Popen(service, env=booted.environment) as job:
         try:
             deadline = time.monotonic() + 60
             while not (report := published(booted)) and time.monotonic() < deadline:
@@ -98,7 +99,7 @@ def test_collect_takes_logs_and_no_secret(booted):
     booted.put("/var/log/kubelet.log", b"before\n" + key + b"after\n")
     booted.put("/etc/kubernetes/pki/ca.key", key)
     booted.put("/etc/kubernetes/manifests/agent.manifest", b"env:\n- name: DB_PASSWORD\n  value: c2VjcmV0\n")
-    booted.put("/etc/trustygen/jobs/ship.command", b"")
+    booted.install("jobs=[{name: ship, kind: service, run: x}]")
     booted.put("/var/log/ship.log", b"shipping")
     booted.put("/run/trustygen/steps/kube-release", b"")
     with tarfile.open(fileobj=io.BytesIO(booted.script("collect.sh").stdout)) as archive:
@@ -112,7 +113,9 @@ def test_every_code_that_a_machine_reports_is_declared():
     scripts = "".join(re.sub(r"(?m)^\s*#.*", "", path.read_text()) for path in data_folder("machine").glob("*.sh"))
     agent = "".join(path.read_text() for path in Path(trustygen.agent.__file__).parent.rglob("*.py"))
     code = "([a-z]+(?:-[a-z]+)+)"
-    used = set(re.findall(rf"""(?:\bfail |record failed |code='?|echo "|printf '){code}[ ';\n]""", scripts))
+    used = set(re.findall(rf"""(?:\bfail |record failed |code='?|echo ["']|printf '){code}[ ';\n]""", scripts))
     used |= set(re.findall(rf'(?:Failure|failed|_failure|_rejection|append\()\(\s*"{code}"', agent))
-    assert {"digest-mismatch", "etcd-data-lost", "pod-refused", "master-disk-foreign"} <= used
+    used |= set(re.findall(rf'require\(.*\], "{code}"', agent))
+    used |= {download.MISMATCH, download.UNTRUSTED, download.DENIED, download.PASSING}
+    assert {"release-denied", "etcd-data-lost", "pod-refused", "master-disk-foreign"} <= used
     assert used - set(BY_NAME) == set()

@@ -12,6 +12,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from trustygen.agent.boot import artifacts, runtime
+from trustygen.agent.clients import download
 from trustygen.lab.localcloud.messages import Response
 from trustygen.lab.localcloud.server import Server
 
@@ -55,9 +57,12 @@ def source(kind, content, url, *mirrors):
 
 
 def install(box, site, *urls, content=KUBERNETES):
-    cni, runtime = source("cni", CNI, f"{site.url}/cni"), source("runtime", DOCKER, f"{site.url}/docker")
-    box.write_files(box.offer(source("kubernetes", content, *urls), cni, runtime))
-    assert box.step("kube-release") == "done -"
+    cni, docker = source("cni", CNI, f"{site.url}/cni"), source("runtime", DOCKER, f"{site.url}/docker")
+    box.install(source("kubernetes", content, *urls), cni, docker)
+
+
+def obtain_kubernetes(machine):
+    artifacts.obtain(machine, "kubernetes")
 
 
 def unpacked(box, kind):
@@ -121,27 +126,24 @@ def test_an_archive_may_be_uncompressed_but_not_damaged(box, site, content, is_u
 
 def test_the_users_runtime_is_fetched_and_linked(box, site):
     install(box, site, f"{site.url}/kubernetes")
-    assert box.call("install_runtime", "metadata", "download", "artifacts") == "done -"
+    assert box.call(runtime.install) == "done -"
     assert box.path("/opt/kubernetes/bin/dockerd").read_text() == "docker/dockerd"
 
 
 @pytest.mark.parametrize(("version", "suits"), [("20.10.24+dfsg1", True), ("18.06.3-ce", True), ("1.6.2", False)])
 def test_the_images_own_runtime_is_used_when_new_enough(box, version, suits):
-    box.write_files(box.offer())
+    box.install()
     for name in ("docker", "dockerd"):
         box.put(f"/usr/bin/{name}", f"#!/bin/sh\necho 'Docker version {version}, build 5d6db84'".encode(), 0o755)
-    script = '. "$0/opt/trustygen/lib.sh"; . "$SCRIPTS/artifacts.sh"; image_has_runtime'
-    environment = {"TRUSTYGEN_ROOT": str(box.root), "PATH": f"{box.root}/usr/bin:/usr/bin:/bin"}
-    assert (subprocess.run(["sh", "-c", script, box.root], env=environment).returncode == 0) == suits
+    assert box.ask(runtime.image_has_runtime) == suits
 
 
 @pytest.mark.parametrize(("path", "code"), [("wrong", "digest-mismatch"), ("absent", "download-denied")])
 @pytest.mark.parametrize("dead", [(), ("http://127.0.0.1:9/dead",)], ids=["alone", "beside-a-dead-mirror"])
-def test_each_source_is_judged_by_itself(box, site, path, code, dead):
+def test_each_source_is_judged_by_itself(box, site, path, code, dead, monkeypatch):
     install(box, site, *dead, f"{site.url}/{path}")
-    # Ten minutes are allowed, and the test would time out.
-    script = "DEADLINE_DOWNLOAD=600 DEAD_MIRROR_SECONDS=2; obtain_all kubernetes"
-    assert box.call(script, "metadata", "download", "artifacts").startswith(f"failed {code} ")
+    monkeypatch.setattr(download, "DEAD_MIRROR_SECONDS", 2)
+    assert box.call(obtain_kubernetes, DEADLINE_DOWNLOAD="600").startswith(f"failed {code} ")
     assert len(site.requests) == 1
 
 
@@ -162,10 +164,9 @@ def secure_site(project):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_an_unknown_ca_fails_at_once_and_the_specs_own_is_the_cure(box, secure_site):
-    script = "DEADLINE_DOWNLOAD=600; obtain_all kubernetes"
     for cure, outcome in (((), "failed certificate-untrusted "), (("host.ca_certificates=[ca.pem]",), "done -")):
-        box.write_files(box.offer(source("kubernetes", KUBERNETES, secure_site), *cure))
-        assert box.call(script, "metadata", "download", "artifacts").startswith(outcome)
+        box.install(source("kubernetes", KUBERNETES, secure_site), *cure)
+        assert box.call(obtain_kubernetes, DEADLINE_DOWNLOAD="600").startswith(outcome)
 
 
 @pytest.mark.parametrize(
@@ -173,15 +174,13 @@ def test_an_unknown_ca_fails_at_once_and_the_specs_own_is_the_cure(box, secure_s
     [("https://example.com/a", True), ("http://me:x@10.0.0.7:81/a", False), ("http://192.0.2.1/a", True)],
 )
 def test_the_proxy_is_not_asked_for_the_clusters_own_addresses(box, url, proxied):
-    box.write_files(box.offer("host.proxy.url=http://127.0.0.1:9"))
-    script = f'unset https_proxy; use_host_settings {url}; [ -n "${{https_proxy:-}}" ]'
-    assert (box.call(script, "metadata", "download") == "done -") == proxied
+    box.install("host.proxy.url=http://127.0.0.1:9")
+    assert ("https_proxy" in box.ask(lambda machine: download.host_settings(machine, url))) == proxied
 
 
 @pytest.mark.parametrize(("minor", "suits"), [("1.22", False), ("1.34", True)])
 def test_the_images_containerd_2_is_not_used_under_an_old_kubelet(box, minor, suits):
-    box.write_files(box.offer("os=noble", f"kubernetes={minor}"))
+    box.install("os=noble", f"kubernetes={minor}")
     for name in ("containerd", "ctr", "runc"):
         box.put(f"/usr/bin/{name}", b"#!/bin/sh\necho containerd github.com/containerd/containerd/v2 2.2.5", 0o755)
-    script = "PATH=$ROOT/usr/bin:$PATH; image_has_runtime"
-    assert (box.call(script, "artifacts") == "done -") == suits
+    assert box.ask(runtime.image_has_runtime) == suits

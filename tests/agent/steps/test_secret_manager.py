@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-import trustygen
+from trustygen.agent.boot.secrets import adopt, unpack
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.secret_manager import SecretManager
 from trustygen.cluster.secrets.reference import format_reference
@@ -25,7 +25,7 @@ def service(box, monkeypatch):
         client.create("demo-node", {"replication": {"automatic": {}}})
         client.set_readers("demo-node", [f"serviceAccount:{box.machine.service_account}"], expects_new_accounts=False)
         box.machine.scopes = (CLOUD_PLATFORM_SCOPE,)
-        box.write_files(box.offer(*ASKS))
+        box.install(*ASKS)
 
         def offer(token):
             value = format_value({"ca.crt": b"ours", "join-token": token})
@@ -39,13 +39,7 @@ def service(box, monkeypatch):
 
 
 def prepare(box):
-    return box.call("prepare_secrets", "metadata", "secrets")
-
-
-def test_only_a_spec_that_asks_ships_the_script(project):
-    for overrides, ships in (((), False), (ASKS, True)):
-        for bundle in trustygen.build(overrides=overrides).bundles:
-            assert any(file.path.endswith("/secret-manager.sh") for file in bundle.files) == ships
+    return box.call(adopt, unpack)
 
 
 def test_a_value_in_several_parts_arrives_once_and_outlasts_the_service(box, service):
@@ -53,7 +47,6 @@ def test_a_value_in_several_parts_arrives_once_and_outlasts_the_service(box, ser
     service.offer(token)
     service.fail("unavailable", after=1)
     assert (prepare(box), path.read_bytes()) == ("done -", token)
-    assert not list(box.path("/run/trustygen").glob("secrets-offered*"))
     service.requests.clear()
     assert (prepare(box), service.requests) == ("done -", [])
 
@@ -71,9 +64,3 @@ def test_a_first_boot_says_why_it_has_no_secrets(box, service):
     box.machine.service_account = "other@example.com"
     assert prepare(box).startswith(start + "curl: (22) The requested URL returned error: 403")
     assert not box.path("/var/lib/trustygen/secrets").exists()
-
-
-def test_a_release_without_the_script_sees_no_offer_and_so_can_update(box, service):
-    service.offer(b"token")
-    box.path("/opt/trustygen/secret-manager.sh").unlink()
-    assert box.call('offer=$(print_checked_offer)\n[ -z "$offer" ]', "metadata", "secrets") == "done -"

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-SERVES = "PATH=$ROOT/usr/bin:$PATH; image_has_runtime"
-INSTALL = "PATH=$ROOT/usr/bin:$PATH; install_runtime"
+from trustygen.agent.boot import runtime
+from trustygen.agent.datastore import etcd
 
 
 def program(box, path, version):
@@ -18,15 +18,14 @@ def image_has(box, containerd, runc="1.3.6"):
 
 
 def pin_is_downloaded(box):
-    for artifact in (bundle := box.offer("os=noble")).artifacts:
+    for artifact in box.install("os=noble").artifacts:
         folder = f"/var/lib/trustygen/artifacts/node-{artifact.kind}-{artifact.digest[7:23]}"
         if name := {"runtime": "containerd", "runc": "runc"}.get(artifact.kind):
             program(box, f"{folder}/{name}", "1.7.34")
-    box.write_files(bundle)
 
 
 def uses_pin(box):
-    assert box.call(INSTALL, "metadata", "download", "artifacts") == "done -"
+    assert box.call(runtime.install) == "done -"
     return box.path("/opt/kubernetes/bin/containerd").is_symlink()
 
 
@@ -50,10 +49,10 @@ def test_a_faulty_runtime_gives_way_to_the_pin(box, containerd, runc, serves):
 
 @pytest.mark.parametrize(("version", "serves"), [("18.06.1-ce", False), ("18.06.3-ce", True), ("18.09.1", False)])
 def test_so_does_a_faulty_docker(box, version, serves):
-    box.write_files(box.offer())
+    box.install()
     for name in ("docker", "dockerd"):
         program(box, f"/usr/bin/{name}", version)
-    assert (box.call(SERVES, "artifacts") == "done -") == serves
+    assert box.ask(runtime.image_has_runtime) == serves
 
 
 @pytest.mark.parametrize(
@@ -61,11 +60,11 @@ def test_so_does_a_faulty_docker(box, version, serves):
     [("containerd", "CVE-2026-53488", True), ("containerd", "CVE-2024-25621", False), ("", "CVE-2026-53488", False)],
 )
 def test_a_backport_counts_if_the_programs_own_package_names_it(box, owner, mended, serves):
-    box.write_files(box.offer("os=noble"))
+    box.install("os=noble")
     image_has(box, "2.2.1")
     box.put("/usr/bin/dpkg-query", f'#!/bin/sh\n[ -n "{owner}" ] && echo "{owner}: $2"'.encode(), 0o755)
     box.put("/usr/share/doc/containerd/changelog.Debian.gz", gzip.compress(f"  * SECURITY UPDATE: {mended}\n".encode()))
-    assert (box.call(SERVES, "artifacts") == "done -") == serves
+    assert box.ask(runtime.image_has_runtime) == serves
 
 
 @pytest.mark.parametrize(("running", "at_once"), [("1.7.28", True), ("2.2.1", False)])
@@ -98,7 +97,7 @@ def test_a_running_pin_stays_when_the_images_runtime_is_mended(box):
     ],
 )
 def test_etcd_3_6_follows_only_a_mended_3_5(box, last, is_refused):
-    box.write_files(box.offer("os=noble", "kubernetes=1.34", role="master"))
+    box.install("os=noble", "kubernetes=1.34", role="master")
     box.put("/mnt/master-pd/etcd-image", f"{last}\n".encode())
     box.put("/mnt/master-pd/kubernetes-version", b"v1.33.5\n")
     if is_refused:  # an update runs this first, whichever version's agent makes it
@@ -106,4 +105,4 @@ def test_etcd_3_6_follows_only_a_mended_3_5(box, last, is_refused):
         assert result.startswith("failed version-skew etcd 3.")
         assert result.endswith("3.5.32 or later: first apply the spec at Kubernetes v1.33.5")
     else:
-        assert box.call("check_etcd_upgrade", "artifacts", "etcd-upgrade") == "done -"
+        assert box.call(etcd.check_upgrade_rule) == "done -"

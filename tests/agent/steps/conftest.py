@@ -1,25 +1,26 @@
-"""The scripts of machine/ on a folder that stands for a machine, against the local cloud. No root is needed."""
+"""The scripts and the steps of a boot on a folder that stands for a machine, against the local cloud."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import yaml
 
 import trustygen
 from tests.output import written_files
+from trustygen.agent.base.machine import Machine as AgentsMachine
+from trustygen.agent.base.steps import in_order
+from trustygen.agent.base.system import Failure
+from trustygen.agent.boot.runtime import version_of
 from trustygen.lab.localcloud.machines import Machine, Machines
 from trustygen.lab.localcloud.metadata import MetadataServer
 from trustygen.lab.localcloud.storage import StorageServer
 
 QUICK = ("gce.bucket=gs://bucket", "deadlines.metadata=1", "deadlines.download=3", "deadlines.stall=1")
-
-# Every flush is a place where the power can go: at the one that $CUT_AT names, the whole step dies.
-SYNC = """#!/bin/sh
-echo >>"$TRUSTYGEN_ROOT/flushes"
-[ "$(wc -l <"$TRUSTYGEN_ROOT/flushes")" != "${CUT_AT:-}" ] || kill -KILL 0
-"""
 
 
 class Box:
@@ -27,8 +28,8 @@ class Box:
         self.root, self.machine, self.metadata, self.storage = root, machine, metadata, storage
         self.bucket = storage.create_bucket("bucket")
         self.bucket.viewers.add(f"serviceAccount:{machine.service_account}")
-        self.put("/opt/kubernetes/bin/sync", SYNC.encode(), 0o755)
-        self.put("/opt/kubernetes/bin/initctl", b"#!/bin/sh\n", 0o755)  # never the host's own
+        for program in ("initctl", "systemctl", "sync"):  # never the host's own
+            self.put(f"/opt/kubernetes/bin/{program}", b"#!/bin/sh\n", 0o755)
 
     @property
     def environment(self):
@@ -55,26 +56,50 @@ class Box:
             self.bucket.put(bundle.object_name, bundle.release)
         return bundle
 
+    def install(self, *overrides, role="node"):
+        """The files of a release and its kube-env, as kube-release leaves them."""
+        bundle = self.offer(*overrides, role=role)
+        for file in bundle.files:
+            self.put(file.path, file.content, file.mode)
+        self.put("/var/lib/trustygen/kube-env", self.machine.metadata["kube-env"].encode())
+        return bundle
+
     def write_files(self, bundle):
+        """As cloud-init does, after a bootcmd that has noted the paths of the spec's files."""
+        for command in (line for line in yaml.safe_load(bundle.cloud_config)["bootcmd"] if line.startswith("(set --")):
+            noted = self.path("/var/lib/trustygen/installed")
+            noted.parent.mkdir(parents=True, exist_ok=True)
+            with noted.open("a") as stream:
+                stream.writelines(f"{path}\n" for path in shlex.split(command.partition(";")[0])[2:])
         for path, (content, mode) in written_files(bundle.cloud_config).items():
             self.put(path, content, mode)
 
     def step(self, name, **environment):
         """Run it once. The result is its record, without the time: `done -`, or `failed CODE MESSAGE`."""
         self.path("/run/trustygen/steps/" + name).unlink(missing_ok=True)
-        self.path("/flushes").unlink(missing_ok=True)
         command = ["sh", self.path("/opt/trustygen/job.sh"), "once", name]
         subprocess.run(command, env=self.environment | environment, start_new_session=True, timeout=120)
         state, _, rest = self.path("/run/trustygen/steps/" + name).read_text().split(" ", 2)
         return f"{state} {rest.strip()}"
 
-    def call(self, script, *libraries):
-        """Run shell functions as a step of their own."""
-        sources = "".join(f'. "$SCRIPTS/{library}.sh"\n' for library in libraries)
-        self.put(
-            "/opt/trustygen/call.sh", f'set -eu\n. "$TRUSTYGEN_ROOT/opt/trustygen/lib.sh"\n{sources}{script}'.encode()
-        )
-        return self.step("call")
+    def call(self, *steps, **settings):
+        """Run steps of the agent's in this process, with other settings. The result is as for `step`."""
+        machine = AgentsMachine(str(self.root))
+        machine.settings |= settings
+        path = os.pathsep.join([*map(str, map(self.path, ("/opt/kubernetes/bin", "/usr/bin"))), os.environ["PATH"]])
+        with mock.patch.dict(os.environ, self.environment | {"PATH": path}):
+            version_of.cache_clear()
+            try:
+                in_order(*steps)(machine)
+            except Failure as failure:
+                return f"failed {failure.code} {failure.message}"
+        return "done -"
+
+    def ask(self, question):
+        """What a function of the agent's says of this machine."""
+        answers = []
+        assert self.call(lambda machine: answers.append(question(machine))) == "done -"
+        return answers[0]
 
     def runs(self, bundle):
         """Is exactly this release installed?"""
@@ -87,9 +112,10 @@ class Box:
 
 
 @pytest.fixture
-def box(project, tmp_path):
+def box(project, tmp_path, monkeypatch):
     if sys.platform != "linux":
         pytest.skip("the machine's scripts need Linux")
+    monkeypatch.setattr(os, "sync", lambda: None)  # slow on a busy disk
     machines = Machines(machine := Machine("node"))
     with MetadataServer(machines) as metadata, StorageServer(machines) as storage:
         yield Box(Path(tmp_path / "root"), machine, metadata, storage)
