@@ -13,8 +13,11 @@ from trustygen.compiler.plan.compute_engine import feature_files
 from trustygen.compiler.plan.daemons import node_labels, node_taints, runtime_daemon
 from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.jobs import built_in_jobs, job_table
+from trustygen.compiler.plan.legacy.recipe import legacy_recipe
+from trustygen.compiler.plan.legacy.versions import tree_too_old
 from trustygen.compiler.plan.model import Artifact, File, Job, Plan, SecretFile
 from trustygen.compiler.plan.modern import modern_recipe
+from trustygen.compiler.plan.prepared import with_prepared_files
 from trustygen.compiler.plan.proxy import proxy_environment
 from trustygen.compiler.plan.recipe import Recipe
 from trustygen.compiler.plan.settings import machine_settings
@@ -24,7 +27,6 @@ from trustygen.compiler.plan.workloads import plan_workloads
 from trustygen.compiler.saltbase.tree import Tree, open_tree
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.data_folders import data_folder
 from trustygen.errors import InputError
 from trustygen.findings import Finding, has_errors
@@ -73,8 +75,6 @@ class Planner:
             host=cluster.host,
         )
         if cluster.artifacts.prepared:
-            from trustygen.compiler.plan.prepared import with_prepared_files
-
             return with_prepared_files(cluster, plan, self.problems)
         return plan
 
@@ -110,13 +110,9 @@ class Planner:
         return open_tree(self.cluster.manifests or data_folder("manifests"))
 
     def _recipe(self, cluster: Cluster, group: Group, artifacts: tuple[Artifact, ...]) -> Recipe:
-        if cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE or cluster.master.external:
-            from trustygen.compiler.plan.legacy.recipe import legacy_recipe
-
+        if cluster.kubernetes.has_saltbase or cluster.master.external:
             return legacy_recipe(cluster, group)
         if self._tree.is_from_kubernetes:
-            from trustygen.compiler.plan.legacy.versions import tree_too_old
-
             raise InputError(tree_too_old(cluster))
         digest = next((artifact.digest for artifact in artifacts if artifact.kind == "kubernetes"), "")
         return modern_recipe(cluster, group, self._tree, digest)

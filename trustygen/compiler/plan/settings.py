@@ -15,7 +15,6 @@ from trustygen.compiler.plan.proxy import proxy_exceptions
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
-_LAST_MINOR_NEEDING_ROUTE_LOCALNET = 25
 _RUNTIME_PROGRAMS = {"docker": ("docker",), "containerd": ("containerd", "runc")}
 _ETCD_DEFAULT_QUOTA = 2 * 2**30
 
@@ -48,7 +47,7 @@ def machine_settings(
         "NODE_RANGE": network.nodes,
         "POD_RANGE": network.pods,
         "POD_METADATA_ACCESS": network.pod_metadata_access,
-        "ROUTE_LOCALNET": int(cluster.kubernetes.minor <= _LAST_MINOR_NEEDING_ROUTE_LOCALNET),
+        "ROUTE_LOCALNET": int(cluster.kubernetes.needs_route_localnet),
         "RESERVED_PORTS": reserved_ports(cluster, group, daemons["kubelet"]),
         "MODULES": " ".join(cluster.host.modules),
         "PROXY_URL": cluster.host.proxy.url if cluster.host.proxy else "",

@@ -83,19 +83,19 @@ def _needs_proxy(cluster: Cluster, pillar: Mapping[str, Any]) -> bool:
     """A tree that has the pod and does not select it means that. In 1.1's, kube-proxy is not a pod at all."""
     if is_rehearsal(cluster) or str(pillar.get("kube_proxy_daemonset")).lower() == "true":
         return False
-    return cluster.manifests is None or cluster.kubernetes.minor < versions.FIRST_MINOR_WITH_PROXY_IMAGE
+    return cluster.manifests is None or not cluster.kubernetes.has_proxy_image
 
 
 def _images(cluster: Cluster, components: Mapping[str, ManagedFile]) -> dict[str, str]:
     """Each image of the release gets the very name by which its pod asks for it."""
     names = [name for name in KUBERNETES_IMAGES if name in components and not cluster.components[name].image]
-    if cluster.kubernetes.minor < versions.FIRST_MINOR_WITH_PROXY_IMAGE:
+    if not cluster.kubernetes.has_proxy_image:
         names = [name for name in names if name != "kube-proxy"]
     return {name: str(pods.read_pod(components[name].rendered)["spec"]["containers"][0].get("image")) for name in names}
 
 
 def _health_urls(cluster: Cluster, components: Mapping[str, ManagedFile]) -> dict[str, str]:
-    port = 10256 if cluster.kubernetes.minor >= versions.FIRST_MINOR_WITH_PROXY_HEALTH_PORT else 10249
+    port = 10256 if cluster.kubernetes.has_proxy_health_port else 10249
     probes = {name: url for name, file in components.items() if (url := pods.liveness_url(file))}
     return {"kube-proxy": f"http://127.0.0.1:{port}/healthz", **probes}
 
