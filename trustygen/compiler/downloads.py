@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trustygen.compiler.targets import Init, Runtime, Version
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 
+_TABLE = "downloads.json"
 KUBERNETES_IMAGES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 
 
@@ -20,13 +19,13 @@ class Download(NamedTuple):
 
 def pinned_version(minor: int) -> Version | None:
     """The newest patch of 1.`minor` whose digest is known."""
-    patches = _table()["kubernetes"].get(f"1.{minor}", {})
+    patches = schema_table(_TABLE)["kubernetes"].get(f"1.{minor}", {})
     return Version(minor, max(map(int, patches))) if patches else None
 
 
 def kubernetes_download(version: Version) -> Download | None:
     """The official server tarball, if its digest is known."""
-    entry = _table()["kubernetes"].get(version.series, {}).get(str(version.patch))
+    entry = schema_table(_TABLE)["kubernetes"].get(version.series, {}).get(str(version.patch))
     return _download("kubernetes", version.number, entry) if entry else None
 
 
@@ -58,20 +57,16 @@ def image_for(name: str, version: Version) -> str:
 
 def _for_minor(choice: str, version: Version) -> str:
     """Look up `choice` for a version. An entry holds until the next one; the first also serves older minors."""
-    steps: dict[str, str] = _table()["choices"][choice]
+    steps: dict[str, str] = schema_table(_TABLE)["choices"][choice]
     by_minor = {int(series.removeprefix("1.")): value for series, value in steps.items()}
     return by_minor[max((minor for minor in by_minor if minor <= version.minor), default=min(by_minor))]
 
 
 def _component(name: str, version: str) -> Download:
-    return _download(name, version, _table()["components"][name][version])
+    return _download(name, version, schema_table(_TABLE)["components"][name][version])
 
 
 def _download(name: str, version: str, entry: dict[str, str]) -> Download:
-    return Download(tuple(url.format(version=version) for url in _table()["urls"][name]), entry["digest"], version)
-
-
-@cache
-def _table() -> dict[str, Any]:
-    table: dict[str, Any] = json.loads((data_folder("schemas") / "downloads.json").read_bytes())
-    return table
+    return Download(
+        tuple(url.format(version=version) for url in schema_table(_TABLE)["urls"][name]), entry["digest"], version
+    )

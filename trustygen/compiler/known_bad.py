@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 
+_TABLE = "known-bad.json"
 RELEASE = r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}"
 
 
@@ -35,7 +34,7 @@ def ordinal(version: str) -> tuple[int, ...]:
 
 
 def faults_of(*programs: str) -> list[Fault]:
-    return [Fault(**entry) for entry in _table()["faults"] if entry["program"] in programs]
+    return [Fault(**entry) for entry in schema_table(_TABLE)["faults"] if entry["program"] in programs]
 
 
 def etcd_version(image: str) -> str | None:
@@ -46,11 +45,5 @@ def etcd_version(image: str) -> str | None:
 
 def etcd_upgrades_from(version: str) -> str | None:
     """The oldest etcd whose data this one may take over, where a rule is known."""
-    rule = _table()["upgrades"].get(version.rpartition(".")[0])
+    rule = schema_table(_TABLE)["upgrades"].get(version.rpartition(".")[0])
     return str(rule["from"]) if rule else None
-
-
-@cache
-def _table() -> dict[str, Any]:
-    table: dict[str, Any] = json.loads((data_folder("schemas") / "known-bad.json").read_bytes())
-    return table

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trustygen.compiler.checks import suite
+from trustygen.compiler.checks.cluster.check import check_cluster
 from trustygen.compiler.checks.secret_copies import check_secret_copies
 from trustygen.compiler.checks.waivers import without_waived
 from trustygen.compiler.emit.bundle import Bundle
@@ -45,7 +46,7 @@ class Build:
 def load_cluster(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> tuple[Cluster, list[Finding]]:
     """The cluster and the warnings about its spec. With no files, cluster.yaml is read where present."""
     cluster, findings = _read(files, overrides)
-    return cluster, _warnings_or_raise(cluster, suite.check_cluster(cluster), findings)
+    return cluster, _warnings_or_raise(cluster, check_cluster(cluster), findings)
 
 
 def build_spec(
@@ -63,7 +64,7 @@ def build_cluster(
     `secrets` is the secrets folder, unless that is the default one. It is read only to see that no file holds a part.
     """
     planner = Planner(cluster)
-    verdicts = list(suite.check_cluster(cluster))
+    verdicts = list(check_cluster(cluster))
     plans: list[Plan] = []
     bundles: list[Bundle] = []
     try:

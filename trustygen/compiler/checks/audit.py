@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
+from trustygen.compiler.paths import is_within
 from trustygen.compiler.plan.audit import AUDIT_LIMITS, MOUNTED_LOGS, audit_log, audit_rotation
 from trustygen.compiler.plan.defaults import with_user_flags
 from trustygen.compiler.plan.model import Plan
@@ -35,7 +36,7 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     origin = cluster.origin("components", "kube-apiserver", "flags", "audit-log-path")
     hint = f"use {MOUNTED_LOGS}/audit.log"
     mounts = _host_mounts(pod.document.data)
-    holder = max((m for m in mounts if f"{posixpath.normpath(path)}/".startswith(f"{m}/")), key=len, default=None)
+    holder = max((m for m in mounts if is_within(posixpath.normpath(path), m)), key=len, default=None)
     if holder is None:
         message = f"{path} is inside kube-apiserver's container, so every restart loses it"
         yield AUDIT_LOG_NOT_KEPT.warning(message, origin, hint)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from trustygen.compiler.nested import dotted, texts_in
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.spec.credentials import USE_A_SECRET, credential_warning
-from trustygen.compiler.spec.model import Cluster, KeyPath
+from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, Origin
 from trustygen.redaction import find_credentials, kind_of_setting
+from trustygen.text import decode
 
 PRIVATE_KEY = Code(
     "private-key",
@@ -42,16 +44,22 @@ def holds_private_key(content: bytes) -> bool:
 def check_credentials(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     entries = {entry.origin for entry in cluster.files}
     for file in plan.files:
-        if holds_private_key(file.content):
+        if holds_private_key(file.content) or (file.origin and holds_private_key(_searchable_text(file).encode())):
             message = f"{file.path} holds a private key, which would be readable in dist/, the bucket and metadata"
             origin = file.origin or setting_that_holds(cluster, holds_private_key)
             yield PRIVATE_KEY.error(message, origin and replace(origin, excerpt=None), USE_A_SECRET)
         elif file.origin and file.origin in entries:
             yield from _check_entry(cluster, file)
-    for path, value in _texts({"pillar": cluster.pillar, "grains": cluster.grains}, ()):
+    for path, value in texts_in({"pillar": cluster.pillar, "grains": cluster.grains}):
         kind = kind_of_setting(str(path[-1]), value) or _first_kind(value)
         if kind and any(_is_rendered_into(file, value) for file in plan.files):
-            yield credential_warning(".".join(map(str, path)), kind, cluster.origin(*path))
+            yield credential_warning(dotted(path), kind, cluster.origin(*path))
+
+
+def _searchable_text(file: File) -> str:
+    """The text of a user's file in any encoding that a spec may have. Empty for a large or binary file."""
+    text = decode(file.content, "replace") if len(file.content) <= _LARGEST_SEARCHED else ""
+    return "" if "\0" in text else text
 
 
 def _is_rendered_into(file: File, value: str) -> bool:
@@ -64,9 +72,9 @@ def _first_kind(text: str) -> str | None:
 
 
 def _check_entry(cluster: Cluster, file: File) -> Iterator[Finding]:
-    if len(file.content) > _LARGEST_SEARCHED or b"\0" in file.content or not file.content.strip():
+    text = _searchable_text(file)
+    if not text.strip():
         return
-    text = file.content.decode(errors="replace")
     flags = cluster.components["kube-apiserver"].flags
     if "EncryptionConfig" in text and re.search(r"""\bsecret["']?\s*:\s*["']?[A-Za-z0-9+/]{16}""", text):
         hint = f"set `encrypt_secrets: true`, which makes and keeps the key; or {USE_A_SECRET}"
@@ -84,18 +92,10 @@ def _kind_of_lone_value(path: str, text: str) -> str | None:
     return kind_of_setting(path.removesuffix(".txt"), text) if re.fullmatch(r"\S{4,}", text) else None
 
 
-def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, Mapping | list | tuple):
-        for step, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _texts(item, (*path, step))
-
-
 def setting_that_holds(cluster: Cluster, has_secret: Callable[[bytes], bool]) -> Origin | None:
     """Where a secret that is in one of our own files came from."""
     components = {name: {"flags": part.flags, "config": part.config} for name, part in cluster.components.items()}
     jobs = [{"run": job.run, "env": job.env} for job in cluster.jobs]
-    settings = _texts({"pillar": cluster.pillar, "grains": cluster.grains, "components": components, "jobs": jobs}, ())
+    settings = texts_in({"pillar": cluster.pillar, "grains": cluster.grains, "components": components, "jobs": jobs})
     path = next((path for path, text in settings if has_secret(text.encode(errors="replace"))), ())
     return next(filter(None, (cluster.origin(*path[:length]) for length in range(len(path), 0, -1))), None)

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from trustygen.compiler.checks.credentials import check_credentials
 from trustygen.compiler.checks.user_files.check import check_user_files
-from trustygen.compiler.checks.user_files.system_paths import FILE_COLLISION, is_within, parents
+from trustygen.compiler.checks.user_files.system_paths import FILE_COLLISION
 from trustygen.compiler.checks.volatile import check_volatile_state
 from trustygen.compiler.layout import MANIFESTS, MASTER_DISK_MOUNT, PKI, SCRIPTS
+from trustygen.compiler.paths import is_within, parents
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, has_errors

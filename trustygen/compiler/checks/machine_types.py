@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
-from functools import cache
 from typing import NamedTuple
 
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 from trustygen.findings import nearest
 
 _MIB, _GIB = 2**20, 2**30
@@ -43,6 +41,6 @@ def machine_size(name: str) -> Size | None:
     return None
 
 
-@cache
 def _listed() -> dict[str, list[float]]:
-    return dict(json.loads((data_folder("schemas") / "machine_types.json").read_bytes())["cpus_and_gib"])
+    listed: dict[str, list[float]] = schema_table("machine_types.json")["cpus_and_gib"]
+    return listed

@@ -1,4 +1,4 @@
-"""Every check that a build runs. A package of checks starts in its module `check`."""
+"""Every check that a build runs on a group of machines. A package of checks starts in its module `check`."""
 
 from __future__ import annotations
 
@@ -14,10 +14,6 @@ from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Finding
-
-
-def check_cluster(cluster: Cluster) -> Iterator[Finding]:
-    yield from whole.check_cluster(cluster)
 
 
 def check_group(cluster: Cluster, plan: Plan, bundle: Bundle) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator
 
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, Origin
@@ -47,10 +48,7 @@ def check_volatile_state(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             if values and (flag in _STATE_FLAGS.get(name, ()) or flag.endswith(_CREDENTIAL_FLAG_ENDS)):
                 yield from _check(f"{name}'s --{flag}", values[-1], cluster.origin("components", name, "flags", flag))
         for keys in _STATE_SETTINGS.get(name, ()):
-            value: object = settings.config
-            for key in keys:
-                value = value.get(key) if isinstance(value, dict) else None
-            if isinstance(value, str):
+            if isinstance(value := value_at(settings.config, *keys), str):
                 origin = cluster.origin("components", name, "config", *keys)
                 yield from _check(f"{name}'s {'.'.join(keys)}", value, origin)
 

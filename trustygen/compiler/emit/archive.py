@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Iterable
-from functools import lru_cache
 
 _BLOCK = 512
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # no name, no time, no operating system
@@ -18,14 +17,12 @@ _LONGEST_NAME = 100
 
 
 def tar_gz(members: Iterable[tuple[str, bytes, int]]) -> bytes:
-    return _stored_gzip(memoryview(tar(members)))
+    return _stored_gzip(tar(members))
 
 
 def tar(members: Iterable[tuple[str, bytes, int]]) -> bytes:
     """Members are (name, content, mode)."""
-    parts = []
-    for name, content, mode in members:
-        parts += [_header(name, len(content), mode), content, bytes(-len(content) % _BLOCK)]
+    parts = [_header(name, len(content), mode) + _pad(content) for name, content, mode in members]
     return b"".join([*parts, bytes(2 * _BLOCK)])
 
 
@@ -33,7 +30,6 @@ def _pad(content: bytes) -> bytes:
     return content + bytes(-len(content) % _BLOCK)
 
 
-@lru_cache(maxsize=256)
 def _header(name: str, size: int, mode: int, kind: bytes = b"0") -> bytes:
     # Not tarfile's: what it writes into unused fields has changed between versions of Python.
     encoded = name.encode()
@@ -46,8 +42,8 @@ def _header(name: str, size: int, mode: int, kind: bytes = b"0") -> bytes:
     return _header("././@LongLink", len(encoded) + 1, 0o644, b"L") + _pad(encoded + b"\0") + header
 
 
-def _stored_gzip(data: memoryview) -> bytes:
-    parts: list[bytes | memoryview] = [_GZIP_HEADER]
+def _stored_gzip(data: bytes) -> bytes:
+    parts = [_GZIP_HEADER]
     for start in range(0, len(data), _LONGEST_STORED_BLOCK):
         block = data[start : start + _LONGEST_STORED_BLOCK]
         parts += [struct.pack("<?HH", start + len(block) == len(data), len(block), len(block) ^ 0xFFFF), block]

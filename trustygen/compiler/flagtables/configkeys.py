@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from trustygen.compiler.flagtables.catalog import shipped_folder
+from trustygen.data_folders import schema_table
 
 EACH = "*"  # in a path: any item of a list, or any key of a map
 
@@ -26,13 +25,12 @@ class ConfigKeys(NamedTuple):
 
 @cache
 def config_keys(component: str) -> ConfigKeys:
-    content = json.loads((shipped_folder() / "config" / f"{component}.json").read_bytes())
+    content = schema_table(f"flags/config/{component}.json")
     keys = {tuple(path.split("/")): Key(*entry) for path, entry in content["keys"].items()}
     return ConfigKeys(content["oldest"], content["newest"], keys)
 
 
-@cache
 def runtime_options(runtime: str) -> Mapping[str, list[str]]:
     """The `flags`, and for Docker the `keys`, of all releases together, as a machine may use its image's own."""
-    options: Mapping[str, list[str]] = json.loads((shipped_folder() / "config" / "runtimes.json").read_bytes())[runtime]
+    options: Mapping[str, list[str]] = schema_table("flags/config/runtimes.json")[runtime]
     return options

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 
 from trustygen.compiler import layout
+from trustygen.compiler.paths import is_within
 from trustygen.compiler.spec.model import Cluster
 
 MOUNTED_LOGS = "/var/log/kubernetes"  # the built-in manifest always mounts it
@@ -46,5 +47,4 @@ def audit_folder(cluster: Cluster) -> str | None:
     if path is None or not path.startswith("/"):
         return None
     folder = posixpath.dirname(posixpath.normpath("/" + path.lstrip("/")))
-    is_under = f"{folder}/".startswith(tuple(f"{parent}/" for parent in (*_NEVER_MOUNTED_UNDER, MOUNTED_LOGS)))
-    return None if is_under or folder in _NEVER_MOUNTED else folder
+    return None if is_within(folder, *_NEVER_MOUNTED_UNDER, MOUNTED_LOGS) or folder in _NEVER_MOUNTED else folder

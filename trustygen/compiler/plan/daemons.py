@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trustygen.compiler import downloads, layout
+from trustygen.compiler.nested import list_at
 from trustygen.compiler.plan.defaults import default_flags, with_user_config, with_user_flags
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.spec.groups import Group
@@ -68,6 +69,13 @@ def runtime_endpoint(cluster: Cluster) -> dict[str, str]:
     if cluster.runtime == "docker":
         return {} if socket == _DOCKER_SOCKET else {"docker-endpoint": f"unix://{socket}"}
     return {"container-runtime-endpoint": f"unix://{socket}"}
+
+
+def list_setting(daemon: Daemon, flag: str, key: str = "") -> list[str]:
+    """The comma-separated items of all the flag's values, else the list at `key` of the configuration file."""
+    if values := daemon.flags.get(flag):
+        return [item.strip() for value in values for item in value.split(",") if item.strip()]
+    return [str(item) for item in list_at(daemon.config, key)]
 
 
 def kubelet_root(kubelet: Daemon) -> str:

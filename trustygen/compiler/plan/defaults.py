@@ -183,6 +183,11 @@ def default_flags(cluster: Cluster, *rows: str, group: Group | None = None) -> d
     }
 
 
+def gates_flag(cluster: Cluster, component: str) -> dict[str, str]:
+    gates = sorted(cluster.components[component].feature_gates.items())
+    return {"feature-gates": ",".join(f"{gate}={str(on).lower()}" for gate, on in gates)} if gates else {}
+
+
 def with_user_flags(defaults: Mapping[str, str], user: Flags) -> Flags:
     merged = {name: (value,) for name, value in defaults.items()} | dict(user)
     return {name: values for name, values in merged.items() if values}

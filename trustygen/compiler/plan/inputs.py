@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from trustygen.compiler import layout
+from trustygen.compiler.nested import texts_in
 from trustygen.compiler.spec.model import UserFile
 
 _WORD = re.compile(r"[\w.@+~/-]+")
@@ -31,7 +32,7 @@ class UserFiles:
         if not self._content:
             return ()
         found: set[str] = set()
-        for text in _texts(settings):
+        for _, text in texts_in(settings):
             for path in {text, *_WORD.findall(text)}:
                 if "/" in path:
                     found.update(self._at_or_under(path))
@@ -78,11 +79,3 @@ def _paths_in(content: bytes, folder: str) -> frozenset[str]:
 def _absolute(folder: str, word: str) -> str:
     # systemd marks an optional file with `-`, and a URL leaves three slashes.
     return "/" + posixpath.normpath(posixpath.join(folder, word.lstrip("-"))).lstrip("/")
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)

@@ -16,13 +16,14 @@ from trustygen.compiler.plan.defaults import (
     api_for,
     as_arguments,
     default_flags,
+    gates_flag,
     health_urls,
     local_api,
     with_user_config,
     with_user_flags,
 )
 from trustygen.compiler.plan.inputs import UserFiles
-from trustygen.compiler.plan.proxy import PROXIED_PODS, proxy_environment
+from trustygen.compiler.plan.proxy import proxy_variables
 from trustygen.compiler.plan.recipe import Recipe
 from trustygen.compiler.plan.state_requests import requests_for
 from trustygen.compiler.quoting import container_argument, json_text
@@ -125,15 +126,13 @@ def _component(
     if cluster.kubernetes.has_underscored_flags:
         flags = {_UNDERSCORED.get(flag, flag): values for flag, values in flags.items()}
     arguments = as_arguments(flags)
-    if user.feature_gates and not config:
-        gates = ",".join(f"{gate}={str(on).lower()}" for gate, on in sorted(user.feature_gates.items()))
-        arguments.append(f"--feature-gates={gates}")
-    environment = proxy_environment(cluster) if name in PROXIED_PODS else {}
+    if not config:
+        arguments += (f"--{flag}={value}" for flag, value in gates_flag(cluster, name).items())
     inputs = json_text([kubernetes_digest, config, *file_digests.items()])
     return {
         "image": user.image or downloads.image_for(name, cluster.kubernetes),
         "arguments": [container_argument(argument) for argument in arguments],
-        "env": [{"name": key, "value": container_argument(value)} for key, value in environment.items()],
+        "env": proxy_variables(cluster, name),
         "mounts": _mounts(cluster, name),
         "config_file": layout.KUBE_PROXY_CONFIG if config else "",
         # kubelet restarts a pod only when its manifest changes, so the manifest names what else it depends on.

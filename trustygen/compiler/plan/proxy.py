@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from urllib.parse import urlsplit
 
+from trustygen.compiler.quoting import container_argument
 from trustygen.compiler.spec.model import Cluster
 
 PROXIED_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")  # the others never call out
@@ -32,3 +33,9 @@ def proxy_environment(cluster: Cluster) -> dict[str, str]:
     url = cluster.host.proxy.url
     upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": proxy_exceptions(cluster)}
     return upper | {name.lower(): value for name, value in upper.items()}
+
+
+def proxy_variables(cluster: Cluster, component: str) -> list[dict[str, str]]:
+    """The proxy's entries for the `env` of a component's container."""
+    environment = proxy_environment(cluster) if component in PROXIED_PODS else {}
+    return [{"name": name, "value": container_argument(value)} for name, value in environment.items()]

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trustygen.compiler import layout
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.document import MALFORMED_MANIFEST, read_documents
 from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.model import Addon, File, Pod
@@ -147,7 +148,7 @@ def _addon_name(addon: Template) -> str:
 
 
 def _with_table_columns(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
-    spec = pod.document.data.get("spec") if isinstance(pod.document.data, dict) else None
+    spec = value_at(pod.document.data, "spec")
     own = recipe.inputs.get(pod.component or "", ())
     return replace(
         pod,

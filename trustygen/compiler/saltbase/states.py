@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from trustygen.compiler.paths import is_within
 from trustygen.compiler.saltbase.declarations import KEYWORDS, Declaration, declarations
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, MISSING_SOURCE, UNSUPPORTED_SALT
 from trustygen.compiler.saltbase.rendered import Rendered
@@ -122,18 +123,14 @@ def _may_write(under: tuple[str, ...], variables: Mapping[str, Any]) -> Callable
     return lambda text: "{%" not in text or any(name in text for name in names) or signs.search(text) is not None
 
 
-def _is_below(path: str, folders: tuple[str, ...]) -> bool:
-    return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
-
-
 def _apply(tree: Tree, state: Declaration, under: tuple[str, ...], sources: dict[str, Source]) -> None:
     path = posixpath.normpath(state.name)
-    holds_wanted = any(_is_below(folder, (path,)) for folder in under)
+    holds_wanted = any(is_within(folder, path) for folder in under)
     if state.function == "file.absent":
-        for gone in [other for other in sources if _is_below(other, (path,))]:
+        for gone in [other for other in sources if is_within(other, path)]:
             del sources[gone]
     elif state.function in ("file.managed", "file.recurse"):
-        if _is_below(path, under) or (holds_wanted and state.function == "file.recurse"):
+        if is_within(path, *under) or (holds_wanted and state.function == "file.recurse"):
             _check_arguments(state)
             for source in _sources_of(tree, state, path, under):
                 if source.path in sources:
@@ -171,7 +168,7 @@ def _sources_of(tree: Tree, state: Declaration, path: str, under: tuple[str, ...
                 return
         elif names := tree.states.list(inner, origin):
             for name in names:
-                wanted = _is_below(f"{path}/{name}", under) and _is_selected(state, name)
+                wanted = is_within(f"{path}/{name}", *under) and _is_selected(state, name)
                 if wanted and (found := tree.states.read(f"{inner}/{name}", origin)):
                     yield Source(f"{path}/{name}", *found, state)
             return

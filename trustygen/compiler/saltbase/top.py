@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, MISSING_SOURCE, RUNAWAY_TEMPLATE, UNSUPPORTED_SALT
 from trustygen.compiler.saltbase.salt_yaml import PlacedDict, PlacedList, read_mapping
 from trustygen.compiler.saltbase.template import render
@@ -125,9 +126,7 @@ def _targeted(targets: PlacedDict, target: Any, variables: Mapping[str, Any]) ->
     pattern, machine = str(target), str(variables["grains"].get("id", ""))
     if matcher in ("grain", "pillar"):
         *keys, wanted = pattern.split(":")
-        value = variables["grains" if matcher == "grain" else "pillar"]
-        for key in keys:
-            value = value.get(key, ()) if isinstance(value, Mapping) else ()
+        value = value_at(variables["grains" if matcher == "grain" else "pillar"], *keys, default=())
         values = value if isinstance(value, (list, tuple, Mapping)) else [value]
         matches = any(fnmatchcase(str(item).lower(), wanted.lower()) for item in values)
     elif matcher == "list":

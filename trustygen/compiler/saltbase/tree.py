@@ -10,6 +10,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trustygen.compiler.paths import is_within
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, OUTSIDE_TREE
 from trustygen.data_folders import data_folder
 from trustygen.errors import InputError
@@ -129,7 +130,7 @@ class Root:
         return tuple(
             (store, posixpath.normpath(posixpath.join(folder, clean.removeprefix(at).lstrip("/"))))
             for store, folder, at in self.layers
-            if not at or f"{clean}/".startswith(f"{at}/")
+            if not at or is_within(clean, at)
         )
 
 

@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from trustygen.compiler.nested import KeyPath, dotted
 from trustygen.compiler.spec.files import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, read_bytes
 from trustygen.compiler.spec.model import (
     Artifacts,
     ArtifactSource,
-    KeyPath,
     PreparedFile,
     RemoteAddon,
     Template,
@@ -23,7 +23,7 @@ from trustygen.compiler.spec.model import (
     UserJob,
 )
 from trustygen.compiler.spec.source import may_hold_key, quoted
-from trustygen.compiler.spec.validate import BAD_VALUE, MISSING_KEY, dotted
+from trustygen.compiler.spec.validate import BAD_VALUE, MISSING_KEY
 from trustygen.compiler.spec.values import Values
 from trustygen.compiler.targets import Role
 from trustygen.errors import InputError

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from trustygen.compiler.spec.model import Component, CoreDns, KeyPath
+from trustygen.compiler.nested import KeyPath
+from trustygen.compiler.spec.model import Component, CoreDns
 from trustygen.compiler.spec.values import Values
 from trustygen.findings import Code
 

@@ -6,23 +6,13 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.attachments import CONFLICTING_KEYS, Attachments
 from trustygen.compiler.spec.components import cluster_components, coredns, pool_components
 from trustygen.compiler.spec.formats import seconds_of
 from trustygen.compiler.spec.host import read_host
 from trustygen.compiler.spec.instances import with_instance_options
-from trustygen.compiler.spec.model import (
-    Backup,
-    Cluster,
-    Deadlines,
-    Gce,
-    KeyPath,
-    Master,
-    Monitor,
-    Network,
-    Pool,
-    Waiver,
-)
+from trustygen.compiler.spec.model import Backup, Cluster, Deadlines, Gce, Master, Monitor, Network, Pool, Waiver
 from trustygen.compiler.spec.target import pool_version, resolve_target
 from trustygen.compiler.spec.values import Values
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.compiler.spec.validate import dotted
+from trustygen.compiler.nested import dotted
 from trustygen.compiler.spec.values import Values
 from trustygen.findings import Code, Finding, Origin
 from trustygen.redaction import find_credentials, kind_of_setting

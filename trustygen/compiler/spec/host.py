@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trustygen.compiler.nested import KeyPath, dotted
 from trustygen.compiler.spec.attachments import Attachments
-from trustygen.compiler.spec.model import Host, KeyPath, Proxy
-from trustygen.compiler.spec.validate import MISSING_KEY, dotted
+from trustygen.compiler.spec.model import Host, Proxy
+from trustygen.compiler.spec.validate import MISSING_KEY
 from trustygen.compiler.spec.values import Values
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin

@@ -7,11 +7,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.convert import to_cluster
 from trustygen.compiler.spec.credentials import check_settings
 from trustygen.compiler.spec.files import read_text
 from trustygen.compiler.spec.layers import apply_override, merge
-from trustygen.compiler.spec.model import Cluster, KeyPath
+from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.parse import parse
 from trustygen.compiler.spec.schema import spec_schema
 from trustygen.compiler.spec.source import Node, Source, Span

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.compiler.layout import API_PORT, master_group_name, master_instance_name, node_group_name, pool_base_name
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.groups import ApiEndpoint, Group, Hardware, InstanceOptions
 from trustygen.compiler.targets import OperatingSystem, Role, Runtime, Version
 from trustygen.findings import Origin
-
-KeyPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)

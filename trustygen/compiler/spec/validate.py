@@ -8,8 +8,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 
+from trustygen.compiler.nested import KeyPath, dotted
 from trustygen.compiler.spec.formats import FORMATS, BadFormat
-from trustygen.compiler.spec.model import KeyPath
 from trustygen.compiler.spec.schema import Key, Schema, child, flow, keys, kind_in_words, spec_schema
 from trustygen.compiler.spec.source import Node, quoted
 from trustygen.compiler.spec.values import Values
@@ -65,10 +65,6 @@ def validate(values: Values) -> set[KeyPath]:
         else:
             values.reject(path, _bad_value(values.nodes[path], path, schema, error))
     return meant
-
-
-def dotted(path: KeyPath) -> str:
-    return ".".join(str(step) for step in path) or "the spec"
 
 
 @cache

@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.formats import FORMATS, BadFormat
 from trustygen.compiler.spec.freeform import free_value
-from trustygen.compiler.spec.model import KeyPath
 from trustygen.compiler.spec.parse import duplicate_key
 from trustygen.compiler.spec.schema import Schema, child, spec_schema, types
 from trustygen.compiler.spec.source import Node

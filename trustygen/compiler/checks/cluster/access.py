@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from ipaddress import collapse_addresses
 
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
 
@@ -24,11 +25,10 @@ OPEN_API = Code(
 def check_authorization(cluster: Cluster) -> Iterator[Finding]:
     for name in ("kube-apiserver", "kubelet"):
         component = cluster.components[name]
-        section = component.config.get("authorization")
         if flag := component.flags.get("authorization-mode"):
             modes, at = ",".join(flag).split(","), ("flags", "authorization-mode")
         else:
-            modes, at = [str(section.get("mode"))] if isinstance(section, Mapping) else [], ("config", "authorization")
+            modes, at = [value_at(component.config, "authorization", "mode")], ("config", "authorization")
         if "AlwaysAllow" in modes:
             origin = cluster.origin("components", name, *at, "mode") or cluster.origin("components", name, *at)
             message = f"with AlwaysAllow, {name} lets every pod's service account do anything"

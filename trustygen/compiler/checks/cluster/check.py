@@ -75,10 +75,9 @@ def check_cluster(cluster: Cluster) -> Iterator[Finding]:
     for seen in own:
         yield from _components(seen)
         yield from check_authorization(seen)
-    if own or cluster.components["kubelet"].flags or any(pool.labels or pool.taints for pool in cluster.pools.values()):
-        yield from check_labels_and_taints(cluster)
-        for seen in (cluster, *own):
-            yield from check_kubelet_flags(seen)
+    yield from check_labels_and_taints(cluster)
+    for seen in (cluster, *own):
+        yield from check_kubelet_flags(seen)
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:

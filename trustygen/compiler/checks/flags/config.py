@@ -10,6 +10,7 @@ from trustygen.compiler.checks.flags.programs import Program
 from trustygen.compiler.flagtables.catalog import series_key
 from trustygen.compiler.flagtables.configkeys import EACH, ConfigKeys, config_keys
 from trustygen.compiler.flagtables.values import wanted_instead
+from trustygen.compiler.nested import KeyPath, dotted
 from trustygen.findings import Code, Finding, did_you_mean
 
 UNKNOWN_CONFIG_KEY = Code(
@@ -23,6 +24,11 @@ BAD_CONFIG_VALUE = Code(
     cure="Give a value of the type that the message names.",
 )
 
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 # type -> (its test, what it takes)
 _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "any": (lambda value: True, "anything"),
@@ -32,16 +38,12 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "string": (lambda value: isinstance(value, str), "text"),
     "bool": (lambda value: isinstance(value, bool), "true or false"),
     "integer": (lambda value: _is_number(value) and value % 1 == 0, "a whole number"),
-    "number": (lambda value: _is_number(value), "a number"),
+    "number": (_is_number, "a number"),
     "duration": (
         lambda value: isinstance(value, str) and not wanted_instead("duration", value),
         "a duration with its unit, such as 30s",
     ),
 }
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def check_config(program: Program) -> Iterator[Finding]:
@@ -52,14 +54,14 @@ def check_config(program: Program) -> Iterator[Finding]:
 
 
 def check_keys(
-    program: Program, known: ConfigKeys, value: Any, path: tuple[str | int, ...], pattern: tuple[str, ...]
+    program: Program, known: ConfigKeys, value: Any, path: KeyPath, pattern: tuple[str, ...]
 ) -> Iterator[Finding]:
     kind = known.keys[pattern].type if pattern else "object"
     fits, wanted = _TYPES[kind]
     if value is None:
         return
     if not fits(value):
-        message = f"{program.component}'s {_dotted(path)} takes {wanted}, not {json.dumps(value, default=str)[:80]}"
+        message = f"{program.component}'s {dotted(path)} takes {wanted}, not {json.dumps(value, default=str)[:80]}"
         hint = "put it in quotes" if kind == "string" and isinstance(value, int | float) else None
         yield BAD_CONFIG_VALUE.error(message, program.config_origin(*path), hint)
     elif kind in ("list", "map"):
@@ -72,7 +74,7 @@ def check_keys(
             if key and key.since <= minor <= key.until:
                 yield from check_keys(program, known, item, (*path, name), (*pattern, name))
             else:
-                message = f"{program} has no configuration key {_dotted((*path, name))}, and would ignore it"
+                message = f"{program} has no configuration key {dotted((*path, name))}, and would ignore it"
                 hint = _what_of(known, (*pattern, str(name)), minor)
                 yield UNKNOWN_CONFIG_KEY.warning(message, program.config_origin(*path, name), hint)
 
@@ -84,7 +86,3 @@ def _what_of(known: ConfigKeys, pattern: tuple[str, ...], minor: int) -> str | N
         path[-1] for path, key in known.keys.items() if path[:-1] == pattern[:-1] and key.since <= minor <= key.until
     ]
     return did_you_mean(pattern[-1], siblings)
-
-
-def _dotted(path: tuple[str | int, ...]) -> str:
-    return ".".join(map(str, path))

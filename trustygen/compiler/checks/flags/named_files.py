@@ -10,6 +10,7 @@ from typing import Any
 from trustygen.compiler import layout
 from trustygen.compiler.checks.flags.programs import Program, flag_origin
 from trustygen.compiler.flagtables.named_files import FILE_KINDS
+from trustygen.compiler.paths import is_within
 from trustygen.compiler.plan.document import read_documents
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.saltbase.rendered import Rendered
@@ -58,7 +59,7 @@ def content_of(file: File) -> Mapping[str, Any]:
 def _check_reach(program: Program, plan: Plan, flag: str, path: str) -> Iterator[Finding]:
     origin, mounts = flag_origin(program.cluster, program.component, flag), program.mounts
     supplied = {file.path for files in (plan.files, program.cluster.secret_files(plan.group)) for file in files}
-    if mounts is not None and not any(f"{path}/".startswith(mount.rstrip("/") + "/") for mount in mounts):
+    if mounts is not None and not is_within(path, *mounts):
         message = f"{program.component}'s pod does not mount {path}, which --{flag} names"
         yield FILE_OUT_OF_REACH.warning(message, origin, f"it mounts {', '.join(mounts) or 'nothing'}")
     elif path.startswith("/etc/kubernetes/") and not path.startswith(f"{layout.PKI}/") and path not in supplied:

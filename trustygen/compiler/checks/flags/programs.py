@@ -12,6 +12,7 @@ from trustygen.compiler import layout
 from trustygen.compiler.flagtables.catalog import Catalog, catalog_for
 from trustygen.compiler.flagtables.commandline import Word, find_components, read_arguments
 from trustygen.compiler.flagtables.table import Table
+from trustygen.compiler.nested import KeyPath, list_at, value_at
 from trustygen.compiler.plan.defaults import DEFAULT_FLAGS
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Plan, Pod
@@ -86,14 +87,14 @@ def programs_of(cluster: Cluster, plan: Plan) -> Iterator[Program]:
     yield Program(cluster, catalog, "kubelet", version.series, version.patch, table, settings, True, kubelet.config)
     for pod in plan.pods:
         for group in ("initContainers", "containers"):
-            for index, container in enumerate(_list(_at(pod.document.data, "spec", group))):
+            for index, container in enumerate(list_at(pod.document.data, "spec", group)):
                 yield from _container_programs(cluster, catalog, plan, pod, ("spec", group, index), container)
 
 
 def _container_programs(
-    cluster: Cluster, catalog: Catalog, plan: Plan, pod: Pod, path: tuple[str | int, ...], container: Any
+    cluster: Cluster, catalog: Catalog, plan: Plan, pod: Pod, path: KeyPath, container: Any
 ) -> Iterator[Program]:
-    items = [(key, index, item) for key in ("command", "args") for index, item in enumerate(_list(_at(container, key)))]
+    items = [(key, index, item) for key in ("command", "args") for index, item in enumerate(list_at(container, key))]
     words = [Word(str(item), position) for position, (_, _, item) in enumerate(items)]
     for component, arguments in find_components(words):
         version = _version(cluster, component, str(container.get("image")))
@@ -115,7 +116,7 @@ def _container_programs(
             )
             settings.append(Setting(name, value, "trustygen" if built_in else "template", place))
         config = _kube_proxy_config(cluster, plan) if follows_spec and component == "kube-proxy" else {}
-        mounts = tuple(str(_at(mount, "mountPath")) for mount in _list(container.get("volumeMounts")))
+        mounts = tuple(str(value_at(mount, "mountPath")) for mount in list_at(container, "volumeMounts"))
         yield Program(cluster, catalog, component, *version, table, settings, follows_spec, config, mounts)
 
 
@@ -127,7 +128,7 @@ def _version(cluster: Cluster, component: str, image: str) -> tuple[str, int] | 
     return None if component == "etcd" else (cluster.kubernetes.series, cluster.kubernetes.patch)
 
 
-def _word_origin(document: Document, path: tuple[str | int, ...], word: str, item: str) -> Origin:
+def _word_origin(document: Document, path: KeyPath, word: str, item: str) -> Origin:
     """The place of one word of a command, which may be a script of many lines."""
     origin = document.origin(*path)
     if word == item:
@@ -145,14 +146,3 @@ def _kube_proxy_config(cluster: Cluster, plan: Plan) -> Mapping[str, Any]:
     if not cluster.components["kube-proxy"].config:
         return {}
     return plan.configs.get(layout.KUBE_PROXY_CONFIG, {})
-
-
-def _at(data: Any, *path: str) -> Any:
-    """The value at that path, or None where the pod is malformed. The checks of pods report that."""
-    for key in path:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
-
-
-def _list(data: Any) -> list[Any]:
-    return data if isinstance(data, list) else []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trustygen.compiler import layout
 from trustygen.compiler.flagtables.values import parse_bool
+from trustygen.compiler.paths import is_within
 from trustygen.findings import Severity
 
 
@@ -36,7 +37,7 @@ def _authorizes_nodes(value: str) -> bool:
 
 
 def _on_master_disk(value: str) -> bool:
-    return value == "" or f"{value}/".startswith("/var/lib/etcd/")
+    return value == "" or is_within(value, "/var/lib/etcd")
 
 
 def _is_zero(value: str) -> bool:

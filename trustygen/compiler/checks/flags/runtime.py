@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trustygen.compiler import layout
 from trustygen.compiler.checks.flags.config import UNKNOWN_CONFIG_KEY
 from trustygen.compiler.checks.flags.names import UNKNOWN_FLAG
 from trustygen.compiler.checks.flags.programs import config_origin, flag_origin
 from trustygen.compiler.flagtables.configkeys import runtime_options
+from trustygen.compiler.nested import value_at
+from trustygen.compiler.plan.daemons import CRI_PLUGIN
 from trustygen.compiler.plan.model import Daemon, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, Origin, did_you_mean, nearest
@@ -34,7 +36,7 @@ DOCKER_CONFLICT = Code(
 
 _DOCKER_SOCKET = "/run/docker.sock"
 _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
-_CRI = ("plugins", "io.containerd.grpc.v1.cri")
+_CRI = ("plugins", CRI_PLUGIN)
 # Options whose key in daemon.json is not the flag's name with or without an `s`.
 _DOCKER_KEYS = {"insecure-registry": "insecure-registries", "add-runtime": "runtimes"}
 
@@ -58,9 +60,7 @@ class _Settings:
         component = self.daemon.component
         if flag is not None and flag in self.daemon.flags:
             return _Value(self.daemon.flags[flag], flag_origin(self.cluster, component, flag))
-        value: Any = self.daemon.config if key else None
-        for step in key:
-            value = value.get(step) if isinstance(value, Mapping) else None
+        value = value_at(self.daemon.config, *key) if key else None
         items = value if isinstance(value, list | tuple) else [default if value is None else value]
         origin = config_origin(self.cluster, component, *key) if key else None
         if flag is not None and origin is None:  # the user may have dropped ours
@@ -187,7 +187,7 @@ def _check_docker(docker: _Settings) -> Iterator[Finding]:
 
 def _check_containerd(kubelet: _Settings, containerd: _Settings) -> Iterator[Finding]:
     disabled = containerd.get(None, "disabled_plugins")
-    if not {"cri", _CRI[1]}.isdisjoint(disabled.texts):
+    if not {"cri", CRI_PLUGIN}.isdisjoint(disabled.texts):
         yield RUNTIME_MISMATCH.error(
             "kubelet reaches containerd through its CRI plugin", disabled.origin, "leave it on"
         )

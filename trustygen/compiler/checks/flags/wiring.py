@@ -12,6 +12,7 @@ from trustygen.compiler import layout
 from trustygen.compiler.checks.flags.named_files import content_of, named_file
 from trustygen.compiler.checks.flags.programs import Program, flag_origin
 from trustygen.compiler.checks.flags.relied_on import HEEDED_BESIDE_CONFIG, RELIED_ON, Reliance
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.daemons import kubelet_daemon
 from trustygen.compiler.plan.defaults import default_flags
 from trustygen.compiler.plan.model import Plan
@@ -130,10 +131,7 @@ def _names_our_kubeconfig(program: Program, plan: Plan) -> bool:
 
 
 def _lookup(config: Mapping[str, Any], key: str | None) -> Any:
-    value: Any = config if key else _ABSENT
-    for step in key.split(".") if key else ():
-        value = value.get(step, _ABSENT) if isinstance(value, Mapping) else _ABSENT
-    return value
+    return value_at(config, *key.split("."), default=_ABSENT) if key else _ABSENT
 
 
 def _text(value: Any) -> str:

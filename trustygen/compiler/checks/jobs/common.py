@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from trustygen.findings import Code
 
@@ -34,7 +34,16 @@ JOB_NEVER_READ = Code(
 )
 
 
-def cycle_through(start: str, waits_for: Mapping[str, Iterable[str]]) -> list[str] | None:
+def cycles(names: Iterable[str], waits_for: Mapping[str, Iterable[str]]) -> Iterator[list[str]]:
+    """Yield a cycle that starts and ends at each name, unless an earlier cycle holds the name."""
+    reported: set[str] = set()
+    for name in names:
+        if name not in reported and (cycle := _cycle_through(name, waits_for)):
+            reported.update(cycle)
+            yield cycle
+
+
+def _cycle_through(start: str, waits_for: Mapping[str, Iterable[str]]) -> list[str] | None:
     """The shortest way from `start` back to itself."""
     routes, seen = [[start]], set()
     for route in routes:

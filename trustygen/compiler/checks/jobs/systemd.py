@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,11 +13,11 @@ from trustygen.compiler.checks.jobs.common import (
     JOB_CYCLE,
     STARTS_AFTER_FAILURE,
     UNKNOWN_EVENT,
-    cycle_through,
+    cycles,
     misspelling_of,
 )
 from trustygen.compiler.plan.model import File
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 from trustygen.findings import Finding
 
 # The first group is the unit's name, for its own file and for a drop-in.
@@ -35,7 +34,7 @@ _Unit = dict[str, dict[str, File]]
 
 @cache
 def _settings() -> dict[str, set[str]]:
-    table = json.loads((data_folder("schemas") / "systemd.json").read_bytes())
+    table = schema_table("systemd.json")
     shared = table["execution"].split()
     return {
         section: {*keys.split(), *(shared if section in table["executing"] else ())}
@@ -126,10 +125,6 @@ def _check_cycles(units: Mapping[str, _Unit]) -> Iterator[Finding]:
         waits_for[name].update(unit["After"])
         for other, file in unit["Before"].items():
             waits_for[other][name] = file
-    reported: set[str] = set()
-    for name in sorted(waits_for):
-        if name not in reported and (cycle := cycle_through(name, waits_for)):
-            reported.update(cycle)
-            origins = (waits_for[waiter][awaited].origin for waiter, awaited in pairwise(cycle))
-            message = f"these units wait in a cycle: {' -> '.join(cycle)}"
-            yield JOB_CYCLE.error(message, next(filter(None, origins), None))
+    for cycle in cycles(sorted(waits_for), waits_for):
+        origins = (waits_for[waiter][awaited].origin for waiter, awaited in pairwise(cycle))
+        yield JOB_CYCLE.error(f"these units wait in a cycle: {' -> '.join(cycle)}", next(filter(None, origins), None))

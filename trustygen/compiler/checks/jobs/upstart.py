@@ -10,7 +10,7 @@ from trustygen.compiler.checks.jobs.common import (
     JOB_CYCLE,
     STARTS_AFTER_FAILURE,
     UNKNOWN_EVENT,
-    cycle_through,
+    cycles,
     misspelling_of,
 )
 from trustygen.compiler.checks.jobs.upstart_syntax import (
@@ -115,8 +115,5 @@ def _check_cycles(jobs: Mapping[str, UpstartJob], sources: Mapping[str, File]) -
     while freed := {name for name in stuck if _can_fire(conditions[name], set(), stuck)}:
         stuck -= freed
     waits_for = {name: stuck & {_subject(event) for event in events_in(conditions[name])} for name in stuck}
-    reported: set[str] = set()
-    for name in sorted(stuck, key=lambda name: (sources[name].origin is None, name)):
-        if name not in reported and (cycle := cycle_through(name, waits_for)):
-            reported.update(cycle)
-            yield JOB_CYCLE.error(f"these jobs wait in a cycle: {' -> '.join(cycle)}", sources[name].origin)
+    for cycle in cycles(sorted(stuck, key=lambda name: (sources[name].origin is None, name)), waits_for):
+        yield JOB_CYCLE.error(f"these jobs wait in a cycle: {' -> '.join(cycle)}", sources[cycle[0]].origin)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trustygen.compiler.checks.credentials import holds_private_key
+from trustygen.compiler.nested import KeyPath, value_at
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.spec.credentials import USE_A_SECRET
 from trustygen.compiler.targets import Version
@@ -59,9 +60,7 @@ _REMOVED = {
 }
 
 
-def check_object(
-    document: Document, kubernetes: Version, data: object, path: tuple[str | int, ...] = ()
-) -> Iterator[Finding]:
+def check_object(document: Document, kubernetes: Version, data: object, path: KeyPath = ()) -> Iterator[Finding]:
     if not isinstance(data, dict):
         yield INVALID_ADDON.error("an add-on must be a mapping with apiVersion and kind", document.origin(*path))
         return
@@ -71,7 +70,7 @@ def check_object(
         for number, item in enumerate(data["items"]):
             yield from check_object(document, kubernetes, item, (*path, "items", number))
     else:
-        wanted["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
+        wanted["metadata.name"] = value_at(metadata, "name")
     for key, value in wanted.items():
         if not (value and isinstance(value, str)):
             hint = "put it in quotes" if isinstance(value, int | float) else None

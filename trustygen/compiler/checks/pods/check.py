@@ -13,6 +13,7 @@ from trustygen.compiler.checks.pods.details import detail_violations
 from trustygen.compiler.checks.pods.fields import REPEATED_POD_FIELD, FieldReader, dotted
 from trustygen.compiler.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, violations
 from trustygen.compiler.checks.user_files.json_files import NOT_JSON, NOT_JSON_HINT, json_error
+from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.saltbase.rendered import Rendered
@@ -64,7 +65,7 @@ def _check_json(rendered: Rendered, reader: str) -> Iterator[Finding]:
 @lru_cache(maxsize=256)
 def _read(document: Document, kubernetes: Version, lenient: bool) -> tuple[Object | None, tuple[Finding, ...]]:
     """The pod as kubelet sees it, or None if it would skip the file; and what is wrong with it."""
-    kind = document.data.get("kind") if isinstance(document.data, dict) else None
+    kind = value_at(document.data, "kind")
     if isinstance(kind, str) and kind != "Pod":
         report = INVALID_POD.warning if lenient else INVALID_POD.error
         message = f"kubelet skips this file: a static pod's kind must be Pod, not {kind}"
@@ -89,14 +90,10 @@ def _read(document: Document, kubernetes: Version, lenient: bool) -> tuple[Objec
 
 def _empty_arguments(document: Document) -> Iterator[Finding]:
     """Warn of null items in command and args. It reads the raw document: FieldReader makes them ""."""
-
-    def items(parent: object, key: str) -> Iterator[tuple[int, object]]:
-        value = parent.get(key) if isinstance(parent, dict) else None
-        return enumerate(value if isinstance(value, list) else ())
-
-    spec = document.data.get("spec") if isinstance(document.data, dict) else None
     for group, key in product(("initContainers", "containers"), ("command", "args")):
-        for index, container in items(spec, group):
-            for path in (("spec", group, index, key, number) for number, item in items(container, key) if item is None):
-                message = f"{dotted(path)} is blank, so the program gets an empty argument"
-                yield EMPTY_ARGUMENT.warning(message, document.origin(*path), 'leave the item out, or write ""')
+        for index, container in enumerate(list_at(document.data, "spec", group)):
+            for number, item in enumerate(list_at(container, key)):
+                if item is None:
+                    path = ("spec", group, index, key, number)
+                    message = f"{dotted(path)} is blank, so the program gets an empty argument"
+                    yield EMPTY_ARGUMENT.warning(message, document.origin(*path), 'leave the item out, or write ""')

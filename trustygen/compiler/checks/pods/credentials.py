@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.spec.credentials import USE_A_SECRET, credential_warning
-from trustygen.compiler.spec.model import KeyPath
 from trustygen.findings import Finding
 from trustygen.redaction import find_credentials, kind_of_setting
 

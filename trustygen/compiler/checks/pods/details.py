@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from trustygen.compiler.checks.pods.fields import dotted
 from trustygen.compiler.checks.pods.rules import Object, Violation, containers_of, each, need, one_of
-from trustygen.compiler.spec.model import KeyPath
+from trustygen.compiler.nested import KeyPath
+from trustygen.compiler.spec.formats import TAINT_EFFECTS
 from trustygen.findings import did_you_mean
 
 _ENV_FIELDS = (
     *("metadata.name", "metadata.namespace", "metadata.uid", "spec.nodeName", "spec.serviceAccountName"),
     *("status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs", "spec.host"),
 )
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def detail_violations(spec: Object) -> Iterator[Violation]:
@@ -35,7 +35,7 @@ def detail_violations(spec: Object) -> Iterator[Violation]:
 
 def _toleration(toleration: Object, at: KeyPath) -> Iterator[Violation]:
     yield from one_of(toleration, at, "operator", ("Equal", "Exists", "Gt", "Lt"))
-    yield from one_of(toleration, at, "effect", _EFFECTS)
+    yield from one_of(toleration, at, "effect", TAINT_EFFECTS)
     if toleration.get("operator") == "Exists" and toleration.get("value"):
         yield Violation((*at, "value"), "a toleration with operator: Exists cannot have a value", "use operator: Equal")
     if not toleration.get("key") and toleration.get("operator", "Equal") == "Equal":

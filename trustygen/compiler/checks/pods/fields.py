@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.plan.document import Document
-from trustygen.compiler.spec.model import KeyPath
 from trustygen.compiler.spec.quantity import parse_quantity
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 from trustygen.findings import Code, Finding, nearest
 
 UNKNOWN_POD_FIELD = Code(
@@ -60,15 +60,9 @@ class _Field(NamedTuple):
 
 
 @cache
-def _types() -> dict[str, dict[str, str]]:
-    types: dict[str, dict[str, str]] = json.loads((data_folder("schemas") / "pod.json").read_bytes())["types"]
-    return types
-
-
-@cache
 def _fields(type_name: str) -> dict[str, _Field]:
     fields = {}
-    for name, notation in _types()[type_name].items():
+    for name, notation in schema_table("pod.json")["types"][type_name].items():
         kind, _, minors = notation.partition(" ")
         first, _, last = minors.partition("-")
         fields[name] = _Field(kind, int(first or 0), int(last) if last else None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.fields import dotted
-from trustygen.compiler.spec.model import KeyPath
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, did_you_mean
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 import re
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from trustygen.compiler.paths import is_within, parents
 from trustygen.compiler.plan.model import File
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import schema_table
 from trustygen.findings import Code, Finding
 
 FILE_COLLISION = Code(
@@ -65,23 +65,13 @@ class _System(NamedTuple):
 
 @cache
 def _system() -> _System:
-    table = json.loads((data_folder("schemas") / "system-paths.json").read_bytes())
+    table = schema_table("system-paths.json")
     folders, files = (
         {posixpath.join(parent, name) for parent, names in table[kind].items() for name in names.split()}
         for kind in ("folders", "files")
     )
     folders.update(folder for path in _OTHER_FOLDERS for folder in (path, *parents(path)))
     return _System(table["links"], frozenset(folders), frozenset(files))
-
-
-def parents(path: str) -> Iterator[str]:
-    """The folders above `path`, nearest first, without the root."""
-    while (path := path.rpartition("/")[0]) != "":
-        yield path
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
 
 
 def check_system_path(file: File) -> Iterator[Finding]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from trustygen.compiler import downloads
 from trustygen.compiler.plan.daemons import kubelet_daemon, node_labels, node_taints, runtime_endpoint
-from trustygen.compiler.plan.defaults import with_user_flags
+from trustygen.compiler.plan.defaults import gates_flag, with_user_flags
 from trustygen.compiler.plan.legacy.versions import (
-    gates_flag,
     old_flags,
 )
 from trustygen.compiler.plan.model import Daemon

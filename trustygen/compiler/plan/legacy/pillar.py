@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from trustygen.compiler import layout
-from trustygen.compiler.plan.defaults import as_arguments, with_user_flags
+from trustygen.compiler.plan.defaults import as_arguments, gates_flag, with_user_flags
 from trustygen.compiler.plan.legacy.tags import image_tags
-from trustygen.compiler.plan.legacy.versions import NOT_IN_OLD_CLUSTER, admission_plugins, gates_flag, old_flags
+from trustygen.compiler.plan.legacy.versions import NOT_IN_OLD_CLUSTER, admission_plugins, old_flags
 from trustygen.compiler.quoting import container_argument
 from trustygen.compiler.saltbase.standalone import SALT_ROLES, TRUSTY_GRAINS
 from trustygen.compiler.spec.groups import Group

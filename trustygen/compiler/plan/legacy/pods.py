@@ -11,12 +11,13 @@ from functools import lru_cache
 from typing import Any
 
 from trustygen.compiler import layout
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.document import MALFORMED_MANIFEST, read_documents
 from trustygen.compiler.plan.legacy.pillar import shell_arguments
 from trustygen.compiler.plan.legacy.versions import NOT_IN_OLD_CLUSTER
-from trustygen.compiler.plan.proxy import PROXIED_PODS, proxy_environment
+from trustygen.compiler.plan.proxy import proxy_variables
 from trustygen.compiler.plan.state_requests import set_request
-from trustygen.compiler.quoting import container_argument, json_text
+from trustygen.compiler.quoting import json_text
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.saltbase.states import ManagedFile
 from trustygen.compiler.spec.model import Cluster
@@ -63,8 +64,7 @@ def with_settings(cluster: Cluster, file: ManagedFile) -> ManagedFile:
     for resource, amount in (("cpu", user.cpurequest), ("memory", user.memoryrequest)):
         if amount:
             set_request(container, resource, amount)
-    if name in PROXIED_PODS and (proxy := proxy_environment(cluster)):
-        variables = [{"name": key, "value": container_argument(value)} for key, value in proxy.items()]
+    if variables := proxy_variables(cluster, name):
         container["env"] = [*(container.get("env") or ()), *variables]
     command = container.get("command") or [""]
     if name == "etcd" and (added := shell_arguments(cluster, name, {"debug": "true"} if user.debug else {})):
@@ -78,9 +78,8 @@ def with_settings(cluster: Cluster, file: ManagedFile) -> ManagedFile:
 
 
 def liveness_url(file: ManagedFile) -> str | None:
-    probe = read_pod(file.rendered)["spec"]["containers"][0].get("livenessProbe")
-    request = probe.get("httpGet") if isinstance(probe, dict) else None
-    if not isinstance(request, dict) or not isinstance(request.get("port"), int):
+    request = value_at(read_pod(file.rendered)["spec"]["containers"][0], "livenessProbe", "httpGet")
+    if not isinstance(value_at(request, "port"), int):
         return None
     return f"{str(request.get('scheme', 'http')).lower()}://127.0.0.1:{request['port']}{request.get('path', '/')}"
 

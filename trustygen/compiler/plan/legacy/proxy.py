@@ -6,11 +6,10 @@ import copy
 from collections.abc import Mapping
 
 from trustygen.compiler import downloads, layout
-from trustygen.compiler.plan.defaults import as_arguments, default_flags, with_user_flags
+from trustygen.compiler.plan.defaults import as_arguments, default_flags, gates_flag, with_user_flags
 from trustygen.compiler.plan.legacy.pods import read_pod, rewritten
 from trustygen.compiler.plan.legacy.versions import (
     PROXY_KUBECONFIG,
-    gates_flag,
     old_flags,
 )
 from trustygen.compiler.quoting import container_argument

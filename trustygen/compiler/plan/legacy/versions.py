@@ -106,11 +106,6 @@ def old_flags(cluster: Cluster, *rows: str) -> dict[str, str]:
     }
 
 
-def gates_flag(cluster: Cluster, component: str) -> dict[str, str]:
-    gates = sorted(cluster.components[component].feature_gates.items())
-    return {"feature-gates": ",".join(f"{gate}={str(on).lower()}" for gate, on in gates)} if gates else {}
-
-
 def tree_too_old(cluster: Cluster) -> Finding:
     message = f"this is a saltbase tree of Kubernetes 1.1 to 1.9, and the spec is for {cluster.kubernetes.series}"
     origin = cluster.origin("kubernetes") or cluster.origin("manifests")

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator
 
 from trustygen.compiler.checks.pods.admission.affinity import check_affinity
-from trustygen.compiler.checks.pods.admission.kubelet import Candidate, gate, listed
+from trustygen.compiler.checks.pods.admission.kubelet import Candidate, gate
 from trustygen.compiler.checks.pods.admission.ports import check_ports
 from trustygen.compiler.checks.pods.admission.resources import check_resources
 from trustygen.compiler.checks.pods.rules import INVALID_POD, containers_of, each
+from trustygen.compiler.plan.daemons import list_setting
 from trustygen.compiler.plan.model import Daemon, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Version
@@ -43,8 +44,7 @@ _SAFE_SYSCTLS = {
 def check_admission(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
     kubernetes, kubelet = cluster.kubernetes, plan.daemons["kubelet"]
     for candidate in candidates:
-        if candidate.spec.keys() & {"nodeSelector", "affinity"}:  # our own pods have neither
-            yield from check_affinity(plan, kubernetes, candidate)
+        yield from check_affinity(plan, kubernetes, candidate)
         yield from _check_node_and_os(candidate, kubernetes)
         yield from _check_restarts(candidate, kubelet, kubernetes)
         yield from _check_sysctls(candidate, kubelet, kubernetes)
@@ -86,7 +86,7 @@ def _check_sysctls(candidate: Candidate, kubelet: Daemon, kubernetes: Version) -
     context = candidate.spec.get("securityContext", {})
     for path, sysctl in each(context, ("spec", "securityContext"), "sysctls"):
         name, origin = sysctl.get("name", "").replace("/", "."), candidate.pod.document.origin(*path, "name")
-        allowed = listed(kubelet, "allowed-unsafe-sysctls", "allowedUnsafeSysctls")
+        allowed = list_setting(kubelet, "allowed-unsafe-sysctls", "allowedUnsafeSysctls")
         if name.startswith("net.") and candidate.spec.get("hostNetwork"):
             yield POD_NOT_ADMITTED.error(f"SysctlForbidden: with hostNetwork, a pod may not set {name}", origin)
         elif kubernetes.minor < _SAFE_SYSCTLS.get(name, math.inf) and not any(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.rules import Object
+from trustygen.compiler.plan.daemons import list_setting
 from trustygen.compiler.plan.model import Daemon, Pod
 from trustygen.compiler.targets import Version
 
@@ -39,17 +40,10 @@ def setting(kubelet: Daemon, flag: str, key: str) -> Any:
     return values[-1] if values else kubelet.config.get(key)
 
 
-def listed(kubelet: Daemon, flag: str, key: str) -> list[str]:
-    if values := kubelet.flags.get(flag):
-        return [item.strip() for value in values for item in value.split(",") if item.strip()]
-    configured = kubelet.config.get(key)
-    return [str(item) for item in configured] if isinstance(configured, list) else []
-
-
 def pairs(kubelet: Daemon, flag: str, key: str, sign: str = "=") -> dict[str, str] | None:
     """A map from the flag if it is set, else from the configuration file. None if neither sets it."""
     if kubelet.flags.get(flag):
-        parted = (item.partition(sign) for item in listed(kubelet, flag, key))
+        parted = (item.partition(sign) for item in list_setting(kubelet, flag, key))
         return {name.strip(): value.strip() for name, _, value in parted}
     configured = kubelet.config.get(key)
     return {str(name): str(value) for name, value in configured.items()} if isinstance(configured, dict) else None
