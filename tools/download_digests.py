@@ -31,7 +31,7 @@ class Published(NamedTuple):
 
 @cache
 def git(clone: str, *arguments: str) -> str:
-    """Empty where the clone lacks the commit or the file."""
+    """Run git and return its output, which is empty where the clone lacks the commit or the file."""
     return subprocess.run(["git", "-C", clone, *arguments], capture_output=True, text=True, errors="replace").stdout
 
 
@@ -76,7 +76,7 @@ def pinned(table: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def table_text(table: dict[str, Any]) -> str:
-    """Indented JSON with one line for each digest."""
+    """Format the table as indented JSON, with one line for each digest."""
     text = json.dumps(table, indent=2)
     return re.sub(r'\{\s+("digest": .*,)\s+("source": .*)\s+\}', r"{\1 \2}", text) + "\n"
 

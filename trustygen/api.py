@@ -72,21 +72,21 @@ def stage(build: Build) -> list[str]:
 
 
 def init_secrets(build: Build, folder: str | os.PathLike[str] | None = None) -> None:
-    """As `trustygen secrets init`. The folder defaults to `secrets` beside the spec."""
+    """Make the cluster's secrets, as `trustygen secrets init` does. The default folder is `secrets` beside the spec."""
     from trustygen.cluster.secrets import store
 
     store.init_secrets(build.cluster, _secrets_folder(build, folder))
 
 
 def add_secret(build: Build, name: str, content: bytes, folder: str | os.PathLike[str] | None = None) -> None:
-    """As `trustygen secrets add`: store, or replace, what `files[].secret` calls `name`."""
+    """Store or replace the secret that `files[].secret` calls `name`, as `trustygen secrets add` does."""
     from trustygen.cluster.secrets import user
 
     user.add_secret(build.cluster, _secrets_folder(build, folder), name, content)
 
 
 def remove_secret(build: Build, name: str, folder: str | os.PathLike[str] | None = None) -> None:
-    """As `trustygen secrets remove`."""
+    """Delete a stored secret, as `trustygen secrets remove` does."""
     from trustygen.cluster.secrets import user
 
     user.remove_secret(build.cluster, _secrets_folder(build, folder), name)

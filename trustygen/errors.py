@@ -42,7 +42,7 @@ class MachineError(TrustygenError):
 
 
 class DeadlineError(TrustygenError):
-    """Time ran out before the outcome was known."""
+    """The error for an operation whose time ran out before its outcome was known."""
 
     exit_status = 5
 

@@ -1,1 +1,1 @@
-"""From a spec to the bytes that machines get. It is a pure function of the spec and its files."""
+"""The compiler: a pure function from a spec and its files to the bytes that machines get."""

@@ -1,4 +1,4 @@
-"""From spec files to checked bundles: spec -> Cluster -> Plan -> Bundle, with the checks reading each."""
+"""Builds checked bundles from spec files: spec -> Cluster -> Plan -> Bundle, with the checks reading each."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def build_cluster(
     `secrets` is the secrets folder, unless that is the default one. It is read only to see that no file holds a part.
     """
     planner = Planner(cluster)
-    verdicts = list(check_cluster(cluster))
+    waivable = list(check_cluster(cluster))
     plans: list[Plan] = []
     bundles: list[Bundle] = []
     try:
@@ -72,15 +72,15 @@ def build_cluster(
             plans.append(planner.plan(group))
             seen = cluster.as_seen_by(group)
             bundles.append(make_bundle(seen, plans[-1]))
-            verdicts += suite.check_group(seen, plans[-1], bundles[-1])
+            waivable += suite.check_group(seen, plans[-1], bundles[-1])
             if any(problem.code == "runaway-template" for problem in planner.problems):
                 break  # it would use up its time limit again for every pool
         else:
             planner.check_state_names()
     except InputError as error:
         planner.problems += error.findings
-    verdicts += check_secret_copies(cluster, (file for bundle in bundles for file in bundle.files), secrets)
-    warnings = _warnings_or_raise(cluster, verdicts, [*earlier, *planner.problems])
+    waivable += check_secret_copies(cluster, (file for bundle in bundles for file in bundle.files), secrets)
+    warnings = _warnings_or_raise(cluster, waivable, [*earlier, *planner.problems])
     return Build(cluster, tuple(plans), tuple(bundles), tuple(warnings))
 
 
@@ -116,11 +116,11 @@ def _groups(cluster: Cluster, role: str) -> tuple[Group, ...]:
     return choices[role]
 
 
-def _warnings_or_raise(cluster: Cluster, verdicts: Iterable[Finding], problems: list[Finding]) -> list[Finding]:
-    """Apply waivers to the checks' `verdicts`, add the rendering's `problems`, and raise on any error."""
+def _warnings_or_raise(cluster: Cluster, waivable: Iterable[Finding], problems: list[Finding]) -> list[Finding]:
+    """Apply waivers to the checks' findings, add the rendering's `problems`, and raise on any error."""
     fatal = [finding for finding in problems if finding.severity == "error"]
     warnings = [finding for finding in problems if finding.severity == "warning"]
-    findings = in_reading_order(without_waived(cluster, [*warnings, *verdicts], fatal))
+    findings = in_reading_order(without_waived(cluster, [*warnings, *waivable], fatal))
     if has_errors(findings):
         raise InputError(*findings)
     return findings

@@ -74,6 +74,17 @@ def test_masking_keeps_the_number_of_lines(pieces):
     assert mask_credentials(text).count("\n") == text.count("\n")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [(f"password = {WORD}\r\n", "credential-in-spec"), ("-----BEGIN PRIVATE KEY-----\r\nAAAA\r\n", "private-key")],
+)
+def test_in_a_file_as_windows_saves_it(project, encoding, text, code):
+    project.write("a.txt", text.encode(encoding))
+    project.spec("os: noble\nfiles: [{path: /etc/a, file: a.txt}]")
+    assert [finding["code"] for finding in project.json("check")["findings"]] == [code]
+
+
 def test_in_containerds_settings(project):
     registry = {"registry": {"configs": {"a.example.com": {"auth": {"username": "me", "password": WORD}}}}}
     config = {"plugins": {"io.containerd.grpc.v1.cri": registry}}

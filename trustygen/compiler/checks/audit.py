@@ -1,4 +1,4 @@
-"""Is the API server's audit log on the host, and bounded?"""
+"""Checks that the API server's audit log is on the host, and bounded."""
 
 from __future__ import annotations
 

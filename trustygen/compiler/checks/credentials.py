@@ -1,4 +1,4 @@
-"""Private keys and other credentials in the files that a build writes."""
+"""Finds private keys and other credentials in the files that a build writes."""
 
 from __future__ import annotations
 

@@ -43,10 +43,10 @@ _MADE_AT_BOOT = (
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     collisions = list(_collisions(plan.files))
     yield from collisions
-    unjudged = {entry.origin for entry in cluster.files} - {finding.origin for finding in collisions}
+    unchecked = {entry.origin for entry in cluster.files} - {finding.origin for finding in collisions}
     free = []
     for file in plan.files:
-        if file.origin and file.origin in unjudged:
+        if file.origin and file.origin in unchecked:
             taken = list(_check_reserved_paths(file))
             yield from taken
             free += [] if has_errors(taken) else [file]

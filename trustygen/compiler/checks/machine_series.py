@@ -44,7 +44,7 @@ def cpu_quota_metric(machine_type: str) -> str:
 
 
 def disk_quota_use(disk_type: str, size_gb: str) -> dict[str, int]:
-    """`disk_type` is a name or a link."""
+    """The quota that a disk counts against. `disk_type` is a name or a link."""
     metrics = {"pd-standard": "DISKS_TOTAL_GB", "pd-balanced": "SSD_TOTAL_GB", "pd-ssd": "SSD_TOTAL_GB"}
     metric = (metrics | {HYPERDISK: "HDB_TOTAL_GB"}).get(disk_type.rpartition("/")[2])
     return {metric: int(size_gb)} if metric else {}
@@ -56,7 +56,7 @@ def needs_gvnic(machine_type: str) -> bool:
 
 
 def has_accelerators(machine_type: str) -> bool:
-    """Such machines cannot migrate, and must be set to stop for host maintenance."""
+    """Whether the machine type has accelerators. Such machines cannot migrate, and must stop for host maintenance."""
     return bool(_ACCELERATOR_SERIES.fullmatch(series_of(machine_type)))
 
 

@@ -1,4 +1,4 @@
-"""Finds what a secrets folder holds in the files of a build, however it came there: by path, link, copy or template."""
+"""Finds stored secrets in the files of a build, however they came there: by path, link, copy or template."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _MOST_FILES, _LARGEST = 2000, 1 << 20
 
 
 def check_secret_copies(cluster: Cluster, files: Iterable[File], folder: Path | None) -> Iterator[Finding]:
-    """`folder` is the one that --secrets names. Any other that the spec reads from is known by its index."""
+    """Report files that hold a secret of `folder` (--secrets), or of any secrets folder that the spec reads from."""
     default = cluster.folder / "secrets"
     named = [
         *(file.source for file in cluster.files if file.source),
@@ -70,7 +70,7 @@ def _secrets_in(folder: Path) -> Iterator[tuple[Path, bytes]]:
 
 
 def _read(path: Path) -> bytes:
-    """Empty for what cannot be read: a build needs no secrets."""
+    """Read a file, or return nothing if it cannot be read: a build needs no secrets."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size <= _LARGEST:
             return path.read_bytes()

@@ -1,4 +1,4 @@
-"""Holds the user's own etcd image and runtime downloads to the table of known-bad versions."""
+"""Checks the user's own etcd image and runtime downloads against the table of known-bad versions."""
 
 from __future__ import annotations
 

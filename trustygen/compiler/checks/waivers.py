@@ -30,12 +30,12 @@ DEEP_CHECK_CODES = (
 )
 
 
-def without_waived(cluster: Cluster, verdicts: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
+def without_waived(cluster: Cluster, waivable: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
     """Drop waived findings, and report unused waivers. `fatal` errors cannot be waived."""
-    verdicts, fatal = list(verdicts), list(fatal)
-    standing = [finding for finding in verdicts if not any(_covers(waiver, finding) for waiver in cluster.waivers)]
-    idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in verdicts)]
-    return [*fatal, *standing, *_explain(idle, fatal)]
+    waivable, fatal = list(waivable), list(fatal)
+    remaining = [finding for finding in waivable if not any(_covers(waiver, finding) for waiver in cluster.waivers)]
+    idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in waivable)]
+    return [*fatal, *remaining, *_explain(idle, fatal)]
 
 
 def _covers(waiver: Waiver, finding: Finding) -> bool:

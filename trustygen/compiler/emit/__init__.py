@@ -1,1 +1,1 @@
-"""From structured values to bytes. Each format is quoted in one place."""
+"""Turns plans into bytes. Each format is quoted in one place."""

@@ -21,7 +21,7 @@ def tar_gz(members: Iterable[tuple[str, bytes, int]]) -> bytes:
 
 
 def tar(members: Iterable[tuple[str, bytes, int]]) -> bytes:
-    """Members are (name, content, mode)."""
+    """Make a reproducible tar archive of members, each a name, a content and a mode."""
     parts = [_header(name, len(content), mode) + _pad(content) for name, content, mode in members]
     return b"".join([*parts, bytes(2 * _BLOCK)])
 

@@ -7,7 +7,7 @@ from trustygen.compiler.plan.model import Plan
 
 
 def autoscaler_env_vars(plan: Plan) -> str:
-    """NAME=VALUE pairs between semicolons, from kubelet's settings in force. Empty for a master."""
+    """Describe a pool's kubelet as NAME=VALUE pairs between semicolons. The text is empty for a master."""
     if plan.group.is_master:
         return ""
     kubelet = plan.daemons["kubelet"]

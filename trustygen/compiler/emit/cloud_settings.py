@@ -15,7 +15,7 @@ _SPEC_KEYS = {key: f"instance.{key}" for key in ("labels", "tags", "metadata")}
 
 
 def cloud_settings(cluster: Cluster, group: Group) -> dict[str, str]:
-    """Values as text, by their dotted keys."""
+    """The group's cloud settings as text, by their dotted keys."""
     own = cluster.master if group.is_master else cluster.pool_of(group)
     return dict(
         [

@@ -44,7 +44,7 @@ class Dist(NamedTuple):
 
 
 def refuse_secrets_in_dist(folder: Path) -> None:
-    """`folder` may be a role's folder, the one that holds those, or a folder beside them."""
+    """Raise InputError if `folder` is a build's output, a role's folder in it, or a folder beside those."""
     here = folder.absolute()
     # `build -o .` makes the project itself hold releases, so its other folders are not judged by their parent.
     holders = [here] if here.parent == Path.cwd() else [here, here.parent]

@@ -33,7 +33,7 @@ class KubeEnv:
 
     @classmethod
     def parse(cls, text: str) -> KubeEnv | None:
-        """None if trustygen did not write it."""
+        """Parse a kube-env, or return None if trustygen did not write it."""
         values = {key: value.replace("''", "'") for key, value in re.findall(r"(?m)^(\w+): '(.*)'\r?$", text)}
         if _FORMAT_KEY not in values:
             return None

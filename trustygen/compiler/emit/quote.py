@@ -17,7 +17,7 @@ def shell_variables(values: Mapping[str, object], prefix: str = "") -> bytes:
 
 
 def shell_table(rows: Iterable[Sequence[str]]) -> bytes:
-    """For the shell's `read`: only the last column may hold a space."""
+    """Format rows for the shell's `read`. Only the last column may hold a space."""
     return "".join(" ".join(row) + "\n" for row in rows).encode()
 
 
@@ -41,7 +41,7 @@ def toml_file(tables: Mapping[str, Any]) -> bytes:
 
 
 def _sorted_without_nulls(value: Any) -> Any:
-    """TOML has no null, and the order of a spec's keys must not change a release."""
+    """Drop nulls, which TOML lacks, and sort keys, whose order in a spec must not change a release."""
     if isinstance(value, Mapping):
         return {key: _sorted_without_nulls(item) for key, item in sorted(value.items()) if item is not None}
     if isinstance(value, list | tuple):

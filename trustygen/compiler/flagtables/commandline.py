@@ -82,7 +82,7 @@ def find_components(words: Sequence[Word]) -> Iterator[tuple[str, Sequence[Word]
 def read_arguments(
     words: Sequence[Word], flags: Mapping[str, str], *, pflag: bool, exact_spelling: bool = False
 ) -> Iterator[Argument]:
-    """With pflag, one dash starts a shorthand; Go's own package takes one dash or two."""
+    """Split a command line into flags. With pflag one dash starts a shorthand; Go's own package takes one or two."""
     remaining = list(reversed(words))
     while remaining and (word := remaining.pop()).text != "--":
         if not word.text.startswith("-") or word.text == "-":

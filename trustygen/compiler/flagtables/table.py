@@ -30,7 +30,7 @@ Kind = Literal["flag", "feature gate", "admission plugin"]
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Compared by identity, so that it can key a cache."""
+    """One component's flags and gates at one version. Tables compare by identity, so that one can key a cache."""
 
     component: str
     series: str  # 1.23; for etcd, its own: 3.5

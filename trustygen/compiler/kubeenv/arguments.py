@@ -1,4 +1,4 @@
-"""Flags out of a line that was written for a shell."""
+"""Parses flags out of a line that was written for a shell."""
 
 from __future__ import annotations
 
@@ -47,6 +47,6 @@ def _split(text: str) -> list[str]:
 
 
 def parse_pairs(text: str) -> dict[str, str]:
-    """From `a=b,c=d`, as in labels and feature gates."""
+    """Parse `a=b,c=d`, as in labels and feature gates."""
     pairs = [item.strip().partition("=") for item in text.split(",") if item.strip()]
     return {key.strip(): value.strip() for key, _, value in pairs}

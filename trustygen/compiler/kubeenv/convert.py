@@ -1,4 +1,4 @@
-"""From the kube-envs of one cluster to a spec, with an account of every key."""
+"""Converts the kube-envs of one cluster to a spec, and records what became of every key."""
 
 from __future__ import annotations
 

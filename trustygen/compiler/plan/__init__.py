@@ -1,1 +1,1 @@
-"""From a Cluster to what each group of machines holds and runs."""
+"""Plans what each group of a Cluster's machines holds and runs."""

@@ -101,7 +101,7 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 @lru_cache(maxsize=64)
 def _digest(path: Path, algorithm: str, state: tuple[int, int, int]) -> str:
-    """`state` only keys the cache: a tarball of hundreds of megabytes is read once, not once per pool."""
+    """Hash a file. `state` only keys the cache, so that a large tarball is read once and not once per pool."""
     digest = hashlib.new(algorithm)
     with path.open("rb") as stream:
         while block := stream.read(1 << 20):

@@ -30,7 +30,7 @@ def cni_config(cluster: Cluster) -> dict[str, Any] | None:
 
 
 def cni_settings(cluster: Cluster, daemons: Mapping[str, Daemon]) -> dict[str, str]:
-    """With Docker kubelet calls the plugins, and otherwise containerd does."""
+    """The CNI paths and plugins of whichever program calls them: kubelet with Docker, else containerd."""
     configs, programs = "/etc/cni/net.d", "/opt/cni/bin"
     if containerd := daemons.get("containerd"):
         configs = containerd.setting(None, ("plugins", CRI_PLUGIN, "cni", "conf_dir"), configs)

@@ -28,7 +28,7 @@ def node_labels(cluster: Cluster, group: Group) -> dict[str, str]:
 
 
 def node_taints(cluster: Cluster, group: Group) -> tuple[str, ...]:
-    """Sorted, so that reordering them replaces no machine."""
+    """The group's taints, sorted so that reordering them replaces no machine."""
     return (f"{layout.MASTER_LABEL}=:NoSchedule",) if group.is_master else tuple(sorted(cluster.pool_of(group).taints))
 
 
@@ -83,7 +83,7 @@ def kubelet_root(kubelet: Daemon) -> str:
 
 
 def kubelet_health_url(kubelet: Daemon) -> str | None:
-    """None if the user has switched it off."""
+    """The URL of kubelet's health check, or None if the user has switched it off."""
     port = kubelet.setting("healthz-port", ("healthzPort",), "10248")
     address = kubelet.setting("healthz-bind-address", ("healthzBindAddress",), "127.0.0.1")
     host = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
@@ -159,7 +159,7 @@ def runtime_daemon(cluster: Cluster) -> Daemon:
 
 
 def _is_flag(key: str, cluster: Cluster) -> bool:
-    """In daemon.json, an option that may be repeated has a plural name."""
+    """Whether the user gives this key of daemon.json as a flag. The key of a repeatable flag is its plural."""
     return not {key, key.removesuffix("s")}.isdisjoint(cluster.components["docker"].flags)
 
 

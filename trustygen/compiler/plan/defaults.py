@@ -153,7 +153,7 @@ HEALTH_URLS = {
 
 
 def health_urls(cluster: Cluster) -> Mapping[str, str]:
-    """A kube-proxy that has /livez also fails /healthz while its node is being removed, which is no fault."""
+    """The health URL by component. Where kube-proxy has /livez, its /healthz also fails while its node is removed."""
     urls = dict(HEALTH_URLS)
     if cluster.kubernetes.has_proxy_livez:
         urls["kube-proxy"] = "http://127.0.0.1:10256/livez"
@@ -172,7 +172,7 @@ def local_api(cluster: Cluster) -> str:
 
 
 def default_flags(cluster: Cluster, *rows: str, group: Group | None = None) -> dict[str, str]:
-    """Without a master's `group`, they are the first master's."""
+    """Our flags from these rows of the table, for the master `group` or else for the first master."""
     master = group if group and group.is_master else next(iter(cluster.masters), None)
     own = {"name": master and master.name, "address": master and master.address}
     return {
@@ -194,7 +194,7 @@ def with_user_flags(defaults: Mapping[str, str], user: Flags) -> Flags:
 
 
 def with_user_config(defaults: Mapping[str, Any], user: Mapping[str, Any]) -> dict[str, Any]:
-    """Maps merge, null drops a default, and anything else replaces it."""
+    """Merge the user's configuration over ours: maps merge, null drops a default, and anything else replaces it."""
     merged = dict(defaults)
     for key, value in user.items():
         if value is None:

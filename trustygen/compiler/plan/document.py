@@ -76,12 +76,12 @@ def read_documents(rendered: Rendered) -> tuple[Document, ...]:
 
 @lru_cache(maxsize=32)
 def _places(rendered: Rendered) -> list[Item]:
-    """Found by a second reading, since most files have no finding to place."""
+    """The position of every value. They take a second reading, since most files have no finding that needs one."""
     return list(_PlaceComposer(rendered).documents())
 
 
 class _KubernetesComposer(Composer):
-    """Go's YAML reader takes `y` and `n` for booleans, and leaves dates and `1:30` as text."""
+    """Reads YAML as Go does, which takes `y` and `n` for booleans, and leaves dates and `1:30` as text."""
 
     max_depth, kinds = MAX_DEPTH, (*CORE_KINDS, "binary", "timestamp", "set", "omap", "pairs")
 

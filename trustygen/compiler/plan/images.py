@@ -46,7 +46,7 @@ def containers_in(value: object) -> Iterator[dict[str, Any]]:
 
 
 def static_pod_images(plan: Plan) -> set[ImageName]:
-    """With the sandbox image, which every pod needs."""
+    """The images of the plan's static pods, and the sandbox image, which every pod needs."""
     references = [container["image"] for pod in plan.pods for container in containers_in(pod.document.data)]
     return set(map(ImageName.parse, (*references, str(plan.settings["PAUSE_IMAGE"]))))
 

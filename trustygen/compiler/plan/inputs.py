@@ -72,7 +72,7 @@ class UserFiles:
 
 @lru_cache(maxsize=64)
 def _paths_in(content: bytes, folder: str) -> frozenset[str]:
-    """Kubernetes takes a relative path in a configuration file from that file's folder."""
+    """The paths that a file may name. As in Kubernetes, a relative one starts at the file's `folder`."""
     return frozenset(_absolute(folder, word) for word in set(_WORD.findall(content.decode(errors="replace"))))
 
 

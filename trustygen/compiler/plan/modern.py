@@ -73,7 +73,7 @@ def modern_recipe(cluster: Cluster, group: Group, tree: Tree, kubernetes_digest:
 
 
 def _pillar(cluster: Cluster) -> dict[str, Any]:
-    """docs/templates.md lists these."""
+    """The values under pillar.trustygen, which docs/templates.md lists."""
     network = cluster.network
     return {
         "name": cluster.name,
@@ -96,7 +96,10 @@ def _pillar(cluster: Cluster) -> dict[str, Any]:
 
 
 def _dns_has_budget(cluster: Cluster) -> bool:
-    """Only where another replica can serve from another machine. A pod under two budgets cannot be evicted at all."""
+    """Whether CoreDNS gets a disruption budget: where another machine can serve, and the user brings none.
+
+    A pod under two budgets cannot be evicted at all.
+    """
     texts = (addon.text for addon in cluster.addons if isinstance(addon, Template))
     objects = (part for text in texts for part in text.split("\n---"))
     has_own = any(_BUDGET.search(text) and "kube-dns" in text for text in objects)
@@ -104,7 +107,7 @@ def _dns_has_budget(cluster: Cluster) -> bool:
 
 
 def _has_untainted_pool(cluster: Cluster) -> bool:
-    """Whatever its size, which must not change the master's release."""
+    """Whether some pool takes any pod. Its size is ignored, since that must not change the master's release."""
     return any(all(taint.endswith(":PreferNoSchedule") for taint in pool.taints) for pool in cluster.pools.values())
 
 
@@ -158,7 +161,7 @@ def _mounts(cluster: Cluster, name: str) -> list[dict[str, Any]]:
 
 
 def _kube_proxy_config(cluster: Cluster) -> dict[str, Any]:
-    """With a file, kube-proxy ignores its flags, so the defaults move here."""
+    """kube-proxy's configuration file. With a file it ignores its flags, so our defaults move here."""
     user = cluster.components["kube-proxy"]
     flags = default_flags(cluster, "kube-proxy")
     config: dict[str, Any] = {
@@ -196,7 +199,7 @@ def _certificate(name: str) -> dict[str, str]:
 
 
 def _kubeconfig(name: str, server: str, credentials: Mapping[str, str]) -> dict[str, Any]:
-    """It names its secrets by path, so it holds none."""
+    """A kubeconfig that names its credentials by path, and so holds no secret."""
     return {
         "apiVersion": "v1",
         "kind": "Config",

@@ -9,8 +9,8 @@ from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
-_OF_MASTERS = ("2379-2382", str(API_PORT))  # etcd and the agent beside it; the API
-_OF_COMPONENTS = "10248-10259"  # kubelet, kube-proxy, the controller manager and the scheduler
+_MASTER_PORTS = ("2379-2382", str(API_PORT))  # etcd and the agent beside it; the API
+_COMPONENT_PORTS = "10248-10259"  # kubelet, kube-proxy, the controller manager and the scheduler
 _NODE_PORTS = "30000-32767"
 _OUTGOING_PORTS = "32768 60999"  # the kernel's default
 
@@ -18,7 +18,7 @@ _OUTGOING_PORTS = "32768 60999"  # the kernel's default
 def reserved_ports(cluster: Cluster, group: Group, kubelet: Daemon) -> str:
     """A value for net.ipv4.ip_local_reserved_ports."""
     moved = kubelet.setting("port", ("port",), "")
-    ports = [*(_OF_MASTERS if group.is_master else ()), _OF_COMPONENTS, *([moved] if _span(moved) else ())]
+    ports = [*(_MASTER_PORTS if group.is_master else ()), _COMPONENT_PORTS, *([moved] if _span(moved) else ())]
     given = cluster.components["kube-apiserver"].flags.get("service-node-port-range") or (_NODE_PORTS,)
     node_ports = _span(given[-1])
     sysctls = {name.replace("/", "."): value for name, value in cluster.host.sysctls.items()}

@@ -20,14 +20,14 @@ _HINT = "run `trustygen mirror` again"
 
 
 def with_prepared_files(cluster: Cluster, plan: Plan, problems: list[Finding]) -> Plan:
-    """Whatever the mirror lacks stays as it is, with a warning. No file is read: `stage` verifies them."""
+    """The plan with the mirror's files for its downloads, warning of any it lacks. `stage` verifies the files."""
     files = [file for file in cluster.artifacts.prepared if plan.group.gets(file)]
     chosen = [file for file in files if file.is_from_registry]
     kept: list[Artifact] = []
     lacking: list[str] = []
     for artifact in plan.artifacts:
         parts = [file for file in files if file.source == artifact.digest]
-        if _stand_in_for(artifact, parts, plan):
+        if _can_replace(artifact, parts, plan):
             chosen += parts
             continue
         kept.append(artifact)
@@ -60,14 +60,14 @@ def with_prepared_files(cluster: Cluster, plan: Plan, problems: list[Finding]) -
     )
 
 
-def _stand_in_for(artifact: Artifact, parts: list[PreparedFile], plan: Plan) -> bool:
+def _can_replace(artifact: Artifact, parts: list[PreparedFile], plan: Plan) -> bool:
     wanted_images = set(plan.images.values()) if artifact.kind == "kubernetes" else set()
     has_images = wanted_images <= {name for part in parts for name in part.images}
     return has_images and any(part.kind == artifact.kind for part in parts)
 
 
 def _images_to_pull(cluster: Cluster, plan: Plan, own: list[PreparedFile]) -> list[ImageName]:
-    """An add-on's pods may run on any machine."""
+    """The images that the mirror lacks. An add-on's pods may run on any machine, so any group's files count."""
     here = (*plan.images.values(), *(name for file in own for name in file.images))
     anywhere = (name for file in cluster.artifacts.prepared for name in file.images)
     of_addons = {ImageName.parse(found["image"]) for addon in plan.addons for found in containers_in(addon.data)}

@@ -27,7 +27,7 @@ def proxy_exceptions(cluster: Cluster) -> str:
 
 
 def proxy_environment(cluster: Cluster) -> dict[str, str]:
-    """In both cases, because curl reads http_proxy only in lower case and some programs read only upper case."""
+    """The proxy variables, in lower case for curl and in upper case for the programs that read only those."""
     if cluster.host.proxy is None:
         return {}
     url = cluster.host.proxy.url

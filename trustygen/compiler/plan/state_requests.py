@@ -1,4 +1,4 @@
-"""`components.NAME.cpurequest` and `memoryrequest`, for any state of a saltbase tree."""
+"""Applies `components.NAME.cpurequest` and `memoryrequest` to any state of a saltbase tree."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def requests_for(cluster: Cluster, source: Source) -> dict[str, str]:
 
 
 def with_requests(cluster: Cluster, file: ManagedFile, findings: list[Finding]) -> ManagedFile:
-    """Where the file has no variable for a request, it is set in the first container of the rendered pod."""
+    """Set each request for which the file has no variable in the first container of the rendered pod."""
     source = file.source
     if source is None:
         return file
@@ -83,7 +83,7 @@ def set_request(container: dict[str, Any], resource: str, amount: str) -> None:
 
 
 def hidden_pillar_requests(cluster: Cluster, files: Iterable[ManagedFile]) -> Iterator[Finding]:
-    """A template's `cpurequest` comes from its state's context, whatever the pillar holds."""
+    """Warn of a request in the pillar that has no effect, because templates take it from their state's context."""
     sources = [file.source for file in files if file.source and file.source.is_template]
     own = [entry.text for entry in (*cluster.pods, *cluster.addons) if isinstance(entry, Template)]
     for key in _RESOURCES:
@@ -101,7 +101,7 @@ def hidden_pillar_requests(cluster: Cluster, files: Iterable[ManagedFile]) -> It
 def unknown_states(
     cluster: Cluster, at: tuple[str, ...], names: Iterable[str], files: Iterable[ManagedFile]
 ) -> Iterator[Finding]:
-    """`names` stand under `at` in the spec, and `files` are all that those settings could reach."""
+    """Report the `names` under `at` in the spec that match none of the `files` that they could apply to."""
     known = {name for file in files if file.source for name in state_names(file.source)}
     for name in names:
         if name not in known:

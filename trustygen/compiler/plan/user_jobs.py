@@ -30,10 +30,10 @@ BAD_JOB_ORDER = Code(
 
 _DEFAULT_AFTER = ("kube-prepare",)
 # Without these a machine could neither say that the user's job has failed, nor take the release that mends it.
-_NEVER_HELD = ("kube-release", "kube-health-monitor", "kube-update")
+_NEVER_DELAYED = ("kube-release", "kube-health-monitor", "kube-update")
 _RESERVED = frozenset((*layout.COMPONENTS, "kube-addons", "etcd-events", "runtime", "trustygen", "trustygen-start"))
 # Units of the stock images that a boot or a login needs, and names of their logs in /var/log.
-_OF_THE_SYSTEM = frozenset(
+_SYSTEM_NAMES = frozenset(
     """acpid alternatives apparmor apport atd auth boot chrony cloud-config cloud-final cloud-init cloud-init-local
     cloud-init-nonet cloud-init-output console cron daemon dbus dmesg dpkg failsafe google google-accounts-daemon
     google-guest-agent google-network-daemon google-osconfig-agent google-shutdown-scripts google-startup-scripts
@@ -85,7 +85,7 @@ def _taken_names(entries: Sequence[UserJob], ours: set[str]) -> Iterator[Finding
     for entry in entries:
         if entry.name in ours or entry.name in _RESERVED:
             yield JOB_NAME_TAKEN.error(f"trustygen itself uses the name {entry.name}", entry.origin, "rename the job")
-        elif entry.name in _OF_THE_SYSTEM:
+        elif entry.name in _SYSTEM_NAMES:
             message = f"the system has a service or a log named {entry.name}"
             yield JOB_NAME_TAKEN.error(message, entry.origin, "rename the job")
         elif (other := first.setdefault(entry.name, entry)) is not entry:
@@ -106,13 +106,13 @@ def _bad_references(cluster: Cluster, group: Group, index: int, present: set[str
             elif key == "after" and name not in present:
                 message = f"{entry.name} would wait for ever on {group.name}, which has no job {name}"
                 yield BAD_JOB_ORDER.error(message, origin, "give the two the same roles and pools")
-            elif key == "before" and name in _NEVER_HELD:
+            elif key == "before" and name in _NEVER_DELAYED:
                 message = f"{name} cannot wait for {entry.name}: a machine needs it to report and mend a failure"
                 yield BAD_JOB_ORDER.error(message, origin, "order the job before runtime or kubelet")
 
 
 def _in_order(jobs: dict[str, Job]) -> list[Job]:
-    """The order does not depend on that of the spec's list."""
+    """Sort the jobs by their dependencies, in an order that does not depend on that of the spec's list."""
     names = [*(name for name, job in jobs.items() if not job.user), *sorted(n for n, job in jobs.items() if job.user)]
     try:
         return [jobs[name] for name in TopologicalSorter({name: jobs[name].after for name in names}).static_order()]

@@ -1,4 +1,4 @@
-"""Static pods and add-ons: the tree's and the user's, rendered and read."""
+"""Renders and parses static pods and add-ons, the tree's and the user's."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Workloads:
 def plan_workloads(
     cluster: Cluster, group: Group, recipe: Recipe, files: UserFiles, problems: list[Finding]
 ) -> Workloads:
-    """Whatever renders. What does not is added to `problems`, so that one run reports it all."""
+    """Render the group's pods and add-ons. Failures are added to `problems`, so that one run reports them all."""
     workloads = Workloads()
     if cluster.has_balancer:
         workloads.held["etcd"] = layout.HELD_ETCD
@@ -111,13 +111,13 @@ def plan_workloads(
         path = f"{layout.ADDONS}/user-{number:03}-{_file_name(addon).rpartition('.')[0]}.yaml"
         try:
             rendered, file = _render(addon, path, variables)
-            if not any(_is_object(document.data) for document in _documents(rendered)) and not _may_choose(addon):
+            if not any(_is_object(document.data) for document in _documents(rendered)) and not _has_jinja_code(addon):
                 message = f"the add-on {addon.name} holds no object"
                 raise InputError(EMPTY_ADDON.error(message, addon.origin, EMPTY_ADDON.cure))
             workloads.add_addon(_addon_name(addon), rendered, file)
         except InputError as error:
             problems += error.findings
-    workloads.pods = [_with_table_columns(pod, recipe, files) for pod in workloads.pods]
+    workloads.pods = [_with_probe_and_inputs(pod, recipe, files) for pod in workloads.pods]
     return workloads
 
 
@@ -130,13 +130,13 @@ def _render(template: Template, path: str, variables: dict[str, Any]) -> tuple[R
 
 
 def _is_object(data: Any) -> bool:
-    """False for a list without objects, which `kubectl get` prints when it finds nothing."""
+    """Whether this is anything but a List without objects, which `kubectl get` prints when it finds nothing."""
     if isinstance(data, dict) and str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
         return any(map(_is_object, data["items"]))
     return True
 
 
-def _may_choose(template: Template) -> bool:
+def _has_jinja_code(template: Template) -> bool:
     """Whether it has Jinja code, outside comments, that could yield objects with other values."""
     code = re.sub(r"(?s:\{#.*?#\})|(?m:^[ \t]*#.*)", "", template.text)
     return template.verbatim is None and ("{%" in code or "{{" in code)
@@ -147,7 +147,7 @@ def _addon_name(addon: Template) -> str:
     return (PurePath(addon.folder.name) / path.relative_to(addon.folder)).as_posix() if addon.folder else path.name
 
 
-def _with_table_columns(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
+def _with_probe_and_inputs(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
     spec = value_at(pod.document.data, "spec")
     own = recipe.inputs.get(pod.component or "", ())
     return replace(
@@ -159,6 +159,6 @@ def _with_table_columns(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
 
 
 def _file_name(template: Template) -> str:
-    """kubelet passes over a name that starts with a dot."""
+    """A safe file name for the template. It never starts with a dot, since kubelet skips such files."""
     name = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", PurePath(template.name).name)
     return name if "." in name else f"{name}.yaml"

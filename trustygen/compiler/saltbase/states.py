@@ -91,7 +91,7 @@ def managed_files(
 
 
 def find_sources(tree: Tree, variables: Mapping[str, Any], under: tuple[str, ...], problems: Problems) -> list[Source]:
-    """The same files, before they are rendered."""
+    """Find the files that `managed_files` would write, without rendering them."""
     sources: dict[str, Source] = {}
     matters = _may_write(under, variables) if tree.is_from_kubernetes else bool
     contents = selected_files(tree.states, variables, problems, matters)

@@ -43,7 +43,7 @@ class Unset(StrictUndefined):
 
 
 def explain_unset(unset: Unset, variables: Mapping[str, Any], state: str | None) -> tuple[str, str | None]:
-    """A message and a hint. `state` is the file whose context feeds the template, if there is one."""
+    """A message and a hint about an unset variable. `state` is the file whose context feeds the template, if any."""
     name, owner = unset._undefined_name, unset._undefined_obj
     if unset._undefined_hint:
         return unset._undefined_hint, None

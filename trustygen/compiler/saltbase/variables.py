@@ -44,7 +44,7 @@ def _key_of(root: str | None, key: Any) -> str | None:
 
 
 def _asked_root(function: nodes.Expr) -> str | None:
-    """ "pillar" or "grains", if `function` is pillar.get, salt['pillar.get'] or the same for grains."""
+    """Return "pillar" or "grains" if `function` is pillar.get, salt['pillar.get'] or the same for grains."""
     if isinstance(function, nodes.Getattr) and function.attr in ("get", "has_key"):
         return _root(function.node)
     if isinstance(function, nodes.Getitem) and isinstance(function.arg, nodes.Const):

@@ -1,1 +1,1 @@
-"""From spec files to a typed Cluster."""
+"""Reads spec files into a typed Cluster."""

@@ -12,13 +12,13 @@ _LONGEST_ACCOUNT_ID = 30
 
 
 def audience_of(cluster: Cluster, group: Group) -> str:
-    """Groups of one audience get the same secrets: `master`, `node`, or `pool-NAME` if `files` names that pool."""
+    """The name shared by groups with the same secrets: `master`, `node`, or `pool-NAME` if `files` names that pool."""
     is_singled_out = not group.is_master and any(file.pools for file in cluster.secret_files(group))
     return f"pool-{group.pool}" if is_singled_out else group.role
 
 
 def account_of(cluster: Cluster, group: Group) -> str:
-    """Its address, or `default` for the project's."""
+    """The address of the group's service account, or `default` for the project's."""
     if account_id := managed_account_id(cluster, group):
         return account_address(cluster, account_id)
     return group.options.service_account or cluster.gce.service_account or DEFAULT_ACCOUNT

@@ -31,24 +31,26 @@ def pool_components(values: Values, spec: Entry, pool: str) -> dict[str, Compone
         at = ("pools", pool, "components", name)
         if given := {key: value for key, value in entry.items() if values.locate((*at, key))}:
             _warn_of_blank_flags(values, at, entry)
-            components[name] = _component(_laid_over(spec["components"].get(name, {}), given), spec["log_level"])
+            components[name] = _component(_merged(spec["components"].get(name, {}), given), spec["log_level"])
     return components
 
 
 def coredns(entry: Entry) -> CoreDns:
-    def kept(servers: list[str | None] | None) -> tuple[str, ...]:
+    def distinct(servers: list[str | None] | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, servers or ())))
 
-    stubs = {domain: kept(servers) for domain, servers in sorted(entry["stub_domains"].items()) if kept(servers)}
-    return CoreDns(entry["replicas"], kept(entry["upstreams"]), stubs)
+    stubs = {
+        domain: distinct(servers) for domain, servers in sorted(entry["stub_domains"].items()) if distinct(servers)
+    }
+    return CoreDns(entry["replicas"], distinct(entry["upstreams"]), stubs)
 
 
-def _laid_over(lower: Entry, upper: Entry) -> Entry:
+def _merged(lower: Entry, upper: Entry) -> Entry:
     """Merge mappings recursively; other values replace. A null is kept, so that it still drops a default."""
     merged = dict(lower)
     for key, value in upper.items():
         both_are_mappings = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        merged[key] = _laid_over(lower[key], value) if both_are_mappings else value
+        merged[key] = _merged(lower[key], value) if both_are_mappings else value
     return merged
 
 

@@ -32,13 +32,13 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
     attachments = Attachments(values, spec, pools_known=pools_known)
     network = _network(spec["network"])
     master, gce = with_instance_options(spec["master"]), spec["gce"]
-    zones = tuple(dict.fromkeys(_kept(gce["zones"])))
+    zones = tuple(dict.fromkeys(_without_nulls(gce["zones"])))
     gce |= {"zones": zones, "zone": gce["zone"] or next(iter(zones), None)}
     host = read_host(values, attachments, ("host",), spec["host"])
     typed_master: dict[str, Any] = {
         "address": _address(master["address"], network.nodes),
         **{key: _address(master[key], network.nodes, offset) for key, offset in _OFFSETS_FROM_END.items()},
-        "names": _kept(master["names"]),
+        "names": _without_nulls(master["names"]),
         "backup": master["backup"] and Backup(seconds_of(master["backup"]["every"]), master["backup"]["keep"]),
         "host": read_host(values, attachments, ("master", "host"), master["host"], host),
     }
@@ -58,7 +58,7 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
         encrypt_secrets=spec["encrypt_secrets"],
         prune_addons=spec["prune_addons"],
         cloud_provider=spec["cloud_provider"],
-        gce=Gce(**gce | {"api_networks": tuple(map(IPv4Network, _kept(gce["api_networks"])))}),
+        gce=Gce(**gce | {"api_networks": tuple(map(IPv4Network, _without_nulls(gce["api_networks"])))}),
         network=network,
         master=Master(**master | typed_master),
         pools={name: pool(name, entry) for name, entry in spec["pools"].items()},
@@ -85,7 +85,7 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
     )
 
 
-def _kept(items: list[str | None] | None) -> tuple[str, ...]:
+def _without_nulls(items: list[str | None] | None) -> tuple[str, ...]:
     return tuple(item for item in items or () if item is not None)
 
 
@@ -118,8 +118,8 @@ def _pool(values: Values, name: str, entry: dict[str, Any]) -> Pool:
             size = max(size, least)
     typed: dict[str, Any] = {
         "size": size,
-        "zones": tuple(dict.fromkeys(_kept(entry["zones"]))),
+        "zones": tuple(dict.fromkeys(_without_nulls(entry["zones"]))),
         "labels": dict(sorted(entry["labels"].items())),
-        "taints": _kept(entry["taints"]),
+        "taints": _without_nulls(entry["taints"]),
     }
     return Pool(name=name, **entry | typed)

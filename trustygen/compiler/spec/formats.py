@@ -135,7 +135,7 @@ def _proxy_url(text: str) -> str:
 
 
 def _proxy_exception(text: str) -> str:
-    """`*.example.com` becomes `.example.com`, which curl and Go both understand."""
+    """Normalise a proxy exception: `*.example.com` becomes `.example.com`, which curl and Go both understand."""
     with suppress(ValueError):
         return str(ip_network(text, strict=False) if "/" in text else ip_address(text))
     name, colon, port = text.removeprefix("*").partition(":")

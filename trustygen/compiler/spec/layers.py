@@ -46,7 +46,7 @@ def merge(lower: Node, upper: Node, schema: Schema) -> Node:
 
 
 def apply_override(root: Node, text: str, number: int, findings: list[Finding]) -> Node:
-    """`root` with one --set applied. Findings show the nth of them as `--set:n`."""
+    """Return `root` with one --set applied. Findings show the nth of them as `--set:n`."""
     source = Source("--set", text, Path(), first_line=number)
     steps, value_start = _split(source)
 

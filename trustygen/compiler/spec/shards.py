@@ -22,7 +22,7 @@ class Shard:
 
 
 def shards_of(cluster: Cluster, group: Group) -> list[Shard]:
-    """A zone's groups fill up in turn, so that a growing pool moves no machine. Empty if the spec names no zone."""
+    """The pool's instance groups; none without a zone. They fill up in turn, so that growing moves no machine."""
     pool, zones = cluster.pool_of(group), sorted(cluster.zones_of(group))
     room = LARGEST_GROUP - pool.surge
     most = (pool.max_size or max(room * len(zones), pool.initial_size)) if pool.size is None else pool.size

@@ -85,7 +85,7 @@ def _as_data(overrides: Sequence[str], folder: Path) -> dict[str, Any]:
 
 
 def _with_paths_from(folder: Path, value: Any, schema: Schema) -> Any:
-    """--set's paths are relative to the current folder, and a spec's to its own."""
+    """Rebase the paths of --set, which are relative to the current folder, on the folder of the spec."""
     if isinstance(value, dict):
         return {key: _with_paths_from(folder, item, child(schema, key)) for key, item in value.items()}
     if isinstance(value, list):

@@ -85,7 +85,7 @@ def pool_version(values: Values, spec: dict[str, Any], pool: str, master: Versio
 
 
 def allowed_skew(master: Version) -> int:
-    """By how many minor versions a kubelet may trail this API server."""
+    """The number of minor versions by which a kubelet may trail this API server."""
     return 3 if master.allows_skew_of_three else 2
 
 
@@ -106,7 +106,7 @@ def _range_problem(minor: int, spec: dict[str, Any]) -> tuple[str, str] | None:
 
 
 def _conflict(target: Target) -> tuple[str, str, str] | None:
-    """If the combination cannot work: the key to change, the message and the hint."""
+    """The key to change, a message and a hint, if the combination cannot work."""
     system, runtime, version = target
     only_docker = system.init == "upstart"
     newer_systems = ", ".join(name for name, other in OPERATING_SYSTEMS.items() if other.init == "systemd")

@@ -50,19 +50,19 @@ class Values:
 
     def with_defaults(self) -> dict[str, Any]:
         """The data with every key of the schema present. A rejected item of a list leaves None in its place."""
-        return dict(self._filled(self.data, spec_schema(), ()))
+        return dict(self._with_defaults(self.data, spec_schema(), ()))
 
-    def _filled(self, value: Any, schema: Schema, path: KeyPath) -> Any:
+    def _with_defaults(self, value: Any, schema: Schema, path: KeyPath) -> Any:
         if value is None or path in self.rejected:
             is_section = "properties" in schema and "x-default" not in schema and not isinstance(path[-1], int)
             value = schema.get("default", {} if is_section else None)
         if isinstance(value, list):
-            return [self._filled(item, child(schema, 0), (*path, index)) for index, item in enumerate(value)]
+            return [self._with_defaults(item, child(schema, 0), (*path, index)) for index, item in enumerate(value)]
         if not isinstance(value, dict) or "x-values" in schema:
             return value
         own_names = [name for name in value if child(schema, name) and (*path, name) not in self.rejected]
         names = dict.fromkeys((*schema.get("properties", ()), *own_names))
-        return {name: self._filled(value.get(name), child(schema, name), (*path, name)) for name in names}
+        return {name: self._with_defaults(value.get(name), child(schema, name), (*path, name)) for name in names}
 
     def _typed(self, node: Node, schema: Schema, path: KeyPath) -> Any:
         self.nodes[path] = node

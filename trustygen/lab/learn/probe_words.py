@@ -30,7 +30,7 @@ _ENUMERATION = re.compile(
 
 
 def probe_words(binary: Binary, help_text: str, flags: Mapping[str, str]) -> dict[str, list[str]]:
-    """Help lists the candidates. They count if the binary refuses another word, and takes them in one spelling."""
+    """Find the flags that take only the words that help lists: the binary must accept those and refuse another."""
     candidates = {
         name: words
         for name, entry in helptext.listed_flags(help_text).items()

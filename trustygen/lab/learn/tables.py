@@ -95,7 +95,7 @@ def save(tables: list[Table], folder: Path) -> list[Path]:
 
 
 def _version(binary: Binary, kubernetes: str | None) -> tuple[str, str]:
-    """Its series and its full version."""
+    """The binary's series and its full version."""
     if not os.access(binary.path, os.X_OK):
         raise binary.failure("is not executable", f"chmod +x {binary.path}")
     output = binary.ask("--version")

@@ -1,1 +1,1 @@
-"""The spec as a whole: names, ranges, labels and taints."""
+"""Checks of the spec as a whole: names, ranges, labels and taints."""

@@ -1,4 +1,4 @@
-"""Settings that open the cluster to more callers than its owner is likely to mean."""
+"""Finds settings that open the cluster to more callers than its owner is likely to mean."""
 
 from __future__ import annotations
 

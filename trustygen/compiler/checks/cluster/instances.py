@@ -1,4 +1,4 @@
-"""What Compute Engine would refuse of a group's zones, disks, GPUs, labels, tags and metadata."""
+"""Finds the zones, disks, GPUs, labels, tags and metadata that Compute Engine would refuse."""
 
 from __future__ import annotations
 

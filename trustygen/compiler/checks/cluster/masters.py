@@ -1,4 +1,4 @@
-"""What master.count: 3 needs of the rest of the spec."""
+"""Checks that the rest of the spec suits master.count: 3."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ MASTERS_IN_ONE_ZONE = Code(
 )
 
 # The agent fills these in for the place that the master has.
-_FILLED_IN = ("initial-cluster", "initial-cluster-state", "initial-cluster-token")
-_MEMBER_FLAGS = (*_FILLED_IN, "name", "initial-advertise-peer-urls", "listen-peer-urls", "listen-client-urls")
+_SET_BY_AGENT = ("initial-cluster", "initial-cluster-state", "initial-cluster-token")
+_MEMBER_FLAGS = (*_SET_BY_AGENT, "name", "initial-advertise-peer-urls", "listen-peer-urls", "listen-client-urls")
 _ELECTED = ("kube-controller-manager", "kube-scheduler")
 
 
@@ -53,7 +53,7 @@ def check_masters(cluster: Cluster) -> Iterator[Finding]:
 
 
 def check_members(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    """A user's tree must pass etcd the arguments that the pillar gives it."""
+    """Check that a user's tree passes etcd the membership flags that the pillar gives it."""
     if not (cluster.has_balancer and cluster.manifests and plan.group == cluster.masters[0]):
         return
     text = next((pod.document.rendered.text for pod in plan.pods if pod.component == "etcd"), "")

@@ -1,1 +1,1 @@
-"""Flags, feature gates and configuration files of the components."""
+"""Checks of the components' flags, feature gates and configuration files."""

@@ -1,4 +1,4 @@
-"""Every flag of every component that a plan runs, against that version's table."""
+"""Checks every flag of every component that a plan runs against that version's table."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The keys and types of kubelet's and kube-proxy's configuration files."""
+"""Checks the keys and types of kubelet's and kube-proxy's configuration files."""
 
 from __future__ import annotations
 
@@ -75,11 +75,11 @@ def check_keys(
                 yield from check_keys(program, known, item, (*path, name), (*pattern, name))
             else:
                 message = f"{program} has no configuration key {dotted((*path, name))}, and would ignore it"
-                hint = _what_of(known, (*pattern, str(name)), minor)
+                hint = _hint_for_key(known, (*pattern, str(name)), minor)
                 yield UNKNOWN_CONFIG_KEY.warning(message, program.config_origin(*path, name), hint)
 
 
-def _what_of(known: ConfigKeys, pattern: tuple[str, ...], minor: int) -> str | None:
+def _hint_for_key(known: ConfigKeys, pattern: tuple[str, ...], minor: int) -> str | None:
     if key := known.keys.get(pattern):
         return f"it was added in 1.{key.since}" if minor < key.since else f"it was removed in 1.{key.until + 1}"
     siblings = [

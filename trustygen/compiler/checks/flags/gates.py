@@ -1,4 +1,4 @@
-"""Feature gates, wherever they are given, and admission plugins."""
+"""Checks feature gates, wherever they are given, and admission plugins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The files that flags name: whether the component can reach them, parse them, and read their API version."""
+"""Checks that a component can reach and parse the files that its flags name, and knows their API version."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def named_file(program: Program, plan: Plan, flag: str) -> File | None:
 
 
 def content_of(file: File) -> Mapping[str, Any]:
-    """Its first document. Raises InputError if it is not YAML."""
+    """Parse the file's first YAML document. Raises InputError if it is not YAML."""
     text = file.content.decode("utf-8-sig", errors="replace")
     documents = read_documents(Rendered(file.path, text, text))
     return documents[0].data if documents and isinstance(documents[0].data, Mapping) else {}

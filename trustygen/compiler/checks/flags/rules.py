@@ -1,4 +1,4 @@
-"""Settings that parse, but that the component refuses as it starts: unknown values, and conflicting pairs."""
+"""Finds settings that parse, but that the component refuses as it starts: unknown values, and conflicting pairs."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _SIGNALS = (
 _HEARTBEATS_PER_ELECTION = 5
 
 
-class _Given(NamedTuple):
+class _Setting(NamedTuple):
     """A setting in force, from the command line or else from the configuration file."""
 
     subject: str
@@ -72,8 +72,8 @@ def check_rules(program: Program) -> Iterator[Finding]:
     kubernetes = program.cluster.kubernetes
     if not kubernetes.is_modern:
         return
-    yield from _one_of(_given(program, "tls-min-version", "tlsMinVersion"), _TLS_VERSIONS)
-    if suites := _given(program, "tls-cipher-suites", "tlsCipherSuites"):
+    yield from _one_of(_setting(program, "tls-min-version", "tlsMinVersion"), _TLS_VERSIONS)
+    if suites := _setting(program, "tls-cipher-suites", "tlsCipherSuites"):
         for suite in (word for word in suites.words() if not re.fullmatch(r"TLS_\w+", word)):
             yield suites.refused(f"has no suite {suite}", "use IANA's names, such as TLS_AES_128_GCM_SHA256")
     if program.component == "kubelet":
@@ -85,20 +85,20 @@ def check_rules(program: Program) -> Iterator[Finding]:
         modes += ["userspace"] if kubernetes.has_userspace_proxy else []
         modes += ["nftables"] if kubernetes.has_nftables_proxy else []
         flag = "" if program.named("config") else "proxy-mode"  # its file overrides its flags
-        yield from _one_of(_given(program, flag, "mode"), tuple(modes))
+        yield from _one_of(_setting(program, flag, "mode"), tuple(modes))
 
 
 def check_words(program: Program) -> Iterator[Finding]:
     """Report a value that is not among the words that `learn` found its flag to take."""
     ignores_flags = program.component == "kube-proxy" and program.named("config")
     for flag, words in program.table.words.items() if program.table and not ignores_flags else ():
-        if given := _given(program, flag):
+        if given := _setting(program, flag):
             for word in given.words():
                 yield from _one_of(given, tuple(words), word)
 
 
 def check_kernel_defaults(program: Program) -> Iterator[Finding]:
-    given = _given(program, "protect-kernel-defaults", "protectKernelDefaults")
+    given = _setting(program, "protect-kernel-defaults", "protectKernelDefaults")
     sysctls = program.cluster.host.sysctls
     unset = [f"{name}: {value}" for name, value in _KUBELET_SYSCTLS.items() if sysctls.get(name) != value]
     if given and parse_bool(str(given.value)) and unset:
@@ -106,24 +106,24 @@ def check_kernel_defaults(program: Program) -> Iterator[Finding]:
         yield KERNEL_DEFAULTS.warning(message, given.origin, f"add to host.sysctls: {', '.join(unset)}")
 
 
-def _given(program: Program, flag: str, key: str = "") -> _Given | None:
+def _setting(program: Program, flag: str, key: str = "") -> _Setting | None:
     if settings := program.named(flag):
         if not (settings[-1].literal and program.table and flag in program.table.flags):
             return None
         # A flag that takes pairs adds up when it is repeated.
         adds_up = program.table.flags[flag] in ("pairs", "thresholds", "list")
         value = ",".join(setting.literal or "" for setting in (settings if adds_up else settings[-1:]))
-        return _Given(f"{program.component}'s --{flag}", value, settings[-1].origin())
+        return _Setting(f"{program.component}'s --{flag}", value, settings[-1].origin())
     if program.config.get(key) in (None, ""):
         return None
-    return _Given(f"{program.component}'s {key}", program.config[key], program.config_origin(key))
+    return _Setting(f"{program.component}'s {key}", program.config[key], program.config_origin(key))
 
 
-def _number(given: _Given | None, default: int) -> int:
+def _number(given: _Setting | None, default: int) -> int:
     return int(str(given.value)) if given and re.fullmatch(r"0|-?[1-9][0-9]{0,18}", str(given.value)) else default
 
 
-def _one_of(given: _Given | None, choices: tuple[str, ...], word: str | None = None) -> Iterator[Finding]:
+def _one_of(given: _Setting | None, choices: tuple[str, ...], word: str | None = None) -> Iterator[Finding]:
     if given and (text := word or str(given.value)) not in choices:
         yield given.refused(f"takes {' or '.join(choices)}, not {text!r}", did_you_mean(text, choices))
 
@@ -135,12 +135,12 @@ def _is_amount(text: str) -> bool:
 
 def _kubelet(program: Program, kubernetes: Version) -> Iterator[Finding]:
     for names, choices in _KUBELET_CHOICES.items():
-        yield from _one_of(_given(program, *names), choices)
+        yield from _one_of(_setting(program, *names), choices)
     if not kubernetes.has_cloud_providers:
-        yield from _one_of(_given(program, "cloud-provider"), ("external",))
-    if (pods := _given(program, "max-pods", "maxPods")) and _number(pods, 0) < 0:
+        yield from _one_of(_setting(program, "cloud-provider"), ("external",))
+    if (pods := _setting(program, "max-pods", "maxPods")) and _number(pods, 0) < 0:
         yield pods.refused("cannot be below zero")
-    if (size := _given(program, "container-log-max-size", "containerLogMaxSize")) and not _is_amount(str(size.value)):
+    if (size := _setting(program, "container-log-max-size", "containerLogMaxSize")) and not _is_amount(str(size.value)):
         yield size.refused(f"takes a quantity such as 50Mi, not {size.value!r}")
     yield from _image_collection(program)
     yield from _reservations(program)
@@ -148,8 +148,8 @@ def _kubelet(program: Program, kubernetes: Version) -> Iterator[Finding]:
 
 
 def _image_collection(program: Program) -> Iterator[Finding]:
-    low = _given(program, "image-gc-low-threshold", "imageGCLowThresholdPercent")
-    high = _given(program, "image-gc-high-threshold", "imageGCHighThresholdPercent")
+    low = _setting(program, "image-gc-low-threshold", "imageGCLowThresholdPercent")
+    high = _setting(program, "image-gc-high-threshold", "imageGCHighThresholdPercent")
     percents = _number(low, 80), _number(high, 85)
     if (blamed := (low if percents[0] < 0 else high) or low) and not 0 <= percents[0] < percents[1] <= 100:
         problem = "leaves a low threshold of {}% and a high one of {}%".format(*percents)
@@ -157,23 +157,23 @@ def _image_collection(program: Program) -> Iterator[Finding]:
 
 
 def _reservations(program: Program) -> Iterator[Finding]:
-    reserves_cpu = _given(program, "reserved-cpus", "reservedSystemCPUs") is not None
+    reserves_cpu = _setting(program, "reserved-cpus", "reservedSystemCPUs") is not None
     for names in (("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved")):
-        if given := _given(program, *names):
+        if given := _setting(program, *names):
             for resource, amount in given.pairs().items():
                 reserves_cpu |= resource == "cpu" and parse_quantity(amount) != 0
                 if not resource.startswith("hugepages-"):
                     yield from _one_of(given, _RESERVABLE, resource)
                 if not _is_amount(amount):
                     yield given.refused(f"takes a quantity for {resource}, such as 100m or 1Gi, not {amount!r}")
-    policy = _given(program, "cpu-manager-policy", "cpuManagerPolicy")
+    policy = _setting(program, "cpu-manager-policy", "cpuManagerPolicy")
     if policy and policy.value == "static" and not reserves_cpu:
         yield policy.refused("cannot be static unless some CPU is reserved", "add the flag kube-reserved: cpu=500m")
 
 
 def _evictions(program: Program) -> Iterator[Finding]:
-    hard, soft = _given(program, "eviction-hard", "evictionHard"), _given(program, "eviction-soft", "evictionSoft")
-    periods = _given(program, "eviction-soft-grace-period", "evictionSoftGracePeriod")
+    hard, soft = _setting(program, "eviction-hard", "evictionHard"), _setting(program, "eviction-soft", "evictionSoft")
+    periods = _setting(program, "eviction-soft-grace-period", "evictionSoftGracePeriod")
     for given in filter(None, (hard, soft)):
         for signal, amount in given.pairs("<").items():
             if signal not in _SIGNALS:
@@ -187,10 +187,10 @@ def _evictions(program: Program) -> Iterator[Finding]:
 
 
 def _apiserver(program: Program) -> Iterator[Finding]:
-    if modes := _given(program, "authorization-mode"):
+    if modes := _setting(program, "authorization-mode"):
         for mode in modes.words():
             yield from _one_of(modes, _AUTHORIZATION_MODES, mode)
-    issuer, client = _given(program, "oidc-issuer-url"), _given(program, "oidc-client-id")
+    issuer, client = _setting(program, "oidc-issuer-url"), _setting(program, "oidc-client-id")
     if issuer and not client:
         yield issuer.refused("needs --oidc-client-id beside it")
     if client and not issuer:
@@ -200,7 +200,7 @@ def _apiserver(program: Program) -> Iterator[Finding]:
 
 
 def _etcd(program: Program) -> Iterator[Finding]:
-    heartbeat, election = _given(program, "heartbeat-interval"), _given(program, "election-timeout")
+    heartbeat, election = _setting(program, "heartbeat-interval"), _setting(program, "election-timeout")
     interval, timeout = _number(heartbeat, 100), _number(election, 1000)
     if (blamed := election or heartbeat) and timeout < (least := _HEARTBEATS_PER_ELECTION * interval):
         problem = f"leaves an election timeout of {timeout} ms, less than {_HEARTBEATS_PER_ELECTION} heartbeats"

@@ -1,4 +1,4 @@
-"""Docker's and containerd's settings, against each other and against kubelet's."""
+"""Checks Docker's and containerd's settings against each other and against kubelet's."""
 
 from __future__ import annotations
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from trustygen.compiler import layout
+from trustygen.compiler.checks.flags.dependencies import DEPENDENCIES, READ_DESPITE_CONFIG_FILE, Dependency
 from trustygen.compiler.checks.flags.named_files import content_of, named_file
 from trustygen.compiler.checks.flags.programs import Program, flag_origin
-from trustygen.compiler.checks.flags.relied_on import HEEDED_BESIDE_CONFIG, RELIED_ON, Reliance
 from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.daemons import kubelet_daemon
 from trustygen.compiler.plan.defaults import default_flags
@@ -43,7 +43,7 @@ def check_wiring(program: Program, plan: Plan) -> Iterator[Finding]:
     known = program.table.flags if program.table else {}
     flags = {name: values for name, values in user.flags.items() if name in known}
     if program.component == "kube-proxy" and program.named("config"):
-        for name in [name for name in flags if name not in HEEDED_BESIDE_CONFIG and not _LOG_FLAG.fullmatch(name)]:
+        for name in [name for name in flags if name not in READ_DESPITE_CONFIG_FILE and not _LOG_FLAG.fullmatch(name)]:
             if flags.pop(name):
                 message = f"kube-proxy ignores --{name}, because it has a configuration file"
                 hint = "set it under components.kube-proxy.config"
@@ -61,30 +61,30 @@ def check_wiring(program: Program, plan: Plan) -> Iterator[Finding]:
     if program.component == "kube-scheduler" and _names_our_kubeconfig(program, plan):
         flags.pop("config", None)
 
-    reliances = RELIED_ON[program.component]
+    dependencies = DEPENDENCIES[program.component]
     touched = {
-        name: reliance
-        for name, reliance in reliances.items()
-        if name in flags or _lookup(user.config, reliance.key) is not _ABSENT
+        name: dependency
+        for name, dependency in dependencies.items()
+        if name in flags or _lookup(user.config, dependency.key) is not _ABSENT
     }
     ours = _our_settings(program, plan, touched) if touched else {}
-    for name, reliance in touched.items():
-        if name in flags and (flags[name] or not reliance.key or name in default_flags(cluster, program.component)):
+    for name, dependency in touched.items():
+        if name in flags and (flags[name] or not dependency.key or name in default_flags(cluster, program.component)):
             subject, values, origin = f"--{name}", flags[name], flag_origin(cluster, program.component, name)
-        elif reliance.key and (value := _lookup(user.config, reliance.key)) is not _ABSENT:
-            subject, values = reliance.key, () if value is None else (_text(value),)
-            origin = program.config_origin(*reliance.key.split("."))
+        elif dependency.key and (value := _lookup(user.config, dependency.key)) is not _ABSENT:
+            subject, values = dependency.key, () if value is None else (_text(value),)
+            origin = program.config_origin(*dependency.key.split("."))
         else:
             continue
-        if not _harmless(name, reliance, values, ours.get(name), known.get(name) == "list"):
-            yield _finding(program, reliance, subject, values, ours.get(name), origin)
+        if not _harmless(name, dependency, values, ours.get(name), known.get(name) == "list"):
+            yield _finding(program, dependency, subject, values, ours.get(name), origin)
 
 
-def _harmless(name: str, reliance: Reliance, values: tuple[str, ...], ours: str | None, adds_up: bool) -> bool:
+def _harmless(name: str, dependency: Dependency, values: tuple[str, ...], ours: str | None, adds_up: bool) -> bool:
     if not values:  # our flag is dropped
-        return ours is None or reliance.implied is not None
+        return ours is None or dependency.implied is not None
     value = ",".join(values) if adds_up or name in ("node-labels", "service-account-key-file") else values[-1]
-    if value in (ours, reliance.implied) or reliance.allows(value):
+    if value in (ours, dependency.implied) or dependency.allows(value):
         return True
     if name == "register-with-taints" and ours is None:
         return True
@@ -94,18 +94,23 @@ def _harmless(name: str, reliance: Reliance, values: tuple[str, ...], ours: str 
 
 
 def _finding(
-    program: Program, reliance: Reliance, subject: str, values: tuple[str, ...], ours: str | None, origin: Origin | None
+    program: Program,
+    dependency: Dependency,
+    subject: str,
+    values: tuple[str, ...],
+    ours: str | None,
+    origin: Origin | None,
 ) -> Finding:
     change = f"with {subject}={values[-1]}" if values else f"without {subject}"
-    verb = "breaks" if reliance.severity == "error" else "may break"
-    message = f"{program.component} {change} {verb} the cluster's wiring: {reliance.consequence}"
-    hint = reliance.advice if values else "delete the line"
+    verb = "breaks" if dependency.severity == "error" else "may break"
+    message = f"{program.component} {change} {verb} the cluster's wiring: {dependency.consequence}"
+    hint = dependency.advice if values else "delete the line"
     if ours and subject.removeprefix("--") not in _DIFFER_BY_POOL:  # equal findings are reported once
         hint += f"; trustygen sets it to {ours}"
-    return Finding(reliance.severity, BREAKS_WIRING.name, message, origin, hint)
+    return Finding(dependency.severity, BREAKS_WIRING.name, message, origin, hint)
 
 
-def _our_settings(program: Program, plan: Plan, reliances: Mapping[str, Reliance]) -> dict[str, str]:
+def _our_settings(program: Program, plan: Plan, dependencies: Mapping[str, Dependency]) -> dict[str, str]:
     """The default value of each setting."""
     cluster = program.cluster
     if program.component != "kubelet":
@@ -114,7 +119,7 @@ def _our_settings(program: Program, plan: Plan, reliances: Mapping[str, Reliance
         return {**ranges, **file, **default_flags(cluster, program.component)}
     silent = replace(cluster.components["kubelet"], flags={}, config={})
     daemon = kubelet_daemon(replace(cluster, components={**cluster.components, "kubelet": silent}), plan.group)
-    in_file = {name: _lookup(daemon.config, reliance.key) for name, reliance in reliances.items()}
+    in_file = {name: _lookup(daemon.config, dependency.key) for name, dependency in dependencies.items()}
     return {
         **{name: _text(value) for name, value in in_file.items() if value is not _ABSENT},
         **{name: values[-1] for name, values in daemon.flags.items()},

@@ -1,1 +1,1 @@
-"""upstart jobs and systemd units."""
+"""Checks of upstart jobs and systemd units."""

@@ -1,4 +1,4 @@
-"""The job graph as the init system will read it: ours as emitted, with any jobs among the user's files."""
+"""Checks the job graph as the init system will read it: our jobs, with any among the user's files."""
 
 from __future__ import annotations
 

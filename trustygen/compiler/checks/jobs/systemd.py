@@ -1,4 +1,4 @@
-"""Would each systemd unit be read as it was meant, and start when it should?"""
+"""Checks that systemd would read each unit as it was meant, and start it when it should."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _read(file: File, unit: _Unit) -> Iterator[Finding]:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and with continued lines joined."""
+    """Yield a unit's numbered lines, without comments and with continued lines joined."""
     start, pending = 0, ""
     for number, line in enumerate(map(str.strip, [*text.split("\n"), ""]), 1):
         if line.startswith(("#", ";")):

@@ -1,4 +1,4 @@
-"""Would each upstart job be read, and start when it should?"""
+"""Checks that upstart would read each job, and start it when it should."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from trustygen.compiler.checks.jobs.common import (
     misspelling_of,
 )
 from trustygen.compiler.checks.jobs.upstart_syntax import (
-    Both,
     Condition,
     Event,
     JobSyntaxError,
+    Operation,
     UpstartJob,
     events_in,
     parse_job,
@@ -40,7 +40,7 @@ _STOCK_JOBS = """acpid atd cloud-config cloud-final cloud-init cloud-init-local 
 
 
 def check_upstart(files: tuple[File, ...], emitted: frozenset[str]) -> Iterator[Finding]:
-    """`emitted` are the events that scripts send with initctl."""
+    """Check the jobs' syntax, events and order. `emitted` are the events that scripts send with initctl."""
     jobs: dict[str, UpstartJob] = {}
     sources: dict[str, File] = {}
     for file in sorted(files, key=lambda file: file.path.endswith(".override")):
@@ -103,7 +103,7 @@ def _unknown(message: str, name: str, known: set[str], file: File) -> Finding:
 
 
 def _can_fire(condition: Condition, missed_events: set[str], stuck_jobs: set[str]) -> bool:
-    if isinstance(condition, Both):
+    if isinstance(condition, Operation):
         sides = [_can_fire(side, missed_events, stuck_jobs) for side in (condition.left, condition.right)]
         return all(sides) if condition.operator == "and" else any(sides)
     return condition.name not in missed_events and _subject(condition) not in stuck_jobs

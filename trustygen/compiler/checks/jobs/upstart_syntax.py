@@ -62,13 +62,13 @@ class Event(NamedTuple):
     arguments: tuple[str, ...]
 
 
-class Both(NamedTuple):
+class Operation(NamedTuple):
     operator: str  # and, or
     left: Condition
     right: Condition
 
 
-Condition = Event | Both
+Condition = Event | Operation
 
 
 @dataclass
@@ -80,7 +80,7 @@ class UpstartJob:
 
 
 def events_in(condition: Condition | None) -> list[Event]:
-    if isinstance(condition, Both):
+    if isinstance(condition, Operation):
         return [*events_in(condition.left), *events_in(condition.right)]
     return [condition] if condition else []
 
@@ -138,7 +138,7 @@ def _stanzas(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _condition(words: list[str], line: int) -> Condition:
-    """`and` and `or` bind equally, from the left."""
+    """Parse the condition of `start on` or `stop on`. `and` and `or` bind equally, from the left."""
     if sum(word in ("(", "and", "or") for word in words) > _MAX_NESTING:
         raise JobSyntaxError(line, f"the condition is past the limit of {_MAX_NESTING} operators and parentheses")
     left = words[::-1]
@@ -163,7 +163,7 @@ def _condition(words: list[str], line: int) -> Condition:
     def expression() -> Condition:
         result = operand()
         while left and left[-1] in ("and", "or"):
-            result = Both(left.pop(), result, operand())
+            result = Operation(left.pop(), result, operand())
         return result
 
     condition = expression()

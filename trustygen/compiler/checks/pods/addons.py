@@ -1,4 +1,4 @@
-"""Add-ons: could kubectl apply each object to this version's API server?"""
+"""Checks that kubectl could apply each object of an add-on to this version's API server."""
 
 from __future__ import annotations
 

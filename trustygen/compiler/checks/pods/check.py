@@ -1,4 +1,4 @@
-"""Static pods and add-ons: is each well formed, and would kubelet run the pods?"""
+"""Checks that static pods and add-ons are well formed, and that kubelet would run the pods."""
 
 from __future__ import annotations
 

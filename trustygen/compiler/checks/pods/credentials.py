@@ -1,4 +1,4 @@
-"""Credentials that are written out in a pod or an add-on."""
+"""Finds credentials that are written out in a pod or an add-on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A pod's fields and their types, against schemas/pod.json."""
+"""Checks a pod's fields and their types against schemas/pod.json."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Files that are written too late, or to no effect, where a key under `host` does the job."""
+"""Finds files that are written too late, or to no effect, where a key under `host` does the job."""
 
 from __future__ import annotations
 

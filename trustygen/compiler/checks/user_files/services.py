@@ -1,4 +1,4 @@
-"""Units, drop-ins, upstart jobs and scripts among the user's files: would they start, and leave ours working?"""
+"""Checks that the user's units, drop-ins, upstart jobs and scripts would start, and leave ours working."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Paths that cannot be written on a stock system, or that a machine needs as they are to boot and report."""
+"""Finds paths that cannot be written on a stock system, or that a machine needs unchanged to boot and report."""
 
 from __future__ import annotations
 

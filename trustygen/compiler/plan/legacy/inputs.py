@@ -53,7 +53,7 @@ def tree_inputs(cluster: Cluster, group: Group, tree: Tree) -> TreeInputs:
 
 
 def a_group_of_each_role(cluster: Cluster) -> tuple[Group, Group]:
-    """A tree can be shown for a role of which the spec has no machine."""
+    """A master and a node group, made up where the spec has none, so that a tree can be shown for either role."""
     (master, *_) = replace(cluster, master=replace(cluster.master, external=None)).masters
     name, resource_name = node_group_name(DEFAULT_POOL), pool_base_name(cluster.name, DEFAULT_POOL)
     made_up = Group("node", name, resource_name, master.zone, master.hardware, pool=DEFAULT_POOL)

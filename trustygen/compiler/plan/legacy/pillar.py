@@ -93,7 +93,7 @@ def derived_grains(cluster: Cluster, group: Group) -> dict[str, Derived]:
 
 def pillar_for(cluster: Cluster) -> dict[str, Any]:
     derived = {key: entry.value for key, entry in derived_pillar(cluster).items()}
-    pillar = derived | {key: _as_kube_up_wrote_it(key, value) for key, value in cluster.pillar.items()}
+    pillar = derived | {key: _in_kube_up_form(key, value) for key, value in cluster.pillar.items()}
     for key in _ARGUMENT_KEYS.values():  # the user's own come last
         pillar[key] = f"{derived[key]} {cluster.pillar.get(key) or ''}".strip()
     pillar["scheduler_test_log_level"] = f" {str(pillar['scheduler_test_log_level']).strip()}"
@@ -102,11 +102,11 @@ def pillar_for(cluster: Cluster) -> dict[str, Any]:
 
 def grains_for(cluster: Cluster, group: Group) -> dict[str, Any]:
     derived = {key: entry.value for key, entry in derived_grains(cluster, group).items()}
-    return derived | {key: _as_kube_up_wrote_it(key, value) for key, value in cluster.grains.items()}
+    return derived | {key: _in_kube_up_form(key, value) for key, value in cluster.grains.items()}
 
 
-def _as_kube_up_wrote_it(key: str, value: Any) -> Any:
-    """The trees call .lower() on switches and add numbers to text. Only these keys were not quoted."""
+def _in_kube_up_form(key: str, value: Any) -> Any:
+    """Turn a switch or number into text, as the trees expect. kube-up left only these keys unquoted."""
     if key in ("allow_privileged", "is_systemd", "num_nodes", REHEARSAL) or not isinstance(value, (int, float)):
         return value
     return str(value).lower()

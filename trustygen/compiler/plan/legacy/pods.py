@@ -1,4 +1,4 @@
-"""Settings of the spec for which an old template has no variable are made in the rendered pod."""
+"""Edits a rendered pod to apply the settings for which an old template has no variable."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def component_of(path: str) -> str | None:
 
 @lru_cache(maxsize=64)
 def read_pod(rendered: Rendered) -> dict[str, Any]:
-    """Callers share the result."""
+    """Parse a rendered pod. Callers share the result, and must not change it."""
     documents = read_documents(rendered)
     pod: Any = documents[0].data if documents else None
     try:
@@ -46,7 +46,7 @@ def read_pod(rendered: Rendered) -> dict[str, Any]:
 
 
 def rewritten(file: ManagedFile, pod: dict[str, Any]) -> ManagedFile:
-    """The file is left byte for byte where nothing has changed."""
+    """The file with `pod` as its content. It stays byte for byte the same where the pod has not changed."""
     if pod == read_pod(file.rendered):
         return file
     return replace(file, rendered=replace(file.rendered, text=json_text(pod), source_lines=(1,)))
@@ -85,5 +85,5 @@ def liveness_url(file: ManagedFile) -> str | None:
 
 
 def mounted_logs(file: ManagedFile) -> Iterator[str]:
-    """Docker would make a folder of each that does not exist."""
+    """Yield the log files that the pod mounts. Docker would make a folder of each that does not exist."""
     yield from re.findall(r"""\bpath["']?\s*:\s*["']?(/var/log/[\w.-]+\.log)\b""", file.rendered.text)

@@ -14,7 +14,7 @@ from trustygen.compiler.spec.model import Cluster
 
 
 def image_tags(cluster: Cluster) -> dict[str, str]:
-    """A build is offline, so only a local tarball is asked. Machines give its images the tag that is chosen here."""
+    """The tag that machines give each Kubernetes image. A build is offline, so only a local tarball is read."""
     tags = dict.fromkeys(KUBERNETES_IMAGES, str(cluster.kubernetes))
     source = cluster.artifacts.kubernetes
     if source and source.path and source.path.is_file():

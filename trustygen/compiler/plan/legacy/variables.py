@@ -28,7 +28,7 @@ class Variable:
 
 
 def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
-    """Those of top.sls, and of the states and templates that the spec's pillar selects for either role."""
+    """List the variables of top.sls, and of the states and templates that the pillar selects for either role."""
     tree = open_tree(tree_path)
     files: dict[str, set[str]] = {}
     sources: dict[str, set[str]] = {}
@@ -42,7 +42,7 @@ def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
         # An unset variable is the very thing to list.
         problems.findings = [finding for finding in problems.findings if finding.code != UNSET_VARIABLE.name]
         problems.check()
-        missed |= _missed(tree, inputs.pillar, inputs.grains, inputs.under)
+        missed |= _missing_variables(tree, inputs.pillar, inputs.grains, inputs.under)
         for name, text, source in _templates(tree, found):
             context = _context_sources(tree, source, inputs.context_sources(source.path)) if source else {}
             for variable, optional in variables_read(parse(name, text)).items():
@@ -54,7 +54,9 @@ def describe_variables(tree_path: Path, cluster: Cluster) -> list[Variable]:
     ]
 
 
-def _missed(tree: Tree, pillar: Mapping[str, Any], grains: Mapping[str, Any], under: tuple[str, ...]) -> set[str]:
+def _missing_variables(
+    tree: Tree, pillar: Mapping[str, Any], grains: Mapping[str, Any], under: tuple[str, ...]
+) -> set[str]:
     """The pillar keys and grains for whose lack a build would stop."""
     try:
         managed_files(tree, pillar, grains, under)

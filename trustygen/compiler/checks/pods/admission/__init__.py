@@ -1,1 +1,1 @@
-"""kubelet's admission of a machine's static pods."""
+"""Checks that kubelet would admit a machine's static pods."""

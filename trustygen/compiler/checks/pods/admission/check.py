@@ -1,4 +1,4 @@
-"""kubelet's admission of a machine's static pods. Each message starts with kubelet's own name for the reason."""
+"""Runs the admission checks. Each message starts with kubelet's own name for the reason."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Do a machine's static pods want the same host port, or one that Kubernetes itself listens on?"""
+"""Finds static pods that want the same host port, or one that Kubernetes itself listens on."""
 
 from __future__ import annotations
 

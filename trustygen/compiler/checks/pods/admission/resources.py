@@ -1,4 +1,4 @@
-"""Do a machine's static pods fit in what kubelet leaves them?"""
+"""Checks that a machine's static pods fit in the resources that kubelet leaves them."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from trustygen.compiler.paths import is_within
 from trustygen.findings import Severity
 
 
-class Reliance(NamedTuple):
+class Dependency(NamedTuple):
     """How the cluster depends on one flag."""
 
     severity: Severity  # error: it cannot work; warning: it works if the user supplies the other end
@@ -48,81 +48,83 @@ def _serves(scheme: str, port: int) -> Callable[[str], bool]:
     return _lists(*(f"{scheme}://{host}:{port}" for host in ("127.0.0.1", "localhost", "0.0.0.0", "[::]")))
 
 
-def _keys(flags: str, consequence: str) -> dict[str, Reliance]:
-    return dict.fromkeys(flags.split(), Reliance("warning", consequence, "`trustygen secrets` makes the usual file"))
+def _keys(flags: str, consequence: str) -> dict[str, Dependency]:
+    return dict.fromkeys(flags.split(), Dependency("warning", consequence, "`trustygen secrets` makes the usual file"))
 
 
-def _health_port(port: int, key: str | None = None) -> Reliance:
-    return Reliance("error", f"the machine asks port {port} whether it is healthy", key=key, implied=str(port))
+def _health_port(port: int, key: str | None = None) -> Dependency:
+    return Dependency("error", f"the machine asks port {port} whether it is healthy", key=key, implied=str(port))
 
 
-_ON_LOOPBACK = Reliance(
+_ON_LOOPBACK = Dependency(
     "error", "the machine asks 127.0.0.1 whether it is healthy", "use 0.0.0.0", _lists("127.0.0.1", "0.0.0.0", "::")
 )
-_CREDENTIALS = Reliance("warning", "our file holds its only credentials for the API", "see that yours has its own")
-_NODE_NAME = Reliance(
+_CREDENTIALS = Dependency("warning", "our file holds its only credentials for the API", "see that yours has its own")
+_NODE_NAME = Dependency(
     "error", "every machine would claim that one name, and the master knows each by its instance's name"
 )
-_EXITS = Reliance(
+_EXITS = Dependency(
     "error", "it would exit in place of running", allows=lambda value: value == "" or parse_bool(value) is False
 )
 _SERVICE_RANGE = "the API's certificate and the DNS address derive from network.services"
 _CLIENT = {
     "kubeconfig": _CREDENTIALS,
     "bind-address": _ON_LOOPBACK,
-    "authorization-always-allow-paths": Reliance(
+    "authorization-always-allow-paths": Dependency(
         "error", "the machine asks /healthz with no credentials", "keep /healthz in the list", _lists("/healthz", "/*")
     ),
     "write-config-to": _EXITS,
 }
-_SYSCTL = Reliance(
+_SYSCTL = Dependency(
     "error",
     "kube-proxy is not privileged, so it exits when it tries to write that sysctl",
     "set it under host.sysctls",
     _is_zero,
 )
 
-RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
+DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
     "etcd": {
-        "data-dir": Reliance("error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk),
-        "wal-dir": Reliance("error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk, implied=""),
-        "listen-client-urls": Reliance(
+        "data-dir": Dependency("error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk),
+        "wal-dir": Dependency(
+            "error", "only /var/lib/etcd is on the master's disk", allows=_on_master_disk, implied=""
+        ),
+        "listen-client-urls": Dependency(
             "error",
             "kube-apiserver connects to https://127.0.0.1:2379",
             "keep that in the list",
             _serves("https", 2379),
         ),
-        "listen-metrics-urls": Reliance(
+        "listen-metrics-urls": Dependency(
             "error",
             "the machine asks http://127.0.0.1:2381 whether etcd is healthy",
             "keep that in the list",
             _serves("http", 2381),
         ),
-        "config-file": Reliance("error", "with a file, etcd ignores every flag, ours included"),
+        "config-file": Dependency("error", "with a file, etcd ignores every flag, ours included"),
         **dict.fromkeys(
             ("name", "initial-cluster", "initial-advertise-peer-urls"),
-            Reliance("warning", "etcd exits unless its name and peer URL are those in --initial-cluster"),
+            Dependency("warning", "etcd exits unless its name and peer URL are those in --initial-cluster"),
         ),
         **_keys("cert-file key-file trusted-ca-file", "etcd and kube-apiserver trust only the etcd CA"),
     },
     "kube-apiserver": {
-        "secure-port": Reliance("error", f"the firewall and every kubeconfig name port {layout.API_PORT}"),
-        "bind-address": Reliance(
+        "secure-port": Dependency("error", f"the firewall and every kubeconfig name port {layout.API_PORT}"),
+        "bind-address": Dependency(
             "error",
             "the master reaches the API on loopback, and nodes at the master's address",
             allows=_lists("0.0.0.0", "::"),
             implied="0.0.0.0",
         ),
-        "advertise-address": Reliance("warning", "pods reach the API at that address", "set master.address"),
-        "service-cluster-ip-range": Reliance("error", _SERVICE_RANGE, "set network.services"),
-        "authorization-mode": Reliance(
+        "advertise-address": Dependency("warning", "pods reach the API at that address", "set master.address"),
+        "service-cluster-ip-range": Dependency("error", _SERVICE_RANGE, "set network.services"),
+        "authorization-mode": Dependency(
             "error", "nodes and the control plane get their rights from Node and RBAC", "keep both", _authorizes_nodes
         ),
-        "enable-bootstrap-token-auth": Reliance("error", "machines join with a bootstrap token", allows=_is(True)),
-        "anonymous-auth": Reliance(
+        "enable-bootstrap-token-auth": Dependency("error", "machines join with a bootstrap token", allows=_is(True)),
+        "anonymous-auth": Dependency(
             "error", "the master asks /readyz with no credentials", allows=_is(True), implied="true"
         ),
-        "etcd-servers": Reliance("warning", "the cluster's data is in the master's own etcd"),
+        "etcd-servers": Dependency("warning", "the cluster's data is in the master's own etcd"),
         **_keys("tls-cert-file tls-private-key-file", "machines trust only the cluster's CA, at the master's address"),
         **_keys("client-ca-file", "every component's certificate comes from the cluster's CA"),
         **_keys("etcd-cafile etcd-certfile etcd-keyfile", "etcd and kube-apiserver trust only the etcd CA"),
@@ -134,10 +136,10 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
     "kube-controller-manager": {
         **_CLIENT,
         "secure-port": _health_port(10257),
-        "use-service-account-credentials": Reliance(
+        "use-service-account-credentials": Dependency(
             "error", "RBAC gives its rights to each controller's own account", allows=_is(True)
         ),
-        "controllers": Reliance(
+        "controllers": Dependency(
             "error",
             "machines join once their certificate is approved and signed",
             "start the list with *, and leave csrapproving and csrsigning on",
@@ -150,7 +152,7 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
             ),
             implied="*",
         ),
-        "service-cluster-ip-range": Reliance("warning", _SERVICE_RANGE, "set network.services", implied=""),
+        "service-cluster-ip-range": Dependency("warning", _SERVICE_RANGE, "set network.services", implied=""),
         **_keys("cluster-signing-cert-file cluster-signing-key-file", "the API trusts only the cluster's CA for nodes"),
         **_keys("root-ca-file", "pods verify the API with that file"),
         **_keys("service-account-private-key-file", "the API verifies tokens with our key"),
@@ -158,7 +160,7 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
     "kube-scheduler": {
         **_CLIENT,
         "secure-port": _health_port(10259),
-        "config": Reliance(
+        "config": Dependency(
             "warning",
             "with a file, it ignores --kubeconfig",
             "see that the file sets clientConnection.kubeconfig to /etc/kubernetes/kube-scheduler.kubeconfig",
@@ -166,8 +168,10 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
     },
     "kube-proxy": {
         "kubeconfig": _CREDENTIALS._replace(key="clientConnection.kubeconfig"),
-        "config": Reliance("warning", "with a file, it ignores our flags", "put the keys under kube-proxy's `config`"),
-        "cluster-cidr": Reliance(
+        "config": Dependency(
+            "warning", "with a file, it ignores our flags", "put the keys under kube-proxy's `config`"
+        ),
+        "cluster-cidr": Dependency(
             "warning", "it tells pods' traffic by that range", "set network.pods", key="clusterCIDR"
         ),
         "hostname-override": _NODE_NAME,
@@ -185,12 +189,12 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
         "write-config-to": _EXITS,
     },
     "kubelet": {
-        "config": Reliance(
+        "config": Dependency(
             "warning", "our file holds its DNS, authentication and static pods", "use kubelet's `config`"
         ),
-        "kubeconfig": Reliance("warning", "the machine keeps its credentials in our file"),
-        "bootstrap-kubeconfig": Reliance("error", "the machine joins with the token that our file names"),
-        "pod-manifest-path": Reliance(
+        "kubeconfig": Dependency("warning", "the machine keeps its credentials in our file"),
+        "bootstrap-kubeconfig": Dependency("error", "the machine joins with the token that our file names"),
+        "pod-manifest-path": Dependency(
             "error",
             f"our static pods are in {layout.MANIFESTS}",
             "add your own under `pods`",
@@ -198,37 +202,39 @@ RELIED_ON: Mapping[str, Mapping[str, Reliance]] = {
             "staticPodPath",
         ),
         "hostname-override": _NODE_NAME,
-        "node-ip": Reliance("error", "every machine would claim that one address", allows=_lists("0.0.0.0")),
-        "cluster-dns": Reliance(
+        "node-ip": Dependency("error", "every machine would claim that one address", allows=_lists("0.0.0.0")),
+        "cluster-dns": Dependency(
             "warning", "CoreDNS answers at network.dns, not there", "set network.dns", key="clusterDNS"
         ),
-        "cluster-domain": Reliance(
+        "cluster-domain": Dependency(
             "warning", "CoreDNS serves network.domain", "set network.domain", key="clusterDomain"
         ),
         "healthz-port": _health_port(10248, "healthzPort"),
         "healthz-bind-address": _ON_LOOPBACK._replace(key="healthzBindAddress", implied="127.0.0.1"),
-        "register-node": Reliance(
+        "register-node": Dependency(
             "error", "nothing else makes its Node", allows=_is(True), key="registerNode", implied="true"
         ),
-        "node-labels": Reliance("warning", "it replaces the labels of the role and the pool", "set pools.NAME.labels"),
-        "register-with-taints": Reliance(
+        "node-labels": Dependency(
+            "warning", "it replaces the labels of the role and the pool", "set pools.NAME.labels"
+        ),
+        "register-with-taints": Dependency(
             "warning", "it replaces the taints of the master and the pool", "set pools.NAME.taints"
         ),
-        "client-ca-file": Reliance(
+        "client-ca-file": Dependency(
             "warning", "logs and exec need kubelet to trust the cluster's CA", key="authentication.x509.clientCAFile"
         ),
-        "rotate-certificates": Reliance(
+        "rotate-certificates": Dependency(
             "warning", "the node drops out when its certificate expires", allows=_is(True), key="rotateCertificates"
         ),
-        "network-plugin": Reliance("error", "pods get their addresses from CNI"),
-        "cni-bin-dir": Reliance("error", "the CNI plugins are in /opt/cni/bin", allows=_lists("/opt/cni/bin")),
-        "cni-conf-dir": Reliance("warning", "our CNI configuration is in /etc/cni/net.d", implied="/etc/cni/net.d"),
-        "cloud-provider": Reliance("warning", "the key cloud_provider sets this, with all that it needs", implied=""),
+        "network-plugin": Dependency("error", "pods get their addresses from CNI"),
+        "cni-bin-dir": Dependency("error", "the CNI plugins are in /opt/cni/bin", allows=_lists("/opt/cni/bin")),
+        "cni-conf-dir": Dependency("warning", "our CNI configuration is in /etc/cni/net.d", implied="/etc/cni/net.d"),
+        "cloud-provider": Dependency("warning", "the key cloud_provider sets this, with all that it needs", implied=""),
         "runonce": _EXITS._replace(key="runOnce"),
     },
 }
 
 # With --config, these are all the flags that kube-proxy still heeds, beside those for its logs.
-HEEDED_BESIDE_CONFIG = frozenset(
+READ_DESPITE_CONFIG_FILE = frozenset(
     ("config", "hostname-override", "master", "cleanup", "cleanup-ipvs", "init-only", "write-config-to", "v", "vmodule")
 )
