@@ -4,10 +4,10 @@ import glob
 import os
 import shutil
 
-from ..base.machine import STATE, Machine
+from ..base.machine import SCRIPTS, STATE, Machine
 from ..base.releases import Release
 from ..base.system import Failure, flush, read_bytes, read_text, remove, remove_tree, write_file
-from ..clients.init_system import JOB_FOLDERS, init_system
+from ..clients.init_system import init_system
 
 _INSTALLED = STATE + "/installed"  # every path that may be ours
 _DELIVERED = STATE + "/delivered"  # the paths that cloud-init has just written
@@ -30,8 +30,8 @@ def install(machine: Machine, release: Release) -> None:
     for path in stale:
         _remove_file(machine.path(_ORIGINALS + path))
     remove(machine.path(_DELIVERED))
-    has_other_jobs = any(path.startswith(JOB_FOLDERS) for path in written + stale)
-    init_system(machine).enable_jobs(machine, has_other_jobs)
+    may_change_jobs = any(not path.startswith(SCRIPTS) for path in written + stale)
+    init_system(machine).enable_jobs(machine, may_change_jobs)
 
 
 def _keep_originals(machine: Machine, release: Release) -> None:
