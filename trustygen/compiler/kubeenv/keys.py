@@ -71,7 +71,7 @@ PILLAR = {
     },
 }
 
-# The names that machine/legacy-credentials.sh reads. Any other credential is kept, and sent to no machine.
+# The names that agent/boot/legacy.py reads. Any other credential is kept, and sent to no machine.
 NODE_CREDENTIALS = {
     "CA_CERT": "ca.crt",
     "KUBELET_CERT": "kubelet.crt",

@@ -101,7 +101,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
         Default("kube-api-burst", "200"),
     ),
     "kube-scheduler": (*_client_of_the_api("kube-scheduler"), Default("leader-elect", "false")),
-    # Unprivileged, it cannot write sysctls: the zeros tell it not to try, and machine/host.sh sets them.
+    # Unprivileged, it cannot write sysctls: the zeros tell it not to try, and agent/boot/kernel.py sets them.
     "kube-proxy": (
         Default("kubeconfig", "/etc/kubernetes/kube-proxy.kubeconfig"),
         Default("cluster-cidr", "{cluster.network.pods}"),

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
+from trustygen.compiler.layout import SCRIPTS
 from trustygen.compiler.plan.model import File
 from trustygen.compiler.targets import Init
 from trustygen.findings import Code, Finding
@@ -121,7 +122,7 @@ def _any_other_matches(file: File, files: Mapping[str, File], pattern: str) -> b
     stem = posixpath.basename(file.path).rpartition(".")[0].encode()
     others = (other for other in files.values() if other is not file and stem in other.content)
     # Our scripts start no job of the user's, whatever words their comments hold.
-    texts = (_text(other) for other in others if other.origin or not other.path.endswith(".sh"))
+    texts = (_text(other) for other in others if other.origin or not other.path.startswith(SCRIPTS))
     return any(re.search(pattern, text.replace("'", "")) for text in texts)
 
 

@@ -21,8 +21,6 @@ SERVER_FILES = "/srv/kubernetes"
 KUBELET_KUBECONFIG = "/var/lib/kubelet/kubeconfig"
 PROXY_KUBECONFIG = "/var/lib/kube-proxy/kubeconfig"
 
-FIRST_MINOR_WITH_PROXY_IMAGE = 2
-FIRST_MINOR_WITH_PROXY_HEALTH_PORT = 7
 # 1.9 writes route_localnet even when it is set already, and exits if it cannot. Those in between are untried.
 FIRST_MINOR_WITH_UNPRIVILEGED_PROXY = 17
 
@@ -74,7 +72,7 @@ FLAGS: dict[str, tuple[Default, ...]] = {
         Default("kubeconfig", PROXY_KUBECONFIG),
         Default("cluster-cidr", "{cluster.network.pods}", since=3),
         Default("resource-container", "", until=15),
-        # The zeros tell it to leave the connection tracker as machine/host.sh has set it.
+        # The zeros tell it to leave the connection tracker as agent/boot/kernel.py has set it.
         Default("conntrack-max", "0", since=2, until=3),
         Default("conntrack-max-per-core", "0", since=4),
         Default("conntrack-tcp-timeout-established", "0s", since=2),
