@@ -29,7 +29,7 @@ class Release:
         self.source, self.commit = source, commit
 
     @classmethod
-    def extract(cls, folder, commit=FIRST):
+    def extract(cls, folder, commit):
         try:
             archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True, check=True)
         except (OSError, subprocess.CalledProcessError):

@@ -1,7 +1,8 @@
-"""What users stored with the release opens whole."""
+"""What users stored with either release opens whole."""
 
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,21 +10,19 @@ import yaml
 
 import trustygen
 from tests.cluster.fleet.cloud import SPEC, outcome
-from trustygen.lab.rehearse.settings import Settings
+from tests.compat.release import COMMITS, LAST
+from tests.compiler.kubeenv.test_import import MASTER, NODE, kube_env
+from trustygen.code_index import codes_of
 
 SPECS = {
     "trusty": ("examples/trusty", "cluster.yaml"),
     "pools": ("examples/pools", "cluster.yaml"),
     "layered": ("examples/layered", "cluster.yaml", "production.yaml"),
-    "customised": ("tests/compiler/golden/noble-customised", "cluster.yaml"),
-    "oldest": ("tests/compiler/golden/trusty-oldest", "cluster.yaml"),
+    "customised": ("tests/golden/noble-customised", "cluster.yaml"),
+    "oldest": ("tests/golden/trusty-oldest", "cluster.yaml"),
 }
-WRITES_SETTINGS = """
-from pathlib import Path
-from trustygen.lab.rehearse.settings import Settings
-Settings("/home", "demo", "upstart", "/root", None, "web", ["kubelet"], "10.0.0.0/20", "10.64.0.0/14", 24,
-         "10.0.0.10", "10.0.0.1", "192.0.2.254", "192.0.2.80").write(Path())
-"""
+LATER_SPECS = {name: (f"examples/{name}", "cluster.yaml") for name in ("production", "cloud-addons")}
+OWN_SECRETS = SPEC + "encrypt_secrets: true\nfiles: [{path: /etc/login, secret: login}]\n"
 
 
 def contents(folder):
@@ -40,9 +39,11 @@ def machine_files(folder):
     }
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize(
+    ("release", "name"), [*product(COMMITS, SPECS), *product([LAST], LATER_SPECS)], indirect=["release"]
+)
 def test_its_specs_build_with_every_file_and_no_new_finding(release, project, name):
-    folder, *layers = SPECS[name]
+    folder, *layers = (SPECS | LATER_SPECS)[name]
     shutil.copytree(release.source / folder, project.folder, dirs_exist_ok=True)
     options = [f"--config={layer}" for layer in layers]
     (then,) = release.run(" ".join(["build", "-o", "then", *options]))
@@ -59,6 +60,34 @@ def test_every_key_of_the_spec_is_still_known(release, project):
     keys = re.findall(r"(?m)^\| `([a-z][\w.-]*)` \|", (release.source / "docs/spec.md").read_text())
     assert len(keys) > 50
     assert [key for key in keys if project.run("explain", key.replace("NAME", "kubelet")).exit_code] == []
+
+
+def test_every_code_that_a_spec_may_waive_is_still_known(release):
+    codes = re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (release.source / "docs/codes.md").read_text())
+    assert len(codes) > 100
+    assert set(codes) - codes_of("trustygen").keys() == set()
+
+
+def test_its_import_of_a_kube_env_keeps_its_credentials(release, project):
+    project.write("node.env", kube_env(NODE))
+    project.write("master.env", kube_env(MASTER))
+    bucket = "--set=gce.bucket=gs://bucket"
+    release.run("import kube-env node.env master.env", f"export metadata --role node -o then {bucket}")
+    assert project.json("export", "metadata", "--role=node", "-o", "now", bucket)["status"] == 0
+    assert Path("now/kube-secrets").read_bytes() == Path("then/kube-secrets").read_bytes()
+
+
+def test_its_folder_with_the_users_secrets_and_an_encryption_key_opens(last_release, project):
+    project.spec(OWN_SECRETS)
+    project.write("login", b"\x00hunter2\n")
+    last_release.run("secrets init", "secrets add login login", "export metadata --role master -o then")
+    before = contents("secrets")
+    report = project.json("secrets", "status", "--strict")
+    assert (outcome(report), report["user_secrets"], report["encryption_key"]) == ((0,), ["login"], True)
+    assert outcome(project.json("secrets", "init")) == (0,)
+    assert contents("secrets") == before
+    assert outcome(project.json("export", "metadata", "--role=master", "-o", "now")) == (0,)
+    assert Path("now/kube-secrets").read_bytes() == Path("then/kube-secrets").read_bytes()
 
 
 def test_its_secrets_open_and_nothing_is_reissued(release, project):
@@ -91,10 +120,3 @@ def test_its_dist_is_compared_staged_and_built_over(release, project, cloud):
     assert project.json("diff", "dist")["changed"] is False
     assert len(trustygen.stage(trustygen.build())) == 2
     assert cloud.bucket.objects.keys() > staged.keys()
-
-
-def test_its_kept_rehearsals_settings_open(release, project):
-    """tests/boot/test_released.py works with a live one."""
-    release.python(WRITES_SETTINGS)
-    settings = Settings.read(project.folder)
-    assert (settings.init, settings.pool, settings.master_address) == ("upstart", "web", "10.0.0.10")

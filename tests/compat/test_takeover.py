@@ -1,10 +1,14 @@
-"""`up` and `down` on a cluster that the release made."""
+"""`up` and `down` on a cluster that either release made."""
 
 import copy
+import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.cluster.fleet.cloud import SPEC, outcome
+from tests.cluster.fleet.test_masters import MASTERS, THREE, report_etcd
+from tests.cluster.fleet.test_secret_manager import STORE
 from trustygen.compiler.pipeline import load_cluster
 
 SPECS = {
@@ -66,3 +70,37 @@ def test_down_removes_all_of_it_and_up_finds_the_disk_again(made, project):
     assert outcome(project.json("up", "--yes")) == (0,)
     assert made.resources("disks")["demo-master-pd"]["id"] == disk["id"]
     assert "master-pd" in made.master.disks
+
+
+def test_its_three_masters_update_in_place(last_release, project, cloud):
+    project.spec(SPEC)
+    report_etcd(cloud)
+    options = " ".join(option.replace(" ", "") for option in THREE)
+    last_release.run(f"secrets init {options}", f"up --yes {options}")
+    masters, resources = [cloud.machines.get(name) for name in MASTERS], lasting_resources(cloud)
+    cloud.events.clear()
+
+    assert outcome(project.json("status", *THREE)) == (0,)
+    assert outcome(project.json("up", "--yes", *THREE)) == (0,)
+    assert all(cloud.machines.get(master.name) is master for master in masters)
+    assert (sorted(cloud.seen("update")), set(cloud.seen("boot")) & set(MASTERS)) == (MASTERS, set())
+    assert lasting_resources(cloud) == resources
+    assert project.json("diff", *THREE)["changed"] is False
+
+
+def test_its_team_copy_gives_back_the_secrets_and_its_accounts_are_kept(last_release, project, cloud):
+    def keys():
+        return {path.name: path.read_bytes() for path in Path("secrets").glob("*.key")}
+
+    project.spec(STORE)
+    last_release.run("secrets init", "up --yes")
+    before, master = keys(), cloud.master
+    account = master.service_account
+    shutil.rmtree("secrets")
+
+    assert project.json("secrets", "pull")["outcome"] == "created"
+    assert "ca.key" in before and keys() == before
+    assert project.json("secrets", "push", "--dry-run")["changed"] is False
+    assert outcome(project.json("up", "--yes")) == (0,)
+    assert (cloud.master is master, master.service_account) == (True, account)
+    assert project.json("diff")["changed"] is False
