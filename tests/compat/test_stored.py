@@ -59,12 +59,19 @@ def test_the_spec_that_init_wrote_builds(release, project):
 def test_every_key_of_the_spec_is_still_known(release, project):
     keys = re.findall(r"(?m)^\| `([a-z][\w.-]*)` \|", (release.source / "docs/spec.md").read_text())
     assert len(keys) > 50
-    assert [key for key in keys if project.run("explain", key.replace("NAME", "kubelet")).exit_code] == []
+
+    def is_known(key):
+        """NAME is a name of the user's, or any component."""
+        return any(project.run("explain", key.replace("NAME", name)).exit_code == 0 for name in ("own", "kubelet"))
+
+    assert [key for key in keys if not is_known(key)] == []
 
 
 def test_every_code_that_a_spec_may_waive_is_still_known(release):
-    codes = re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (release.source / "docs/codes.md").read_text())
-    assert len(codes) > 100
+    sections = (release.source / "docs/codes.md").read_text().split("\n## ")
+    (of_builds,) = (section for section in sections if section.startswith("While building"))
+    codes = re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", of_builds)
+    assert len(codes) > 50
     assert set(codes) - codes_of("trustygen").keys() == set()
 
 

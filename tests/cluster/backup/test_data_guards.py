@@ -7,7 +7,6 @@ import pytest
 from tests.cluster.backup.test_commands import NEW, backed, store  # noqa: F401
 from tests.cluster.backup.test_master import FOLDER, master, release  # noqa: F401
 from tests.cluster.fleet.cloud import outcome
-from trustygen.agent.__main__ import prepare_etcd
 from trustygen.agent.backup import archive, saving
 from trustygen.agent.base.system import Failure, write_file
 from trustygen.agent.datastore import encryption, snapshots
@@ -55,10 +54,10 @@ def test_a_backup_whose_revision_cannot_be_raised_is_restored_with_a_warning(mas
 
 
 def test_etcd_with_encrypted_secrets_is_not_started_without_the_key(master):  # noqa: F811
-    prepare_etcd(master.machine)
+    encryption.check_still_on(master.machine)
     write_file(master.machine.path(encryption.REWRITTEN), "digest")
     with pytest.raises(Failure) as caught:
-        prepare_etcd(master.machine)
+        encryption.check_still_on(master.machine)
     assert caught.value.code == "secrets-mismatch"
 
 

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import click
 
+from trustygen.artifacts.mirror.layer import LAYER
+from trustygen.artifacts.mirror.make import Options, make_mirror
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.cluster.gce.objects import download_object
+from trustygen.compiler.pipeline import load_cluster
+from trustygen.compiler.spec.load import DEFAULT_SPEC
 from trustygen.wording import counted
 
 _REGISTRY = re.compile(r"([\w.:\[\]-]+)=(https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w./-]*)?)", re.ASCII)
@@ -62,12 +67,6 @@ def cli(
     With the spec layer DIR/artifacts.yaml, stage puts them in the bucket, and machines boot faster and with no
     internet. It needs no Docker. Run it again to continue after an interruption, or after a change of the spec.
     """
-    from trustygen.artifacts.mirror.layer import LAYER
-    from trustygen.artifacts.mirror.make import Options, make_mirror
-    from trustygen.cluster.gce.objects import download_object
-    from trustygen.compiler.pipeline import load_cluster
-    from trustygen.compiler.spec.load import DEFAULT_SPEC
-
     # The layer's files may be absent, as in a fresh clone. The spec's warnings are for `build` to give.
     specs = tuple(path for path in run.spec_files if path.resolve() != (out / LAYER).resolve())
     cluster, _ = load_cluster(specs, run.overrides)
