@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -16,6 +17,11 @@ _COMPLETE = ".complete"
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trustygen"
+
+
+def cache_key(recipe: object) -> str:
+    """A hash that names the cache entry which is made from `recipe`."""
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ _MAX_LINKS = 40
 
 
 def resolve_in(root: Path, path: str) -> Path | None:
-    """What `path` names for a process whose / is `root`: an absolute link stays inside it."""
+    """Resolve `path` as a process whose / is `root` would, so that an absolute link stays inside it."""
     done: list[str] = []
     left = path.split("/")
     links = 0

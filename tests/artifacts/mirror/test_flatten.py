@@ -8,7 +8,7 @@ import pytest
 
 from tests.archives import tar_of
 from tests.artifacts.mirror.servers import config_of, digest_of, members_of, read_image
-from trustygen.artifacts.mirror.archives import Workshop
+from trustygen.artifacts.mirror.archives import ScratchFolder
 from trustygen.artifacts.mirror.images import Image, archive_of
 
 
@@ -24,10 +24,10 @@ def layer_of(*headers):
 
 
 def prepared(tmp_path, *layers):
-    workshop = Workshop(tmp_path)
-    config = workshop.write([config_of(layers, config={"User": "65532"})])
-    image = Image(("a:1",), config, [workshop.write([layer]) for layer in layers])
-    return b"".join(archive_of(image, workshop).chunks())
+    scratch = ScratchFolder(tmp_path)
+    config = scratch.write([config_of(layers, config={"User": "65532"})])
+    image = Image(("a:1",), config, [scratch.write([layer]) for layer in layers])
+    return b"".join(archive_of(image, scratch).chunks())
 
 
 FOLDER = {"type": tarfile.DIRTYPE}

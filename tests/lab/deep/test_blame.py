@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trustygen.lab.deep.blame import find_culprits
-from trustygen.lab.deep.failure import Failure, last_words
+from trustygen.lab.deep.failure import Failure, exit_message
 from trustygen.lab.deep.settings import Setting
 
 
@@ -57,6 +57,6 @@ def test_a_failure_that_does_not_recur_is_not_blamed():
 
 @given(st.text())
 def test_any_log_gives_one_bounded_line(log):
-    words = last_words(log)
+    words = exit_message(log)
     assert "\n" not in words
     assert len(words) < 800

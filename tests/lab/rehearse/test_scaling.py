@@ -2,12 +2,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trustygen.compiler.pipeline import load_cluster
-from trustygen.lab.rehearse.scaling import scaled_down, share_out
+from trustygen.lab.rehearse.scaling import distribute, scaled_down
 
 
 @given(st.dictionaries(st.sampled_from("abcde"), st.integers(0, 5000)), st.integers(0, 50))
 def test_every_place_is_used_and_shared_evenly(wanted, limit):
-    sizes = share_out(wanted, limit)
+    sizes = distribute(wanted, limit)
     assert sum(sizes.values()) == min(limit, sum(wanted.values()))
     assert all(size == wanted[name] or max(sizes.values()) - 1 <= size < wanted[name] for name, size in sizes.items())
 

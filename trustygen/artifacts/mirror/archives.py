@@ -35,7 +35,7 @@ def starts_with(path: Path, magic: bytes) -> bool:
         return stream.read(len(magic)) == magic
 
 
-class Workshop:
+class ScratchFolder:
     """A scratch folder. Its files get names of our own, so no name in an archive can lead outside it."""
 
     def __init__(self, folder: Path) -> None:
@@ -74,7 +74,7 @@ class Workshop:
 
 
 def path_of(member: Member) -> Path:
-    """Where an extracted file lies."""
+    """The path of an extracted file in the scratch folder."""
     assert member.content
     piece = member.content.pieces[0]
     assert not isinstance(piece, bytes)

@@ -15,7 +15,7 @@ _PLAIN = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, t
 
 
 class _IrregularError(Exception):
-    """Runtimes differ in what they make of these layers, or tar alone would not make the same."""
+    """The layers cannot be merged: runtimes differ on them, or plain tar would unpack them otherwise."""
 
 
 class Span(NamedTuple):
@@ -40,7 +40,7 @@ class _Entry:
 
 
 def flattened(layers: Sequence[Path]) -> list[Span] | None:
-    """The members of the merged layer, in order. None if the layers must stay as they are."""
+    """The members of the merged layer, in order, or None if the layers cannot be merged."""
     root = _Entry()
     try:
         for layer in layers:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tarfile import BLOCKSIZE
 from typing import Any, NamedTuple
 
-from trustygen.artifacts.mirror.archives import Workshop, path_of, starts_with, unusable
+from trustygen.artifacts.mirror.archives import ScratchFolder, path_of, starts_with, unusable
 from trustygen.artifacts.mirror.flatten import flattened
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.compiler.plan.artifacts import file_digest
@@ -27,9 +27,9 @@ class Image(NamedTuple):
     layers: Sequence[Path]
 
 
-def images_in(what: str, archive: Path, workshop: Workshop) -> list[Image] | None:
+def images_in(what: str, archive: Path, scratch: ScratchFolder) -> list[Image] | None:
     """The images of an archive of `docker save`. None if it has another form, such as that before Docker 1.10."""
-    members = workshop.extract(what, archive, lambda name: True)
+    members = scratch.extract(what, archive, lambda name: True)
     if "manifest.json" not in members:
         return None
     try:
@@ -52,13 +52,13 @@ def _file(members: Mapping[str, Member], name: str) -> Path:
     return path_of(member)
 
 
-def archive_of(image: Image, workshop: Workshop) -> Blob:
-    """Docker reads its manifest.json, and containerd its OCI index, which can also name an image by digest."""
-    settings, originals = _verified(image, workshop)
+def archive_of(image: Image, scratch: ScratchFolder) -> Blob:
+    """Pack an image with a manifest.json for Docker, and an OCI index for containerd, which allows digests."""
+    settings, originals = _verified(image, scratch)
     config, spans = Blob.of(image.config), flattened(originals)
     if spans:
         chunks = chain(chain.from_iterable(span.chunks() for span in spans), [bytes(2 * BLOCKSIZE)])
-        merged = Blob.of(workshop.write(chunks))
+        merged = Blob.of(scratch.write(chunks))
         layers = [(f"sha256:{merged.sha256()}", merged)]
         history = [{"created_by": "trustygen mirror", "comment": f"the layers of sha256:{config.sha256()}"}]
         config = Blob.of_json(settings | {"rootfs": {"type": "layers", "diff_ids": [layers[0][0]]}, "history": history})
@@ -91,7 +91,7 @@ def archive_of(image: Image, workshop: Workshop) -> Blob:
 
 
 def _layer_note(digest: str, offset: int) -> Blob:
-    """For machine/snapshots.sh: the format, the only layer's digest, and where in the archive it starts."""
+    """The note that tells machines its format, the only layer's digest, and that layer's offset."""
     return Blob.of(f"{_NOTE_FORMAT} {digest} {offset}\n".encode())
 
 
@@ -99,22 +99,20 @@ def _tar(files: Mapping[str, Blob]) -> Blob:
     return tar(Member(name, content, 0o644) for name, content in files.items())
 
 
-def _verified(image: Image, workshop: Workshop) -> tuple[dict[str, Any], list[Path]]:
-    """The configuration, and the layers without compression."""
+def _verified(image: Image, scratch: ScratchFolder) -> tuple[dict[str, Any], list[Path]]:
+    """Check an image's platform and layer digests, and return its configuration and uncompressed layers."""
     what = f"the image {image.names[0]}"
     try:
         config = json.loads(image.config.read_bytes())
-        platform, stated = (
-            (config.get("os", "linux"), config.get("architecture", "amd64")),
-            config["rootfs"]["diff_ids"],
-        )
+        platform = config.get("os", "linux"), config.get("architecture", "amd64")
+        stated = config["rootfs"]["diff_ids"]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise unusable(what, "has no container's configuration") from error
     if platform != ("linux", "amd64"):
         raise unusable(what, f"is for {platform[0]}/{platform[1]}, not linux/amd64")
     if any(starts_with(layer, _ZSTD) for layer in image.layers):
         raise unusable(what, "has layers in zstd, which mirror cannot unpack")
-    layers = [workshop.inflated(what, layer) for layer in image.layers]
+    layers = [scratch.inflated(what, layer) for layer in image.layers]
     if list(map(file_digest, layers)) != stated:
         raise unusable(what, "has other layers than its configuration names")
     return config, layers

@@ -14,6 +14,7 @@ from trustygen.compiler.spec.load import SPEC_FORMAT
 from trustygen.compiler.spec.model import PreparedFile
 from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
+from trustygen.text import decode
 
 NOT_A_MIRROR = Code(
     "not-a-mirror",
@@ -26,8 +27,8 @@ _HEADER = "# Written by `trustygen mirror`. Give it with -c, after the spec.\n"
 _EXTRA = "# Images from --image, which later runs keep: "  # a comment, as it means nothing to a build
 
 
-class Earlier(NamedTuple):
-    """What the layer of the last run says."""
+class PreviousMirror(NamedTuple):
+    """The content of the artifacts.yaml that the previous run wrote."""
 
     manifests: dict[str, str]  # by image
     paths: set[str]
@@ -54,11 +55,11 @@ def layer_text(files: Iterable[PreparedFile], folder: Path, extra_images: Iterab
     return (_HEADER + "\n".join(lines) + "\n").encode()
 
 
-def read_earlier(path: Path) -> Earlier:
+def read_previous(path: Path) -> PreviousMirror:
     if not path.exists():
-        return Earlier({}, set(), [], [])
+        return PreviousMirror({}, set(), [], [])
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = decode(path.read_bytes())
         if not text.startswith(_HEADER):
             raise ValueError
         layer = yaml.safe_load(text)
@@ -70,9 +71,9 @@ def read_earlier(path: Path) -> Earlier:
             images = json.loads(recorded[1])
             if not isinstance(images, list) or not all(isinstance(image, str) for image in images):
                 raise ValueError
-            return Earlier(manifests, paths, images, [])
+            return PreviousMirror(manifests, paths, images, [])
         for_nodes = [str(entry["from"]) for entry in entries if "manifest" in entry and entry.get("roles") == ["node"]]
-        return Earlier(manifests, paths, [], for_nodes)
+        return PreviousMirror(manifests, paths, [], for_nodes)
     except (ValueError, KeyError, TypeError, RecursionError, yaml.YAMLError) as error:
         message = f"{path} is not as `trustygen mirror` writes it; it was left as it is"
         raise InputError(NOT_A_MIRROR.error(message, Origin(str(path)), "move it away, or use -o")) from error

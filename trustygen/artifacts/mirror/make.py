@@ -13,10 +13,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from trustygen.artifacts.mirror import programs, registry
-from trustygen.artifacts.mirror.archives import Workshop
+from trustygen.artifacts.mirror.archives import ScratchFolder
 from trustygen.artifacts.mirror.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads
 from trustygen.artifacts.mirror.images import Image, archive_of, images_in
-from trustygen.artifacts.mirror.layer import LAYER, Earlier, layer_text, read_earlier
+from trustygen.artifacts.mirror.layer import LAYER, PreviousMirror, layer_text, read_previous
 from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
 from trustygen.artifacts.pack.blob import Blob
 from trustygen.artifacts.pack.output import write_blob
@@ -33,6 +33,7 @@ from trustygen.compiler.targets import Role
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding, has_errors
 from trustygen.progress import SILENT, Progress
+from trustygen.text import decode
 
 MIRROR_BUSY = Code(
     "mirror-busy", cause="Another `trustygen mirror` is writing to that folder.", cure="Wait until it has ended."
@@ -58,7 +59,7 @@ class Mirror:
 
 
 def make_mirror(cluster: Cluster, folder: Path, options: Options | None = None, progress: Progress = SILENT) -> Mirror:
-    """If it fails or is killed, the earlier mirror stays whole, and the next run keeps what was downloaded."""
+    """Make or update the mirror in `folder`. A failure leaves the previous one whole, and keeps the downloads."""
     options, layer = options or Options(), folder / LAYER
     cluster = replace(cluster, artifacts=replace(cluster.artifacts, prepared=()))
     planner = Planner(cluster)
@@ -66,25 +67,25 @@ def make_mirror(cluster: Cluster, folder: Path, options: Options | None = None, 
     if has_errors(planner.problems):
         raise InputError(*planner.problems)
     with _locked(folder):
-        earlier = read_earlier(layer)
+        earlier = read_previous(layer)
         downloads = Downloads(folder / "downloads", progress, options.read_bucket, MIRROR_FETCH_FAILED)
-        maker = _Maker(cluster, plans, folder, downloads)
-        maker.add_artifacts(without=() if options.runtime else ("runtime", "runc"))
-        addons = maker.add_addons()
+        builder = _MirrorBuilder(cluster, plans, folder, downloads)
+        builder.add_artifacts(without=() if options.runtime else ("runtime", "runc"))
+        addons = builder.add_addons()
         extra = _extra_images(options, earlier, wanted_images(cluster, plans, addons, ()))
-        maker.add_images(addons, replace(options, extra_images=extra), {} if options.refresh else earlier.manifests)
-        files = tuple(sorted(set(maker.files), key=lambda file: (file.kind, file.path, file.source)))
+        builder.add_images(addons, replace(options, extra_images=extra), {} if options.refresh else earlier.manifests)
+        files = tuple(sorted(set(builder.files), key=lambda file: (file.kind, file.path, file.source)))
         text = layer_text(files, folder, extra)
         if changed := not layer.exists() or layer.read_bytes() != text:
             write_file(layer, text)
         for path in set(folder.glob("files/*")) - {file.path for file in files}:
             if path.relative_to(folder).as_posix() in earlier.paths:
                 path.unlink()
-    return Mirror(layer, files, changed or maker.wrote, tuple(dict.fromkeys(maker.warnings)))
+    return Mirror(layer, files, changed or builder.wrote, tuple(dict.fromkeys(builder.warnings)))
 
 
-def _extra_images(options: Options, earlier: Earlier, of_spec: Collection[ImageName]) -> list[str]:
-    """Those of this run and of earlier ones, until `skipped_images` takes them out."""
+def _extra_images(options: Options, earlier: PreviousMirror, of_spec: Collection[ImageName]) -> list[str]:
+    """The --image names of this run and of earlier ones, less those that `skipped_images` matches."""
     names = set(map(ImageName.parse, (*options.extra_images, *earlier.extra_images)))
     names |= set(map(ImageName.parse, earlier.unexplained_images)) - set(of_spec)
     return sorted(str(name) for name in names if not any(_matches(name, p) for p in options.skipped_images))
@@ -104,7 +105,7 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-class _Maker:
+class _MirrorBuilder:
     def __init__(self, cluster: Cluster, plans: Sequence[Plan], folder: Path, downloads: Downloads) -> None:
         self._cluster, self._plans, self._folder, self._downloads = cluster, plans, folder, downloads
         self.files: list[PreparedFile] = []
@@ -120,27 +121,27 @@ class _Maker:
         for artifact, plans in users.items():
             original = artifact.local_path or self._downloads.from_addresses(artifact.urls, artifact.digest)
             entry = PreparedFile(artifact.kind, artifact.digest, Path(), "", tuple(sorted({p.role for p in plans})))
-            with self._workshop(f"the {artifact.kind} artifact") as workshop:
+            with self._scratch_folder(f"the {artifact.kind} artifact") as scratch:
                 if artifact.kind == "kubernetes":
-                    self._add_kubernetes(entry, original, plans, workshop)
+                    self._add_kubernetes(entry, original, plans, scratch)
                 elif artifact.kind == "image":
-                    self._add_image_archive(entry, original, workshop)
+                    self._add_image_archive(entry, original, scratch)
                 elif artifact.kind == "cni":
                     plugins = str(plans[0].settings["CNI_PLUGINS"]).split()
-                    self._add(entry, "cni.tar", programs.cni_archive(original, plugins, workshop))
+                    self._add(entry, "cni.tar", programs.cni_archive(original, plugins, scratch))
                 elif artifact.kind == "runtime":
-                    self._add(entry, f"{self._cluster.runtime}.tar", programs.runtime_archive(original, workshop))
+                    self._add(entry, f"{self._cluster.runtime}.tar", programs.runtime_archive(original, scratch))
                 else:
                     self._add(entry, artifact.kind, Blob.of(original))
 
     def add_addons(self) -> list[Document]:
-        """Fetch those that have an address. Returns the objects of all."""
+        """Fetch the add-ons that have a URL, and return the objects of all add-ons."""
         documents: list[Document] = []
         for addon in (addon for plan in self._plans for addon in plan.addon_files):
             documents += addon.documents
             if addon.url and addon.digest:
                 original = self._downloads.from_addresses([addon.url], addon.digest)
-                text = original.read_text(encoding="utf-8", errors="replace")
+                text = decode(original.read_bytes(), "replace")
                 documents += read_documents(Rendered(addon.name, text, text))
                 self._add(PreparedFile("addon", addon.digest, Path(), "", ("master",)), addon.name, Blob.of(original))
         return documents
@@ -157,34 +158,34 @@ class _Maker:
             pulled = registry.pull(name, pinned.get(str(name)), self._downloads, options.registries)
             roles, pools = roles_and_pools(self._cluster, groups)
             entry = PreparedFile("image", str(name), Path(), "", roles, pools, manifest=pulled.manifest)
-            with self._workshop(str(name)) as workshop:
-                self._add_image(entry, Image((str(name),), pulled.config, pulled.layers), workshop)
+            with self._scratch_folder(str(name)) as scratch:
+                self._add_image(entry, Image((str(name),), pulled.config, pulled.layers), scratch)
 
     def _supplies(self, name: ImageName, group: Group) -> bool:
         return any(group.gets(file) and name in map(ImageName.parse, file.images) for file in self.files)
 
-    def _add_kubernetes(self, entry: PreparedFile, tarball: Path, plans: list[Plan], workshop: Workshop) -> None:
+    def _add_kubernetes(self, entry: PreparedFile, tarball: Path, plans: list[Plan], scratch: ScratchFolder) -> None:
         images: dict[Role, set[tuple[str, str]]] = {role: set() for role in entry.roles}
         for plan in plans:
             images[plan.role].update(plan.images.items())
-        for part in programs.kubernetes_parts(tarball, images, workshop):
+        for part in programs.kubernetes_parts(tarball, images, scratch):
             own = replace(entry, kind="image" if part.is_image else "kubernetes", roles=part.roles, images=part.images)
             self._add(own, f"{part.name}.tar", part.content)
 
-    def _add_image_archive(self, entry: PreparedFile, archive: Path, workshop: Workshop) -> None:
-        images = images_in("an archive of artifacts.images", archive, workshop)
+    def _add_image_archive(self, entry: PreparedFile, archive: Path, scratch: ScratchFolder) -> None:
+        images = images_in("an archive of artifacts.images", archive, scratch)
         if images and all(image.names for image in images):
             for image in images:
-                self._add_image(entry, image, workshop)
+                self._add_image(entry, image, scratch)
         else:  # only the runtime knows what to make of it
-            self._add(entry, "images.tar", Blob.of(workshop.inflated("an archive of artifacts.images", archive)))
+            self._add(entry, "images.tar", Blob.of(scratch.inflated("an archive of artifacts.images", archive)))
 
-    def _add_image(self, entry: PreparedFile, image: Image, workshop: Workshop) -> None:
+    def _add_image(self, entry: PreparedFile, image: Image, scratch: ScratchFolder) -> None:
         short_name = ImageName.parse(image.names[0]).repository.rpartition("/")[2]
-        self._add(replace(entry, images=image.names), f"{short_name}.tar", archive_of(image, workshop))
+        self._add(replace(entry, images=image.names), f"{short_name}.tar", archive_of(image, scratch))
 
     def _add(self, entry: PreparedFile, name: str, content: Blob) -> None:
-        """A file is named by its content, so that none which the earlier layer names is ever changed."""
+        """Store a file under a name made from its digest, so that no file of the previous mirror is changed."""
         digest, plain = content.sha256(), Path(re.sub(r"[^A-Za-z0-9._-]", "_", name)[-100:])
         path = self._folder / "files" / f"{plain.stem}-{digest[:12]}{plain.suffix}"
         if not (path.is_file() and file_digest(path) == f"sha256:{digest}"):
@@ -193,15 +194,15 @@ class _Maker:
         self.files.append(replace(entry, path=path, digest=f"sha256:{digest}"))
 
     @contextmanager
-    def _workshop(self, what: str) -> Iterator[Workshop]:
-        scratch = self._folder / "downloads" / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)  # a killed run's
+    def _scratch_folder(self, what: str) -> Iterator[ScratchFolder]:
+        path = self._folder / "downloads" / "scratch"
+        shutil.rmtree(path, ignore_errors=True)  # a killed run's
         try:
-            with self._downloads.progress.task(f"preparing {what}"), writing(scratch):
-                scratch.mkdir()
-                yield Workshop(scratch)
+            with self._downloads.progress.task(f"preparing {what}"), writing(path):
+                path.mkdir()
+                yield ScratchFolder(path)
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _matches(name: ImageName, pattern: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from trustygen.artifacts.mirror.archives import Workshop, path_of, unusable
+from trustygen.artifacts.mirror.archives import ScratchFolder, path_of, unusable
 from trustygen.artifacts.mirror.images import archive_of, images_in
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.compiler.targets import Role
@@ -26,20 +26,22 @@ class Part(NamedTuple):
     is_image: bool = False
 
 
-def kubernetes_parts(tarball: Path, images: Mapping[Role, set[tuple[str, str]]], workshop: Workshop) -> Iterator[Part]:
-    """`images` has, for each role, the NAME of each NAME.tar that it loads and the tag that its pod asks for."""
+def kubernetes_parts(
+    tarball: Path, images: Mapping[Role, set[tuple[str, str]]], scratch: ScratchFolder
+) -> Iterator[Part]:
+    """Split the server tarball. `images` gives each role's NAME.tar files, with the tags that pods use."""
     what = "the kubernetes artifact"
     every_image = sorted({image for own in images.values() for image in own})
     wanted = {*(name for role in images for name in _PROGRAMS[role]), *(f"{name}.tar" for name, _ in every_image)}
     # Every program of a hyperkube build is a link to the first.
-    members = workshop.extract(what, tarball, lambda path: path.removeprefix(f"{_BIN}/") in {*wanted, "hyperkube"})
+    members = scratch.extract(what, tarball, lambda path: path.removeprefix(f"{_BIN}/") in {*wanted, "hyperkube"})
     _require(what, wanted, members)
     unsplit = set()
     for name, tag in every_image:
-        found = images_in(f"{name}.tar of {what}", path_of(members[f"{_BIN}/{name}.tar"]), workshop)
+        found = images_in(f"{name}.tar of {what}", path_of(members[f"{_BIN}/{name}.tar"]), scratch)
         if found and len(found) == 1:
             roles = tuple(role for role in images if (name, tag) in images[role])
-            yield Part(name, archive_of(found[0]._replace(names=(tag,)), workshop), roles, (tag,), is_image=True)
+            yield Part(name, archive_of(found[0]._replace(names=(tag,)), scratch), roles, (tag,), is_image=True)
         else:
             unsplit.add((name, tag))
     for role, own in images.items():
@@ -49,18 +51,18 @@ def kubernetes_parts(tarball: Path, images: Mapping[Role, set[tuple[str, str]]],
         yield Part(f"kubernetes-{role}", content, (role,), tuple(tag for _, tag in inside))
 
 
-def cni_archive(archive: Path, plugins: Collection[str], workshop: Workshop) -> Blob:
+def cni_archive(archive: Path, plugins: Collection[str], scratch: ScratchFolder) -> Blob:
     what = "the cni artifact"
-    members = workshop.extract(what, archive, lambda path: posixpath.basename(path) in plugins)
+    members = scratch.extract(what, archive, lambda path: posixpath.basename(path) in plugins)
     _require(what, plugins, members)
     return tar(members[name] for name in sorted(members))
 
 
-def runtime_archive(archive: Path, workshop: Workshop) -> Blob:
-    """Whole, as each release of a runtime has other programs."""
+def runtime_archive(archive: Path, scratch: ScratchFolder) -> Blob:
+    """Check and decompress a runtime's archive. It stays whole, as each release has other programs."""
     what = "the runtime artifact"
-    plain = workshop.inflated(what, archive)
-    workshop.extract(what, plain, lambda path: False)
+    plain = scratch.inflated(what, archive)
+    scratch.extract(what, plain, lambda path: False)
     return Blob.of(plain)
 
 

@@ -43,7 +43,7 @@ class Pulled(NamedTuple):
 
 
 def pull(name: ImageName, pinned: str | None, downloads: Downloads, stand_ins: Mapping[str, str]) -> Pulled:
-    """`pinned` is asked for in place of the tag. `stand_ins` gives the addresses that serve for some registries."""
+    """Download an image, by the digest `pinned` if given. `stand_ins` maps registries to their mirrors' addresses."""
     if not _NAME.fullmatch(str(name)):
         raise cannot_fetch(str(name), "that is not an image's name", "leave it out with --skip-image")
     repository = _Repository(name, downloads, stand_ins)
@@ -69,7 +69,7 @@ def _for_our_platform(name: ImageName, manifests: list[Any]) -> str:
 
 
 def _checked(digest: str) -> str:
-    """A digest becomes a file's name."""
+    """Validate a digest, which becomes a file's name."""
     if not _DIGEST.fullmatch(digest):
         raise ValueError(digest)
     return digest

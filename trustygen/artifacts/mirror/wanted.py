@@ -51,7 +51,7 @@ def always_pulled(documents: Iterable[Document]) -> Iterator[Finding]:
 
 
 def roles_and_pools(cluster: Cluster, groups: set[Group]) -> tuple[tuple[Role, ...], tuple[str, ...]]:
-    """No pools are named if all need it, so that a pool that is added later gets it too."""
+    """The groups' roles and pools. If all pools are among them none is named, so later pools count too."""
     pools = {group.pool for group in groups if group.pool}
     return tuple(sorted({group.role for group in groups})), () if pools == set(cluster.pools) else tuple(sorted(pools))
 

@@ -16,7 +16,7 @@ from trustygen.artifacts.pack.image import Image, image_archive
 from trustygen.artifacts.pack.tools import MISSING_PROGRAM, IptablesMode, add_busybox, add_iptables
 from trustygen.artifacts.pack.tree import Tree
 from trustygen.compiler.downloads import KUBERNETES_IMAGES
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE, NO_CLOUD_PROBES, Version
+from trustygen.compiler.targets import NO_CLOUD_PROBES, Version
 from trustygen.errors import InputError
 from trustygen.findings import Code
 
@@ -54,7 +54,7 @@ class Server(NamedTuple):
 
 
 def binaries_in(folder: Path) -> Path:
-    """`folder` or its bin, whichever holds all that a cluster needs."""
+    """The one of `folder` and its bin that holds all of Kubernetes. Raises InputError if neither does."""
     if not folder.is_dir():
         raise InputError(MISSING_PROGRAM.error(f"{folder} is not a folder"))
     if not (folder / "kubelet").is_file() and (folder / "bin").is_dir():
@@ -83,7 +83,7 @@ def read_server(
     for name, tree in trees.items():
         tree.add_program(f"/usr/local/bin/{name}", folder / name)
         tree.copy_if_present("/etc/ssl/certs/ca-certificates.crt")
-        if version.minor <= LAST_MINOR_WITH_SALTBASE:  # those manifests start everything through a shell
+        if version.has_saltbase:  # those manifests start everything through a shell
             add_busybox(tree)
         tag = f"registry.k8s.io/{name}-amd64:{release.replace('+', '_')}"
         images[name] = Image((tag,), tree.layer(), command=(f"/usr/local/bin/{name}",))

@@ -25,7 +25,6 @@ RUNTIME_PROGRAMS = {"containerd": ("containerd", "ctr"), "docker": ("dockerd", "
 
 _DEBIAN_PACKAGES = {"containerd": ("containerd",), "docker": ("docker.io", "containerd", "runc")}
 _INSTALLERS = ("micromamba", "mamba", "conda")
-_FIRST_MINOR_IN_PARTS = 17  # before it, conda-forge has one package for all of Kubernetes
 _COMPANIONS = ("etcd", "coredns", "cni-plugins")
 _CNI_FOLDERS = ("cni", "lib/cni", "bin", "")
 
@@ -61,7 +60,7 @@ class Binaries:
         download = self.may_fetch and (self.prefers_artifact or not installed(f"kubernetes-{series}"))
         if folder := self._unpacked("kubernetes", KUBERNETES_PROGRAMS, download=download):
             return folder
-        parts = ("-server", "-node", "-client") if self.wanted.minor >= _FIRST_MINOR_IN_PARTS else ("",)
+        parts = ("-server", "-node", "-client") if self.wanted.has_split_conda_packages else ("",)
         packages = [f"kubernetes{part}={series}" for part in parts]
         return binaries_in(self._environment(f"kubernetes-{series}", packages, f"Kubernetes {series}"))
 

@@ -62,7 +62,7 @@ class _Search:
         return failure
 
     def _find(self, active: list[Setting], failure: Failure) -> tuple[Setting, Failure | None] | None:
-        """A culprit, and what happens without it."""
+        """Find one culprit, and return it with the trial's outcome without it."""
         for suspect in _suspects(active, failure)[:_GUESSES]:
             after = self._try(_without(active, suspect))
             if not failure.recurs_in(after):
@@ -81,7 +81,7 @@ class _Search:
         return active[fails - 1], self._try(rest) if rest else baseline
 
     def _reproduces(self, settings: list[Setting], failure: Failure) -> bool:
-        """A cut may part two settings that need each other. The one that then fails would hide the answer."""
+        """Whether these settings cause the failure, ignoring any that fails only for want of its partner."""
         for _ in range(_GUESSES):
             outcome = self._try(settings)
             if not outcome or failure.recurs_in(outcome) or not (suspects := _suspects(settings, outcome)):
@@ -103,7 +103,7 @@ class _Search:
             return True
         if any(len(failure.signature - earlier.signature) <= 1 for earlier in culprits.values()):
             return False  # the component listed both at once
-        if any(setting.is_mentioned_in(failure.words) for setting in self._absent):
+        if any(setting.is_mentioned_in(failure.message) for setting in self._absent):
             return True
         if not culprits:
             return False
@@ -112,7 +112,7 @@ class _Search:
 
 
 def _suspects(settings: list[Setting], failure: Failure) -> list[Setting]:
-    scores = {setting: setting.suspicion(failure.words) for setting in settings}
+    scores = {setting: setting.suspicion(failure.message) for setting in settings}
     return sorted((setting for setting in settings if scores[setting]), key=lambda setting: -scores[setting])
 
 

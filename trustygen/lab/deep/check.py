@@ -45,7 +45,7 @@ Built = Sequence[tuple[Plan, Bundle]]
 def check_build(
     build: Build, binaries: Path | None = None, progress: Progress = SILENT, *, may_fetch: bool = True
 ) -> Verdict:
-    """Raises OperationError if this computer cannot run the check at all."""
+    """Run the deep check on a build. Raises OperationError if this computer cannot run it at all."""
     built = list(zip(build.plans, build.bundles, strict=True))
     return _check(build.cluster, built, build.warnings, binaries, progress, may_fetch)
 
@@ -53,7 +53,7 @@ def check_build(
 def check_refused(
     files: Sequence[Path], overrides: Sequence[str], known: Sequence[Finding], binaries: Path | None, progress: Progress
 ) -> Verdict | None:
-    """What else is wrong with a spec that the offline checks refuse. None if it leaves nothing to run."""
+    """Run the deep check on a spec that the offline checks refuse. Returns None if nothing can be started."""
     cluster, problems = read_spec(files, overrides)
     if cluster is None or any(problem.severity == "error" for problem in problems):
         return None
@@ -74,7 +74,7 @@ def check_refused(
 def _check(
     cluster: Cluster, built: Built, known: Sequence[Finding], folder: Path | None, progress: Progress, may_fetch: bool
 ) -> Verdict:
-    if cluster.master.external or cluster.kubernetes.minor < OLDEST_MINOR:
+    if cluster.master.external or not cluster.kubernetes.is_modern:
         reason = f"the deep check needs a master of trustygen's, with Kubernetes 1.{OLDEST_MINOR} or later"
         return Verdict((), (), (Unjudged("every component", reason),), {})
     trailing = [name for name, pool in cluster.pools.items() if pool.kubernetes]
@@ -151,14 +151,14 @@ def _ask(
             notes.skip("static pods and add-ons", "they need kube-apiserver")
             return
         addons = AddonJudge(master, session.trials.api, notes)
-        addons.make_foundations()
+        addons.apply_prerequisites()
         addons.judge()
         judge_pods(session.trials.api, [plan for plan, _ in built], notes)
         notes.judged += ("static pods", "add-ons")
 
 
 def _distinct(built: Built) -> Built:
-    """The first master, and the pools. Further masters differ only in their addresses."""
+    """The first master and the pools. Further masters differ only in their addresses."""
     return [built[0], *(pair for pair in built[1:] if not pair[0].group.is_master)]
 
 

@@ -59,14 +59,14 @@ def is_sandbox_limit(machine: Machine, failure: Failure) -> bool:
     has_own_servers = bool(machine.cluster.pods or machine.cluster.jobs)
     return (
         failure.kind == "overload"
-        or _SANDBOX_LIMITS.search(failure.words) is not None
-        or (has_own_servers and "connection refused" in failure.words)
+        or _SANDBOX_LIMITS.search(failure.message) is not None
+        or (has_own_servers and "connection refused" in failure.message)
     )
 
 
 def explain_setting(machine: Machine, subject: str, setting: Setting, failure: Failure, notes: Notes) -> bool:
-    """`subject` failed because of `setting`: its own, or one of a component that it needs. True if that is an error."""
-    component, words = setting.component, failure.words
+    """Record that `setting` made `subject` fail, and return whether that counts as the user's error."""
+    component, words = setting.component, failure.message
     name, version = f"{component}'s {setting}", machine.programs[component].version
     own = own_version(machine.cluster, machine.plan, component)
     differs = own is not None and series_of(own) != series_of(version)
@@ -92,19 +92,19 @@ def explain_setting(machine: Machine, subject: str, setting: Setting, failure: F
     return False
 
 
-def explain_unexplained(machine: Machine, component: str, failure: Failure) -> Finding | None:
-    """A failure that no setting causes is the user's only if the pod comes from the user's own tree."""
+def explain_pod_failure(machine: Machine, component: str, failure: Failure) -> Finding | None:
+    """The finding for a failure that no setting causes, if its pod comes from the user's own tree."""
     pod = pod_of(machine.plan, component)
     if not (pod and machine.cluster.manifests) or failure.kind != "exit" or is_sandbox_limit(machine, failure):
         return None
     own = own_version(machine.cluster, machine.plan, component)
-    if _MISSING.search(failure.words) or series_of(own or "") != series_of(machine.programs[component].version):
+    if _MISSING.search(failure.message) or series_of(own or "") != series_of(machine.programs[component].version):
         return None  # the tree's image may be unlike our stand-in for it
-    return COMPONENT_REFUSES.error(f"{component} exits: {failure.words}", pod.document.origin("spec", "containers"))
+    return COMPONENT_REFUSES.error(f"{component} exits: {failure.message}", pod.document.origin("spec", "containers"))
 
 
 def _may_be_supplied(machine: Machine, setting: Setting, words: str) -> bool:
-    """A daemon sees the image's files. A pod of ours sees only the build's, and those that jobs write."""
+    """Whether the image or a job may supply a missing path on a real machine."""
     built = {file.path for file in machine.plan.files}
     paths = [path for path in _PATH.findall(words) if path not in built]
     if not (paths and _MISSING.search(words)):

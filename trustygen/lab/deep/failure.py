@@ -28,12 +28,12 @@ class Failure:
     # exit: it ended. answer: it runs, and says no. stall: it keeps logging one error. silence: it is only not ready.
     # overload: this computer was too busy to tell.
     kind: Literal["exit", "answer", "stall", "silence", "overload"]
-    words: str
+    message: str
 
     @property
     def signature(self) -> frozenset[str]:
-        """Equal for the same failure in another run. Go lists several errors in any order."""
-        return frozenset(re.findall(r"\w+", _VARYING.sub("", self.words)))
+        """The message's words without times and numbers, as a set: Go lists several errors in any order."""
+        return frozenset(re.findall(r"\w+", _VARYING.sub("", self.message)))
 
     def recurs_in(self, other: Failure | None) -> bool:
         if other is None:
@@ -42,8 +42,8 @@ class Failure:
         return both_wait or self.signature == other.signature
 
 
-def last_words(log: str) -> str:
-    """The message with which a program ended."""
+def exit_message(log: str) -> str:
+    """The message with which a program exited."""
     records = list(_records(_EPILOGUE.split(log)[0]))
     worst = max((level for level, _ in records), default=_INFO)
     chosen = [text for level, text in records if level == worst]
@@ -56,18 +56,18 @@ def repeated_error(log: str, about: str = "") -> str:
     errors = [Failure("stall", text) for level, text in _records(log) if level > _INFO and re.search(about, text)]
     errors = errors[-200:]
     signatures = [error.signature for error in errors]
-    return next((tidy(error.words) for error in reversed(errors) if signatures.count(error.signature) >= 3), "")
+    return next((tidy(error.message) for error in reversed(errors) if signatures.count(error.signature) >= 3), "")
 
 
 def tidy(text: str) -> str:
-    """One line, of bounded length and without credentials."""
+    """Reduce a message to one line, of bounded length and without credentials."""
     text = re.sub(r"^(Error|error|panic): ", "", " ".join(text.split()))
     text = mask_credentials(re.sub(r", path: &TypeMeta.*| \[recovered.*", "", text), prose=True)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 2 :]}"
 
 
 def _records(log: str) -> Iterator[tuple[int, str]]:
-    """The level and text of each message. An indented line goes on from the one before."""
+    """The level and text of each message in a log. An indented line continues the one before."""
     level = _INFO
     for record in re.split(r"\n(?=\S)", log.strip()):
         if match := _KLOG.match(record) or _LOGRUS.match(record) or _CAPNSLOG.match(record):
@@ -96,7 +96,7 @@ def _json_record(record: str) -> tuple[int, str] | None:
 
 
 def _unquoted(text: str) -> str:
-    """`"what" err="why"` as `what: why`."""
+    """Rewrite `"what" err="why"` as `what: why`."""
     if not text.startswith(('"', 'msg="')):
         return text
     parts = [re.sub(r"\\(.)", lambda m: " " if m[1] in "nt" else m[1], value) for _, value in _FIELD.findall(text)]

@@ -46,7 +46,7 @@ class Mount(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A program to run, and what it sees."""
+    """A program to run, with its environment, files and mounts."""
 
     name: str
     binary: str  # on the host, with links resolved
@@ -117,7 +117,7 @@ def _serve(connection: socket.socket) -> None:
 
 
 def _enter_namespaces() -> None:
-    """Returns in a child, which is the first process of the new PID namespace."""
+    """Make the namespaces. This returns only in a child, the first process of the new PID namespace."""
     user, group = os.geteuid(), os.getegid()
     linux.unshare(linux.NEW_USER | linux.NEW_MOUNT | linux.NEW_NET | linux.NEW_PID | linux.NEW_UTS | linux.NEW_IPC)
     for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
@@ -131,7 +131,7 @@ def _enter_namespaces() -> None:
 
 
 def _set_up_network(name: str, addresses: list[str]) -> None:
-    """Loopback is the only interface, and there is no default route."""
+    """Give the sandbox its host name and addresses, on loopback alone and with no default route."""
     socket.sethostname(name)
     with socket.socket() as control:
         fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
@@ -173,7 +173,7 @@ def _make_folders(root: Path) -> None:
 
 
 def _under(root: Path, path: str) -> Path:
-    """`path` as a process would find it whose root is `root`. No `..` or link leads out of that."""
+    """Resolve `path` below `root`. Raises OSError if a link leads out of it."""
     found = Path(os.path.realpath(root / os.path.normpath(f"/{path}").lstrip("/")))
     if not found.is_relative_to(root):
         raise OSError(f"{path} leads out of the sandbox")
@@ -207,7 +207,7 @@ def _bind(source: Path, target: Path, *, read_only: bool = False) -> None:
 
 
 def _start(launch: Launch, log: int, control: int) -> None:
-    """A keeper runs the program, writes its exit status to `control`, and kills it when that is shut down."""
+    """Fork a supervisor that runs the program, writes its status to `control`, and kills it when that closes."""
     for name in launch.emptied:
         path = _under(_MACHINE, name)
         if path.is_dir():
@@ -222,12 +222,12 @@ def _start(launch: Launch, log: int, control: int) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        _keep(launch, control)
+        _supervise(launch, control)
     finally:
         os._exit(0)
 
 
-def _keep(launch: Launch, control: int) -> None:
+def _supervise(launch: Launch, control: int) -> None:
     if not (program := os.fork()):
         _run(launch)
 

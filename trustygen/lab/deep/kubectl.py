@@ -17,7 +17,6 @@ _MANIFEST = "/tmp/add-on"
 _COMMAND = ("--kubeconfig", "/etc/kubernetes/admin.kubeconfig", "--request-timeout", "120s", "apply", "--output=name")
 _MANAGER = "trustygen"
 _SERVER_SIDE = ("--server-side", "--force-conflicts", "--field-manager", _MANAGER)
-_FIRST_MINOR_WITH_SOUND_SERVER_SIDE = 20
 _APPLIED = re.compile(r"([a-z0-9]+)[a-z0-9.-]*/(\S+)")
 _NOISE = re.compile(r"Warning:|[IWE]\d{4} ")
 _FILE_NAME = re.compile(
@@ -51,7 +50,7 @@ def apply(master: Machine, manifest: bytes, *, validate: bool) -> Outcome:
         return Outcome(True, [], "")
     command = (*_COMMAND, f"--validate={str(validate).lower()}", "--filename", _MANIFEST)
     ok, output = master.run_tool("kubectl", (*command, *_SERVER_SIDE), {_MANIFEST: (manifest, 0o644)})
-    if not ok and master.cluster.kubernetes.minor < _FIRST_MINOR_WITH_SOUND_SERVER_SIDE:
+    if not ok and not master.cluster.kubernetes.has_sound_server_side_apply:
         ok, output = master.run_tool("kubectl", command)
     lines = [line for line in output.splitlines() if not _NOISE.match(line)]
     applied = [(match[1], match[2]) for line in lines if (match := _APPLIED.fullmatch(line))]
@@ -60,13 +59,15 @@ def apply(master: Machine, manifest: bytes, *, validate: bool) -> Outcome:
 
 
 def apply_built_in(api: Client, document: Document, kubernetes: Version) -> Reply:
-    """kubectl's own request for one of our objects, without the seconds that it spends on the OpenAPI document."""
+    """Apply one of our objects as kubectl would, without the seconds that it spends on OpenAPI."""
     version, kind, metadata = (document.data[key] for key in ("apiVersion", "kind", "metadata"))
     group = f"/apis/{version}" if "/" in version else f"/api/{version}"
     namespace = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
     collection = f"{group}{namespace}/{kind.lower()}s"
-    if kubernetes.minor < _FIRST_MINOR_WITH_SOUND_SERVER_SIDE:
-        reply = api.ask(collection, "POST", document.data)
+    if not kubernetes.has_sound_server_side_apply:
+        reply = api.request(collection, "POST", document.data)
     else:
-        reply = api.ask(f"{collection}/{metadata['name']}?fieldManager={_MANAGER}&force=true", "PATCH", document.data)
+        reply = api.request(
+            f"{collection}/{metadata['name']}?fieldManager={_MANAGER}&force=true", "PATCH", document.data
+        )
     return Reply(reply.status, f"the server has no {kind} in {version}") if reply.status == 404 else reply

@@ -41,14 +41,14 @@ class Program(NamedTuple):
 
 @dataclass(frozen=True)
 class Identity:
-    """What a machine learns from the metadata server."""
+    """A machine's name and address, which it would learn from the metadata server."""
 
     name: str
     address: str
 
 
 def system_files(identity: Identity, authority: bytes) -> Files:
-    """What every image, of a machine or of a container, is taken to hold."""
+    """The files that every image, of a machine or of a container, is assumed to hold."""
     texts = {
         "/etc/hosts": f"127.0.0.1 localhost\n{identity.address} {identity.name}\n",
         "/etc/resolv.conf": "nameserver 127.0.0.1\n",
@@ -75,7 +75,7 @@ def pod_of(plan: Plan, component: str) -> Pod | None:
 def daemon_launch(
     component: str, program: Program, identity: Identity, files: Files, extra: Sequence[str] = ()
 ) -> Launch:
-    """A shell reads the command file, as the machine's job does."""
+    """The launch of a daemon, through a shell that reads its command file as the machine's job does."""
     name = PROGRAM_NAMES.get(component, component)
     facts = {"NODE_NAME": identity.name, "NODE_ADDRESS": identity.address, "RESOLV_CONF": "/etc/resolv.conf"}
     script = f'. {layout.command_path(component)} && exec "$@" {shlex.join(extra)}'
@@ -89,7 +89,7 @@ def tool_launch(name: str, program: Program, arguments: Sequence[str], files: Fi
 
 
 def pod_launch(pod: Pod, program: Program, identity: Identity, files: Files, image: Files) -> Launch:
-    """The container that runs the pod's component, seeing only what it mounts."""
+    """The launch of the container that runs a pod's component, which sees only what it mounts."""
     name, spec = str(pod.component), pod.document.data["spec"]
     container = next((each for each in spec["containers"] if name in " ".join(_words(each))), spec["containers"][0])
     fields = {"spec.nodeName": identity.name, "metadata.namespace": pod.namespace}
@@ -114,7 +114,7 @@ def _words(container: Mapping[str, Any]) -> list[str]:
 
 
 def _expanded(text: str, variables: Mapping[str, str]) -> str:
-    """kubelet's expansion of $(NAME), in which $$ stands for $."""
+    """Expand $(NAME) as kubelet does, with $$ for $."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[0] == "$$" else variables.get(m[1], m[0]), text)
 
 

@@ -94,12 +94,12 @@ def switch_root(folder: Path) -> None:
 
 
 def die_with_parent() -> None:
-    """The kernel kills this process when the thread that started it ends."""
+    """Have the kernel kill this process when the thread that started it ends."""
     _call("prctl", _SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
 
 
 def drop_capability(name: str) -> None:
-    """No program that this process runs can have it."""
+    """Remove a capability from the bounding set, so that no program that this process runs has it."""
     _call("prctl", _DROP_CAPABILITY, CAPABILITIES[name], 0, 0, 0)
 
 
@@ -109,7 +109,7 @@ def has_capability(name: str) -> bool:
 
 
 def process_family(pid: int) -> list[int]:
-    """A process and its descendants. dockerd gives its containerd a session of its own."""
+    """A process and its descendants, including those with a session of their own, as dockerd's containerd."""
     children: list[str] = []
     with suppress(OSError):
         for task in Path(f"/proc/{pid}/task").iterdir():

@@ -38,11 +38,11 @@ class Machine:
         self.cluster = cluster.as_seen_by(plan.group)
         self.plan, self.identity, self.secrets, self.programs = plan, identity, secrets, programs
         self.settings = {name: settings_of(self.cluster, name) for name in layout.COMPONENTS}
-        self.in_force: dict[str, Sequence[Setting]] = dict(self.settings)
+        self.active_settings: dict[str, Sequence[Setting]] = dict(self.settings)
         self._built = plan, bundle.files
         self._image = launches.system_files(identity, secrets["ca.crt"])
         self._running: dict[str, Process] = {}
-        self._ahead: dict[str, tuple[Plan, Sequence[Setting]]] = {}  # started before their trials, and with what
+        self._early: dict[str, tuple[Plan, Sequence[Setting]]] = {}  # started before their trials, and with what
         endpoint = urlsplit(cluster.endpoint.url)
         self.endpoint = str(endpoint.hostname), endpoint.port or layout.API_PORT
         files = {
@@ -53,9 +53,9 @@ class Machine:
         self.sandbox = Sandbox(identity.name, list(dict.fromkeys((identity.address, self.endpoint[0]))), files)
 
     def start(self, component: str, *, node_name: str | None = None, extra: Sequence[str] = ()) -> tuple[Process, Plan]:
-        """Start it afresh with the settings in force, unless it is ahead. Also returns the plan that those give."""
-        if self.is_ahead(component):
-            return self._running[component], self._ahead.pop(component)[0]
+        """Start a component with the active settings, or adopt its early start. Returns its process and plan."""
+        if self.started_early(component):
+            return self._running[component], self._early.pop(component)[0]
         self.stop(component)
         plan, files = self._replanned()
         identity, program = replace(self.identity, name=node_name or self.identity.name), self.programs[component]
@@ -74,23 +74,25 @@ class Machine:
         self._running[component] = self.sandbox.start(_without_state(launch, state, files))
         return self._running[component], plan
 
-    def start_ahead(self, component: str) -> None:
-        """Let it start while those that it needs still do, as on a real machine. The next `start` takes it over."""
-        self._ahead[component] = self.start(component)[1], self.in_force[component]
+    def start_early(self, component: str) -> None:
+        """Start a component early, beside its dependencies, as on a real machine. The next `start` adopts it."""
+        self._early[component] = self.start(component)[1], self.active_settings[component]
 
-    def is_ahead(self, component: str) -> bool:
-        """Whether it was started ahead with the settings that are now in force, and has lasted."""
-        ahead, process = self._ahead.get(component), self._running.get(component)
-        return bool(ahead and process and process.status() is None and list(ahead[1]) == list(self.in_force[component]))
+    def started_early(self, component: str) -> bool:
+        """Whether a component was started early with the active settings, and still runs."""
+        ahead, process = self._early.get(component), self._running.get(component)
+        return bool(
+            ahead and process and process.status() is None and list(ahead[1]) == list(self.active_settings[component])
+        )
 
     def stop(self, *components: str) -> None:
         for component in components:
-            self._ahead.pop(component, None)
+            self._early.pop(component, None)
             if process := self._running.pop(component, None):
                 process.stop()
 
     def run_tool(self, name: str, arguments: Sequence[str], files: Files | None = None) -> tuple[bool, str]:
-        """Whether it succeeded, and what it printed."""
+        """Run a program to its end, and return whether it succeeded and what it printed."""
         process = self.sandbox.start(launches.tool_launch(name, self.programs[name], arguments, files or {}))
         while (status := process.status(wait=0.5)) is None:
             pass
@@ -99,11 +101,11 @@ class Machine:
         return status == 0, process.log()
 
     def _replanned(self) -> tuple[Plan, tuple[File, ...]]:
-        in_force = dict(self.in_force)
-        if all(set(in_force[name]) == set(settings) for name, settings in self.settings.items()):
+        active_settings = dict(self.active_settings)
+        if all(set(active_settings[name]) == set(settings) for name, settings in self.settings.items()):
             return self._built
         cluster = self.cluster
-        changed = {name: with_only(cluster.components[name], settings) for name, settings in in_force.items()}
+        changed = {name: with_only(cluster.components[name], settings) for name, settings in active_settings.items()}
         pools = {name: replace(pool, components={}) for name, pool in cluster.pools.items()}
         cluster = replace(cluster, components={**cluster.components, **changed}, pools=pools, addons=(), pods=())
         with _PLANNING:

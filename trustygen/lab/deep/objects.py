@@ -27,7 +27,7 @@ MISSING_PREREQUISITE = Code(
     cure="Add that to `addons`. If someone else makes it, waive the finding.",
 )
 
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+_PREREQUISITES = ("Namespace", "CustomResourceDefinition")
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
 _NO_KIND = re.compile(r'no matches for kind "([^"]*)" in version "([^"]*)"')
 _NO_OBJECT = re.compile(r"not found|no \w+ with name \S+ was found")
@@ -40,7 +40,7 @@ _DEFINITION_SECONDS = 180
 
 
 def judge_pods(api: Client, plans: Sequence[Plan], notes: Notes) -> None:
-    """As the mirror pods that kubelet makes of them, in a dry run."""
+    """Submit the static pods in a dry run, as the mirror pods that kubelet makes of them."""
     seen: set[str] = set()
     for pod in (pod for plan in plans for pod in plan.pods):
         if pod.document.rendered.text not in seen:
@@ -56,7 +56,7 @@ def _judge_pod(api: Client, pod: Pod, notes: Notes) -> None:
     def create(namespace: str) -> Reply:
         ours = {"name": f"{pod.name}-mirror", "namespace": namespace, "annotations": annotations}
         body = {**data, "metadata": {**metadata, **ours}, "spec": {**(data.get("spec") or {}), "nodeName": "node"}}
-        return api.ask(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&fieldValidation=Strict", "POST", body)
+        return api.request(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&fieldValidation=Strict", "POST", body)
 
     reply = create(pod.namespace)
     if reply.status == 500:  # a webhook that has only just been removed
@@ -75,18 +75,18 @@ def _judge_pod(api: Client, pod: Pod, notes: Notes) -> None:
 
 
 class AddonJudge:
-    """Applies them in the master's order: namespaces and definitions, then each file, then again what failed."""
+    """Applies add-ons in the master's order: namespaces and definitions, each file, then again what failed."""
 
     def __init__(self, master: Machine, api: Client, notes: Notes) -> None:
         self._master, self._api, self._notes = master, api, notes
         own_tree = master.cluster.manifests is not None
         self._addons = [addon for addon in master.plan.addon_files if addon.user or own_tree]
         self._remote = [addon for addon in self._addons if not addon.path]
-        self._built_in_groups = {group["name"] for group in api.ask("/apis").data.get("groups", ())}
+        self._built_in_groups = {group["name"] for group in api.request("/apis").data.get("groups", ())}
         self._unknown_kinds: set[tuple[str, str]] = set()
 
-    def make_foundations(self) -> None:
-        first = [each for addon in self._addons for each in addon.documents if _field(each, "kind") in _FOUNDATIONS]
+    def apply_prerequisites(self) -> None:
+        first = [each for addon in self._addons for each in addon.documents if _field(each, "kind") in _PREREQUISITES]
         # An error comes again with the whole add-on.
         if not kubectl.apply(self._master, kubectl.manifest_of(first), validate=False).ok and len(first) > 1:
             for addon in self._addons:
@@ -111,7 +111,7 @@ class AddonJudge:
                 self._judge_object(addon, document)
 
     def _apply_whole(self, addon: Addon) -> list[Document]:
-        """The objects that may have failed."""
+        """Apply an add-on's file, and return the objects that may have failed."""
         content = next(file.content for file in self._master.plan.files if file.path == addon.path)
         outcome = self._apply(content, addon)
         if any(_field(document, "kind").endswith("WebhookConfiguration") for document in addon.documents):
@@ -123,7 +123,7 @@ class AddonJudge:
         return [each for each, key in zip(addon.documents, wanted, strict=True) if key in missing]
 
     def _apply(self, manifest: bytes, addon: Addon) -> kubectl.Outcome:
-        """Stand in for what the sandbox lacks, so that the objects themselves are judged."""
+        """Apply a manifest, and once more after a timeout or without the webhooks that no pod serves here."""
         outcome = kubectl.apply(self._master, manifest, validate=addon.user)
         if "failed calling" in outcome.errors:
             self._remove_webhooks()
@@ -134,17 +134,19 @@ class AddonJudge:
     def _remove_webhooks(self) -> None:
         self._notes.skip("what the add-ons' admission webhooks would say", "no pod runs in the sandbox")
         for kind in ("validating", "mutating"):
-            self._api.ask(f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations", "DELETE")
+            self._api.request(f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations", "DELETE")
 
     def _judge_object(self, addon: Addon, document: Document) -> None:
         subject = f"{_field(document, 'kind')} {_field(document, 'metadata', 'name')}".strip()
         outcome = self._apply(kubectl.manifest_of([document]), addon)
         if namespace := _NO_NAMESPACE.search(outcome.errors):
             self._lacks(subject, f"the namespace {namespace[1]}", document.origin("metadata", "namespace"))
-            self._api.ask("/api/v1/namespaces", "POST", {"metadata": {"name": namespace[1]}})
+            self._api.request("/api/v1/namespaces", "POST", {"metadata": {"name": namespace[1]}})
             outcome = self._apply(kubectl.manifest_of([document]), addon)
         if account := re.search(r"service account ([^/ ]+)/default\b", outcome.errors):  # its controller is late
-            self._api.ask(f"/api/v1/namespaces/{account[1]}/serviceaccounts", "POST", {"metadata": {"name": "default"}})
+            self._api.request(
+                f"/api/v1/namespaces/{account[1]}/serviceaccounts", "POST", {"metadata": {"name": "default"}}
+            )
             outcome = self._apply(kubectl.manifest_of([document]), addon)
         if outcome.ok:
             return
@@ -170,16 +172,16 @@ class AddonJudge:
             self._notes.add(MISSING_PREREQUISITE.warning(message, origin, "the add-on fails until someone makes it"))
 
     def _await_definition(self, document: Document) -> None:
-        """Until discovery, which kubectl reads, lists it."""
+        """Wait until API discovery, which kubectl reads, lists a CustomResourceDefinition."""
         name = _field(document, "metadata", "name")
         for _ in polls(_DEFINITION_SECONDS, 0.1):
-            live = self._api.ask(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
+            live = self._api.request(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
             conditions = (live.data.get("status") or {}).get("conditions") or ()
             if not live.ok or any(each["type"] == "NamesAccepted" and each["status"] == "False" for each in conditions):
                 return
             spec = live.data["spec"]
             served = [version["name"] for version in spec["versions"] if version["served"]]
-            listed = (self._api.ask(f"/apis/{spec['group']}/{version}").text for version in served)
+            listed = (self._api.request(f"/apis/{spec['group']}/{version}").text for version in served)
             if all(f'"{spec["names"]["plural"]}"' in text for text in listed):
                 return
 
@@ -192,7 +194,7 @@ def _field(document: Document, *path: str) -> str:
 
 
 def _origin(document: Document, words: str) -> Origin:
-    """The place of the first field that the server's words name, else of the object's kind."""
+    """The origin of the first field that the server's message names, or else of the object's kind."""
     for match in _FIELD.finditer(words):
         path: list[str | int] = [int(step) if step.isdigit() else step for step in re.findall(r"\w+", match[1])]
         if _field(document, str(path[0])):

@@ -42,7 +42,7 @@ class Process:
         self._lock = threading.Lock()
 
     def status(self, wait: float = 0) -> int | None:
-        """None while it runs. Negative for a signal."""
+        """The exit status: None while the program runs, and negative for a signal."""
         if self._status is None and select.select([self._control], [], [], wait)[0]:
             with self._lock:
                 if self._status is None:
@@ -50,7 +50,7 @@ class Process:
         return self._status
 
     def log(self) -> str:
-        """The end of what it has printed."""
+        """The end of the program's output."""
         size = os.fstat(self._log).st_size
         return os.pread(self._log, _LOG_TAIL, max(0, size - _LOG_TAIL)).decode(errors="replace")
 
@@ -65,7 +65,7 @@ class Process:
 
 
 class Sandbox:
-    """Everything in it ends when it is closed, and when this process ends in any way."""
+    """A set of private namespaces. Its programs end when it is closed, or when this process ends in any way."""
 
     def __init__(self, name: str, addresses: Sequence[str], files: Files) -> None:
         if sys.platform != "linux":
@@ -146,7 +146,7 @@ class Sandbox:
         threading.Thread(target=accept, daemon=True).start()
 
     def seconds_starved(self) -> float:
-        """How long the threads that now run in it have waited for a processor, in sum."""
+        """The total time for which the sandbox's present threads have waited for a processor."""
         total = 0
         for pid in process_family(self._guest.pid):
             with suppress(OSError):
@@ -163,7 +163,7 @@ class Sandbox:
         self._guest.wait()
 
     def release(self) -> None:
-        """Close it, and free the logs. No other thread may be using it."""
+        """Close the sandbox, and free the logs. No other thread may be using it."""
         self.close()
         for opened in (self._connection, *self._relayed):
             opened.close()

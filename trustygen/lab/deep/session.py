@@ -37,19 +37,19 @@ class Step:
     ended: threading.Event = field(default_factory=threading.Event)
 
     def run(self, settings: Sequence[Setting]) -> Failure | None:
-        self.machine.in_force[self.component] = [each for each in settings if each.component == self.component]
+        self.machine.active_settings[self.component] = [each for each in settings if each.component == self.component]
         return self.trial(self.machine)
 
     def upstream(self) -> list[Step]:
-        """All that it needs, in the order of starting."""
+        """The steps that this one needs, directly or not, in the order of starting."""
         return list(dict.fromkeys(step for need in self.needs for step in (*need.upstream(), need)))
 
 
 class Session:
-    """`set_aside` are settings that are known to be wrong. The first machine is a master."""
+    """Runs the trials. The first machine is a master, and `excluded` are settings that are known to be wrong."""
 
-    def __init__(self, machines: Sequence[Machine], notes: Notes, set_aside: Iterable[Setting]) -> None:
-        self._machines, self._notes, self._set_aside = machines, notes, list(set_aside)
+    def __init__(self, machines: Sequence[Machine], notes: Notes, excluded: Iterable[Setting]) -> None:
+        self._machines, self._notes, self._excluded = machines, notes, list(excluded)
         self.trials = Trials(machines[0], [machine.sandbox for machine in machines])
         self._blaming = {name: threading.Lock() for name in machines[0].settings}
         self._excused: list[Setting] = []
@@ -69,7 +69,7 @@ class Session:
                 break
         self.api_is_up = control_plane["kube-apiserver"].passed
         self._machines[0].stop("kube-scheduler")
-        self._account_for(steps)
+        self._record_outcomes(steps)
 
     def _control_plane(self, *, is_first: bool) -> dict[str, Step]:
         master, trials = self._machines[0], self.trials
@@ -84,8 +84,8 @@ class Session:
             steps[name] = Step(name, master, name, trial, (steps[need],) if need else ())
             # A failure that this causes does not recur when the trial is repeated, so nothing is blamed for it.
             if is_first and need and not self._lacks_program(steps[name]):
-                master.in_force[name] = self._standing(steps[name])
-                master.start_ahead(name)
+                master.active_settings[name] = self._remaining_settings(steps[name])
+                master.start_early(name)
         return steps
 
     def _node(self, machine: Machine, control_plane: dict[str, Step], proxies: set[object]) -> Iterator[Step]:
@@ -117,9 +117,9 @@ class Session:
         try:
             for earlier in (*step.needs, *step.after):
                 earlier.ended.wait()
-            if self._obstacle(step):
+            if self._reason_to_skip(step):
                 return
-            if self._standing(step):
+            if self._remaining_settings(step):
                 # Pools mostly share their settings, so one finds the culprits for all.
                 with self._blaming[step.component]:
                     blame = self._find_own_culprits(step)
@@ -130,15 +130,15 @@ class Session:
             step.ended.set()
 
     def _find_own_culprits(self, step: Step) -> Blame:
-        absent = [setting for setting in step.machine.settings[step.component] if setting in self._set_aside]
-        blame = find_culprits(self._standing(step), step.run, absent)
+        absent = [setting for setting in step.machine.settings[step.component] if setting in self._excluded]
+        blame = find_culprits(self._remaining_settings(step), step.run, absent)
         self._report(step, blame, lambda setting: step.machine)
         return blame
 
     def _blame_upstream(self, step: Step) -> bool:
-        """Whether a setting of a component that the step needs explains its failure. That restarts them."""
+        """Whether a setting of one of the step's dependencies explains its failure. This restarts them."""
         upstream = step.upstream()
-        owners = {setting: need.machine for need in upstream for setting in self._standing(need)}
+        owners = {setting: need.machine for need in upstream for setting in self._remaining_settings(need)}
         if not (step.unexplained and owners) or explain.is_sandbox_limit(step.machine, step.unexplained):
             return False
 
@@ -150,7 +150,7 @@ class Session:
         return bool(blame.culprits)
 
     def _report(self, step: Step, blame: Blame, owner: Callable[[Setting], Machine]) -> None:
-        self._set_aside += [*blame.culprits, *blame.companions]
+        self._excluded += [*blame.culprits, *blame.companions]
         for setting, failure in blame.culprits.items():
             subject = setting.component if setting.component == step.component else step.subject
             # Leaving out a setting that may be sound must not make an error of its partner.
@@ -161,10 +161,10 @@ class Session:
         for setting in blame.companions:
             self._notes.skip(f"{setting.component}'s {setting}", "it goes with a setting that had to be left out")
 
-    def _standing(self, step: Step) -> list[Setting]:
-        return [setting for setting in step.machine.settings[step.component] if setting not in self._set_aside]
+    def _remaining_settings(self, step: Step) -> list[Setting]:
+        return [setting for setting in step.machine.settings[step.component] if setting not in self._excluded]
 
-    def _obstacle(self, step: Step) -> str | None:
+    def _reason_to_skip(self, step: Step) -> str | None:
         lacking = (f"it needs {need.subject}" for need in step.needs if not need.passed)
         return self._lacks_program(step) or next(lacking, None)
 
@@ -175,16 +175,16 @@ class Session:
             return "the manifest tree has no pod of that name"
         return None
 
-    def _account_for(self, steps: Sequence[Step]) -> None:
+    def _record_outcomes(self, steps: Sequence[Step]) -> None:
         failed = set()
         for step in (step for step in steps if not step.passed):
             failed.add(step.subject)
             failure = step.unexplained
-            if failure and (finding := explain.explain_unexplained(step.machine, step.component, failure)):
+            if failure and (finding := explain.explain_pod_failure(step.machine, step.component, failure)):
                 self._notes.add(finding)
             elif failure:
                 cause = "this computer was too busy" if failure.kind == "overload" else "it cannot run here"
-                self._notes.skip(step.subject, f"{cause}: {failure.words}")
+                self._notes.skip(step.subject, f"{cause}: {failure.message}")
             elif step.component in step.machine.programs:  # a missing binary is already noted, with its cure
-                self._notes.skip(step.subject, str(self._obstacle(step)))
+                self._notes.skip(step.subject, str(self._reason_to_skip(step)))
         self._notes.judged += dict.fromkeys(step.subject for step in steps if step.subject not in {*failed, _JOINING})

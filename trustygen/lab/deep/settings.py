@@ -29,7 +29,7 @@ class Setting:
         return f"--{self.path[0]}" if self.section == "flags" else f"the feature gate {self.path[0]}"
 
     def suspicion(self, words: str) -> int:
-        """How clearly a message points at it; 0 if not at all."""
+        """A score for how clearly a message points at this setting; 0 if not at all."""
         squashed = _squashed(words)
         pieces = [piece for piece in re.findall(r"[\w./:-]{2,}", self.value) if piece.lower() not in ("true", "false")]
         return (
@@ -40,12 +40,12 @@ class Setting:
         )
 
     def is_mentioned_in(self, words: str) -> bool:
-        """By the end of its name, as in `leaseDuration` for --leader-elect-lease-duration."""
+        """Whether a message has the end of this name, as `leaseDuration` for --leader-elect-lease-duration."""
         telling = self._name_parts()[-2:]
         return len("".join(telling)) > 3 and all(part in words.lower() for part in telling)
 
     def is_related_to(self, other: Setting) -> bool:
-        """As tlsCertFile is to tlsPrivateKeyFile, or two keys of one section."""
+        """Whether two settings belong together, as tlsCertFile and tlsPrivateKeyFile, or keys of one section."""
         are_siblings = len(self.path) > 1 and self.path[:-1] == other.path[:-1]
         shared = {*self._name_parts()} & {*other._name_parts()}
         return self.component == other.component and (are_siblings or bool(shared))
@@ -56,7 +56,7 @@ class Setting:
 
 
 def settings_of(cluster: Cluster, name: str) -> list[Setting]:
-    """Sorted, which puts settings that belong together side by side."""
+    """The user's settings of a component, sorted so that related ones are adjacent."""
     component = cluster.components[name]
     items: list[tuple[Any, tuple[str, ...], object]] = [
         *(("flags", (flag,), ",".join(values)) for flag, values in component.flags.items()),
@@ -80,7 +80,7 @@ def with_only(component: Component, settings: Collection[Setting]) -> Component:
 
 
 def named_origin(cluster: Cluster, setting: Setting, words: str) -> Origin | None:
-    """The setting's place, or that of a key above it which the message names in its stead."""
+    """The setting's origin, or that of a parent key which the message names instead."""
     for length in range(len(setting.path), 0, -1):
         if re.search(rf"[`'\"]{re.escape(setting.path[length - 1])}[`'\"]", words):
             return _origin(cluster, ("components", setting.component, setting.section, *setting.path[:length]))

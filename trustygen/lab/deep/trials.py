@@ -31,12 +31,11 @@ _KUBELET_STARTED = re.compile("Started kubelet|Failed to start ContainerManager"
 _ABOUT_JOINING = "(?i)register node|certificate|healthz"
 _SHORT_LIMIT = 3.0
 _SETTLING = 0.3
-_FIRST_MINOR_WITH_CERTIFICATES_V1 = 19
 _SYSTEM = "namespaces/kube-system"
 
 
 class Trials:
-    """Each trial leaves its component running, for those that need it."""
+    """The trial of each component. A trial leaves its component running, for those that depend on it."""
 
     def __init__(self, master: Machine, sandboxes: Sequence[Sandbox]) -> None:
         self.master, self._sandboxes = master, sandboxes
@@ -58,12 +57,12 @@ class Trials:
         if self._etcd_is_used and (failure := self.etcd(machine)):
             return failure
         if self._api_has_run:  # those that started ahead would remember the former one
-            machine.stop(*filter(machine.is_ahead, ("kube-controller-manager", "kube-scheduler")))
+            machine.stop(*filter(machine.started_early, ("kube-controller-manager", "kube-scheduler")))
         self._api_has_run = True
         process, plan = machine.start("kube-apiserver")
 
         def not_ready() -> str | None:
-            reply = self.api.ask("/readyz")
+            reply = self.api.request("/readyz")
             self._etcd_is_used |= bool(reply.status)
             return None if reply.ok else f"/readyz answers: {reply.message}"
 
@@ -75,24 +74,22 @@ class Trials:
         )
 
     def controller_manager(self, machine: Machine) -> Failure | None:
-        """A certificate is signed only once it leads and has started every controller."""
-        if not machine.is_ahead("kube-controller-manager"):
+        """Have it sign a certificate, which it does only once it leads and has started every controller."""
+        if not machine.started_early("kube-controller-manager"):
             machine.stop("kube-controller-manager")
-            self._free_lock("kube-controller-manager")
+            self._delete_lease("kube-controller-manager")
         process, failure = self._start_healthy(machine, "kube-controller-manager", settle=False)
-        version = "v1" if machine.cluster.kubernetes.minor >= _FIRST_MINOR_WITH_CERTIFICATES_V1 else "v1beta1"
-        requests, name = (
-            f"/apis/certificates.k8s.io/{version}/certificatesigningrequests",
-            f"join-{next(self._numbers)}",
-        )
+        version = "v1" if machine.cluster.kubernetes.has_certificates_v1 else "v1beta1"
+        requests = f"/apis/certificates.k8s.io/{version}/certificatesigningrequests"
+        name = f"join-{next(self._numbers)}"
         joiner = Client(machine.sandbox, self._local_api, token=self._token)
 
         def refused() -> str | None:
-            reply = joiner.ask(requests, "POST", _certificate_request(name))
+            reply = joiner.request(requests, "POST", _certificate_request(name))
             return None if reply.ok or reply.status == 409 else f"a machine cannot ask to join: {reply.message}"
 
         def unsigned() -> str | None:
-            status = self.api.ask(f"{requests}/{name}").data.get("status") or {}
+            status = self.api.request(f"{requests}/{name}").data.get("status") or {}
             return None if status.get("certificate") else "a joining machine's certificate is not approved and signed"
 
         return failure or self._expect(process, refused) or self._wait(process, unsigned)
@@ -101,11 +98,13 @@ class Trials:
         return self._start_healthy(machine, "kube-scheduler")[1]
 
     def proxy(self, machine: Machine) -> Failure | None:
-        """It gets a Node of its own, so that it need not wait for kubelet."""
+        """Start kube-proxy with a Node of its own, so that it need not wait for kubelet."""
         name = f"{machine.identity.name}-proxy"
         pods = str(next(machine.cluster.network.pods.subnets(new_prefix=machine.cluster.network.pod_prefix)))
         status = {"addresses": [{"type": "InternalIP", "address": machine.identity.address}]}
-        self.api.ask("/api/v1/nodes", "POST", {"metadata": {"name": name}, "spec": {"podCIDR": pods}, "status": status})
+        self.api.request(
+            "/api/v1/nodes", "POST", {"metadata": {"name": name}, "spec": {"podCIDR": pods}, "status": status}
+        )
         return self._start_healthy(machine, "kube-proxy", node_name=name)[1]
 
     def containerd(self, machine: Machine) -> Failure | None:
@@ -127,10 +126,10 @@ class Trials:
         process, plan = machine.start("docker")
         client, address = Client(machine.sandbox, "http://docker"), str(plan.settings["RUNTIME_SOCKET"])
         problem = f"nothing answers at {address}"
-        return self._wait(process, lambda: None if client.ask("/info", unix_socket=address).ok else problem)
+        return self._wait(process, lambda: None if client.request("/info", unix_socket=address).ok else problem)
 
     def kubelet(self, machine: Machine) -> Failure | None:
-        """With its command line unchanged, up to where it would make cgroups."""
+        """Run kubelet with its command line unchanged, up to where it would make cgroups."""
         process, _ = machine.start("kubelet")
         limit = LIMIT if machine.cluster.runtime in machine.programs else _SHORT_LIMIT
         failure = self._wait(process, lambda: None if _KUBELET_STARTED.search(process.log()) else "it hangs", limit)
@@ -139,18 +138,18 @@ class Trials:
 
     def join(self, machine: Machine) -> Failure | None:
         # Repeating this flag would add to the user's list.
-        machine.in_force["kubelet"] = [
-            s for s in machine.in_force["kubelet"] if s.path != ("enforce-node-allocatable",)
+        machine.active_settings["kubelet"] = [
+            s for s in machine.active_settings["kubelet"] if s.path != ("enforce-node-allocatable",)
         ]
         machine.stop("kubelet")
         node = f"/api/v1/nodes/{machine.identity.name}"
-        self.api.ask(node, "DELETE")
+        self.api.request(node, "DELETE")
         process, plan = machine.start("kubelet", extra=_WITHOUT_CGROUPS)
         url = next(job.probe for job in plan.jobs if job.name == "kubelet")
         healthy = _probe(machine, url)
 
         def not_joined() -> str | None:
-            return healthy() or (None if self.api.ask(node).ok else "it does not register its Node")
+            return healthy() or (None if self.api.request(node).ok else "it does not register its Node")
 
         failure = wait_for(process, not_joined, self._sandboxes, about=_ABOUT_JOINING)
         machine.stop("kubelet")
@@ -161,7 +160,7 @@ class Trials:
     ) -> tuple[Process, Failure | None]:
         process, plan = machine.start(component, node_name=node_name)
         failure = self._wait(process, _probe(machine, _health_url(plan, component)))
-        if not failure and settle and machine.in_force[component]:
+        if not failure and settle and machine.active_settings[component]:
             failure = survives(process, _SETTLING, self._sandboxes)
         return process, failure
 
@@ -169,7 +168,7 @@ class Trials:
         return wait_for(process, complaint, self._sandboxes, limit)
 
     def _expect(self, process: Process, complaint: Callable[[], str | None]) -> Failure | None:
-        """For what a component that is ready must do at once."""
+        """Wait briefly for something that a ready component must do at once."""
         failure = self._wait(process, complaint, _SHORT_LIMIT)
         if failure and failure.kind in ("stall", "silence"):
             return Failure("answer", tidy(problem)) if (problem := complaint()) else None
@@ -182,7 +181,7 @@ class Trials:
             "type": "bootstrap.kubernetes.io/token",
             "stringData": {"token-id": token_id, "token-secret": secret, "usage-bootstrap-authentication": "true"},
         }
-        reply = self.api.ask(f"/api/v1/{_SYSTEM}/secrets", "POST", body)
+        reply = self.api.request(f"/api/v1/{_SYSTEM}/secrets", "POST", body)
         return None if reply.ok or reply.status == 409 else f"it cannot store the join token: {reply.message}"
 
     def _apply_our_addons(self) -> Failure | None:
@@ -197,10 +196,10 @@ class Trials:
                 return Failure("overload" if is_overload else "answer", tidy(f"our add-ons fail: {reply.message}"))
         return None
 
-    def _free_lock(self, name: str) -> None:
-        """Or a restarted component waits for its predecessor's lease to run out."""
-        self.api.ask(f"/apis/coordination.k8s.io/v1/{_SYSTEM}/leases/{name}", "DELETE")
-        self.api.ask(f"/api/v1/{_SYSTEM}/endpoints/{name}", "DELETE")
+    def _delete_lease(self, name: str) -> None:
+        """Delete a leader lease, or a restarted component would wait for its predecessor's to expire."""
+        self.api.request(f"/apis/coordination.k8s.io/v1/{_SYSTEM}/leases/{name}", "DELETE")
+        self.api.request(f"/api/v1/{_SYSTEM}/endpoints/{name}", "DELETE")
 
 
 def _health_url(plan: Plan, component: str) -> str | None:
@@ -209,11 +208,11 @@ def _health_url(plan: Plan, component: str) -> str | None:
 
 
 def _probe(machine: Machine, url: str | None) -> Callable[[], str | None]:
-    """What the machine's gate asks."""
+    """A function that makes the health request of the machine's gate, and returns its problem or None."""
     client = Client(machine.sandbox)
 
     def complaint() -> str | None:
-        if url is None or (reply := client.ask(url)).ok:
+        if url is None or (reply := client.request(url)).ok:
             return None
         answer = f"{reply.status} {reply.message}" if reply.status else f"no answer ({reply.text})"
         return f"the machine's anonymous request for {url} gets {answer}"
@@ -222,7 +221,7 @@ def _probe(machine: Machine, url: str | None) -> Callable[[], str | None]:
 
 
 def _cri_failure(listing: str) -> Failure | None:
-    """containerd keeps running when its CRI plugin does not load. From version 2 on there are several."""
+    """The failure of any CRI plugin in a listing of `ctr`. containerd keeps running when one does not load."""
     plugins = [entry for entry in re.split(r"(?m)^(?=Type:)", listing) if re.search(r"\.cri\.|ID:\s+cri\s", entry)]
     for plugin in plugins:
         if error := re.search(r"Message:\s*(.*)", plugin):

@@ -27,7 +27,7 @@ class Verdict:
         return not has_errors(self.findings)
 
     def as_json(self) -> dict[str, Any]:
-        """Without the findings, which a report lists with all others."""
+        """The verdict as JSON, without the findings, which a report lists with all others."""
         return {
             "judged": list(self.judged),
             "not_judged": [item._asdict() for item in self.not_judged],
@@ -38,7 +38,7 @@ class Verdict:
 
 @dataclass
 class Notes:
-    """A verdict in the making."""
+    """Collects the parts of a Verdict while the check runs."""
 
     findings: list[Finding] = field(default_factory=list)
     judged: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
-from trustygen.lab.deep.failure import Failure, last_words, repeated_error, tidy
+from trustygen.lab.deep.failure import Failure, exit_message, repeated_error, tidy
 from trustygen.lab.deep.sandbox import ClosedError, Process, Sandbox
 
 LIMIT = 20.0  # several times what any component needs
@@ -58,7 +58,7 @@ def wait_for(
         if not (problem := complaint()):
             return None
         if (status := process.status(wait=min(_TICK, _POLL + clock.wall / 50))) is not None:
-            words = last_words(process.log()) or f"it ends with status {status}"
+            words = exit_message(process.log()) or f"it ends with status {status}"
             starved = clock.wall > 5 and clock.seconds() < 0.7 * clock.wall
             if status == _KILLED:
                 return Failure("overload", "it was killed, perhaps for want of memory")
@@ -73,6 +73,6 @@ def wait_for(
 
 
 def survives(process: Process, seconds: float, sandboxes: Sequence[Sandbox]) -> Failure | None:
-    """Some mistakes end a component just after it has first answered."""
+    """Watch a process for `seconds`, since some mistakes end a component just after its first answer."""
     clock = Clock(sandboxes)
     return wait_for(process, lambda: "it has just started" if clock.seconds() < seconds else None, sandboxes)

@@ -31,13 +31,13 @@ class Reply(NamedTuple):
 
     @property
     def message(self) -> str:
-        """Of a health endpoint's answer, only the checks that fail."""
+        """The reply's error text. For a health endpoint that is only the failing checks."""
         failing = [line for line in self.text.splitlines() if line.startswith("[-]")]
         return str(self.data.get("message") or "; ".join(failing) or self.text)
 
 
 class Client:
-    """It verifies no server: nothing else can listen in a sandbox. `credentials` are a certificate and key in PEM."""
+    """An HTTP client that verifies no server, as no other can listen there. `credentials` are in PEM."""
 
     def __init__(self, sandbox: Sandbox, base: str = "", credentials: bytes = b"", token: str = "") -> None:
         self._sandbox, self._base = sandbox, base
@@ -50,7 +50,7 @@ class Client:
                 stream.write(credentials)
                 self._context.load_cert_chain(f"/proc/self/fd/{stream.fileno()}")
 
-    def ask(self, path: str, method: str = "GET", body: object = None, unix_socket: str | None = None) -> Reply:
+    def request(self, path: str, method: str = "GET", body: object = None, unix_socket: str | None = None) -> Reply:
         url = urlsplit(self._base + path)
         connection = HTTPConnection(url.netloc)
         try:

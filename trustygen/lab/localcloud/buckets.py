@@ -115,7 +115,7 @@ class Bucket:
             raise HttpError(403, "forbidden", f"The caller does not have {permission} access to {self.name}.")
 
     def require_generation(self, name: str, query: Mapping[str, str]) -> None:
-        """Generation 0 stands for no object."""
+        """Enforce ifGenerationMatch, in which 0 stands for no object."""
         stored = self.objects.get(name)
         generation = str(stored.generation if stored else 0)
         if query.get("ifGenerationMatch", generation) != generation:
@@ -130,7 +130,7 @@ class Bucket:
         return resource | {"iamConfiguration": access}
 
     def members_for(self, roles: Collection[str], name: str | None, project: ProjectRoles = _NO_ROLES) -> set[str]:
-        """Who has one of the roles on this object, or with None on the bucket itself, as a list needs."""
+        """The members with one of the roles on an object, or with None on the bucket itself, as a list needs."""
         resource = f"projects/_/buckets/{self.name}" + (f"/objects/{name}" if name else "")
         members = {member for role in roles for policy in (self.bindings, project) for member in policy.get(role, ())}
         for item in self.conditional:
@@ -141,7 +141,7 @@ class Bucket:
     def require_reader(
         self, machine: Machine | None, name: str | None = None, project: ProjectRoles = _NO_ROLES
     ) -> None:
-        """None: a caller without a token."""
+        """Raise unless the machine may read. None stands for a caller without a token."""
         members = {"allUsers"}
         if machine:
             if not any(scope == CLOUD_PLATFORM_SCOPE or "/auth/devstorage." in scope for scope in machine.scopes):

@@ -4,53 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import socketserver
-import threading
 from collections.abc import Mapping
 from ipaddress import IPv4Address
-from typing import TYPE_CHECKING
 
 from dnslib import PTR, QTYPE, RCODE, RD, RR, A, DNSBuffer, DNSError, DNSHeader, DNSLabelError, DNSRecord
 
 from trustygen.lab.localcloud.machines import Machines
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from trustygen.lab.localcloud.server import BackgroundServer
 
 _TTL = 30
 
 
-class DnsServer:
-    """Knows the machines, the metadata server, and `names`, which stand for the outside world."""
+class DnsServer(BackgroundServer):
+    """A resolver for the machines, the metadata server, and `names`, which stand for the outside world."""
 
     def __init__(
         self, machines: Machines, address: str = "127.0.0.1", port: int = 0, names: Mapping[str, str] | None = None
     ) -> None:
-        self.machines, self.address, self.port = machines, address, port
+        super().__init__(address, port)
+        self.machines = machines
         self.names = dict(names or {})
         self.questions: list[str] = []
-        self._listeners: list[socketserver.BaseServer] = []
-
-    def start(self) -> Self:
-        """Bind in the calling thread, for TCP and UDP; serve in the background."""
-        self._listeners = self._bind()
-        for listener in self._listeners:
-            threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def stop(self) -> None:
-        while self._listeners:
-            listener = self._listeners.pop()
-            listener.shutdown()
-            listener.server_close()
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def answer(self, query: bytes) -> bytes | None:
-        """None for what is not a query at all."""
+        """The reply to a DNS message, or None if it is not a query."""
         try:
             header = DNSHeader.parse(DNSBuffer(query))
         except DNSError:
@@ -85,7 +62,7 @@ class DnsServer:
             records[name.lower().rstrip(".")] = {QTYPE.A: A(address)}
         return records
 
-    def _bind(self) -> list[socketserver.BaseServer]:
+    def _bind(self) -> list[socketserver.TCPServer]:
         while True:
             tcp = _TcpListener((self.address, self.port), _TcpHandler)
             try:
@@ -96,7 +73,6 @@ class DnsServer:
                     raise
                 continue  # a port that is free for TCP may be taken for UDP
             tcp.owner = udp.owner = self
-            self.port = tcp.server_address[1]
             return [tcp, udp]
 
 

@@ -50,7 +50,7 @@ class Accounts:
             return {}
 
     def require_members(self, bindings: Iterable[Json], before: Iterable[Json], service: str) -> None:
-        """A policy cannot gain an account of this project that does not exist."""
+        """Refuse a policy that gains an account of this project which does not exist."""
         known = {member for binding in before for member in binding["members"]}
         for member in {member for binding in bindings for member in binding["members"]} - known:
             kind, _, address = member.partition(":")
@@ -84,14 +84,14 @@ def require_permission(permission: str, denied: Collection[str]) -> None:
 
 
 def one_page(key: str, items: list[Json], query: Mapping[str, str]) -> Json:
-    """Short pages, which Google may send too, so that a client must follow the token."""
+    """One page of two items. Google may send short pages too, so a client must follow the token."""
     start = int(query.get("pageToken", 0))
     end = start + 2
     return {**({key: items[start:end]} if items else {}), **({"nextPageToken": str(end)} if items[end:] else {})}
 
 
 def condition_holds(expression: str, resource_name: str) -> bool:
-    """Alternatives of `resource.name.startsWith("...")` and `resource.name == "..."`. Nothing else holds."""
+    """Evaluate alternatives of `resource.name.startsWith("...")` and `resource.name == "..."` alone."""
     for term in expression.split(" || "):
         if prefix := re.fullmatch(r'resource\.name\.startsWith\("([^"\\]*)"\)', term):
             if resource_name.startswith(prefix[1]):

@@ -20,7 +20,7 @@ DEFAULT_SERVICE_ACCOUNT = "machines@local-project.iam.gserviceaccount.com"
 
 @dataclass(eq=False)
 class Machine:
-    """Assign to a field, or change it in place, at any time: the servers read it afresh."""
+    """One instance. Its fields may be changed at any time, as the servers read them afresh."""
 
     name: str
     address: str = "127.0.0.1"  # the metadata server knows its callers by this
@@ -47,7 +47,7 @@ class Machine:
 
     @property
     def mac_address(self) -> str:
-        """Compute Engine derives it from the IP address in this way."""
+        """The MAC address, derived from the IP address as Compute Engine does."""
         return (b"\x42\x01" + ip_address(self.address).packed).hex(":")
 
     @property
@@ -78,7 +78,7 @@ class Machine:
             self._serial_start += overflow
 
     def read_serial(self, start: int = 0) -> tuple[int, str, int]:
-        """Where the output really starts, the output, and where to go on. A negative start counts from the end."""
+        """The serial output's true start, its text, and the next start. A negative start counts from the end."""
         with self._lock:
             end = self._serial_start + len(self._serial)
             start = min(max(end + start if start < 0 else start, self._serial_start), end)

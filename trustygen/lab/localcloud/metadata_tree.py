@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from trustygen.lab.localcloud.iam import PROJECT_NUMBER
 from trustygen.lab.localcloud.machines import Machine
 from trustygen.lab.localcloud.messages import HttpError
-
-_PROJECT_NUMBER = 123456789012
 
 
 class _Verbatim(dict[str, Any]):
@@ -26,7 +25,7 @@ def tree_of(machine: Machine, project_metadata: Mapping[str, str]) -> dict[str, 
         "ip-aliases": [machine.alias_range] if machine.alias_range else [],
         "mac": machine.mac_address,
         "mtu": machine.mtu,
-        "network": f"projects/{_PROJECT_NUMBER}/networks/default",
+        "network": f"projects/{PROJECT_NUMBER}/networks/default",
     }
     return {
         "instance": {
@@ -37,17 +36,17 @@ def tree_of(machine: Machine, project_metadata: Mapping[str, str]) -> dict[str, 
             ],
             "hostname": machine.hostname,
             "id": machine.id,
-            "machine-type": f"projects/{_PROJECT_NUMBER}/machineTypes/{machine.machine_type}",
+            "machine-type": f"projects/{PROJECT_NUMBER}/machineTypes/{machine.machine_type}",
             "name": machine.name,
             "network-interfaces": [interface],
             "service-accounts": _Verbatim(
                 {"default": account, machine.service_account: account} if machine.service_account else {}
             ),
-            "zone": f"projects/{_PROJECT_NUMBER}/zones/{machine.zone}",
+            "zone": f"projects/{PROJECT_NUMBER}/zones/{machine.zone}",
         },
         "project": {
             "attributes": _Verbatim(project_metadata),
-            "numeric-project-id": _PROJECT_NUMBER,
+            "numeric-project-id": int(PROJECT_NUMBER),
             "project-id": machine.project,
         },
     }
@@ -69,7 +68,7 @@ def listing(folder: Any) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """In JSON, Google's own names are in camel case."""
+    """A value as the server gives it in JSON, where Google's own names are in camel case."""
     if isinstance(value, _Verbatim):
         return {name: as_json(item) for name, item in value.items()}
     if isinstance(value, dict):

@@ -12,7 +12,7 @@ from ipaddress import ip_address
 
 import google_crc32c
 
-from trustygen.lab.localcloud.iam import Accounts, Json, one_page, require_permission
+from trustygen.lab.localcloud.iam import PROJECT_NUMBER, Accounts, Json, one_page, require_permission
 from trustygen.lab.localcloud.machines import CLOUD_PLATFORM_SCOPE, Machines
 from trustygen.lab.localcloud.messages import Request, Response, RpcError
 from trustygen.lab.localcloud.server import Server
@@ -32,7 +32,6 @@ _PERMISSIONS = {
     ("GET", 2, "access"): "versions.access",
     ("POST", 2, "destroy"): "versions.destroy",
 }
-_PROJECT_NUMBER = 123456789012  # answers name the project by it
 _etags = (base64.b64encode(b"%06d" % number).decode() for number in itertools.count())
 
 
@@ -118,7 +117,7 @@ class SecretManagerServer(Server):
         _require(body.get("replication"), "Replication must be set.")
         if name in self.secrets:
             raise RpcError(409, "ALREADY_EXISTS", f"Secret [{name}] already exists.")
-        full_name = f"projects/{_PROJECT_NUMBER}/secrets/{name}"
+        full_name = f"projects/{PROJECT_NUMBER}/secrets/{name}"
         self.secrets[name] = Secret({**body, "name": full_name, "etag": f'"{next(_etags)}"'})
         return self.secrets[name].body
 

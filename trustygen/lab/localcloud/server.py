@@ -1,4 +1,4 @@
-"""A small threaded HTTP server that logs its requests."""
+"""The base of the local servers, and a small threaded HTTP server that logs its requests."""
 
 from __future__ import annotations
 
@@ -18,14 +18,46 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Server:
-    """Subclasses answer in `handle`. It listens between `start` and `stop`, or inside a `with` block."""
+class BackgroundServer:
+    """A server that listens between `start` and `stop`, or inside a `with` block."""
+
+    def __init__(self, address: str, port: int) -> None:
+        self.address, self.port = address, port
+        self.stopping = threading.Event()
+        self._listeners: list[socketserver.TCPServer] = []
+
+    def _bind(self) -> list[socketserver.TCPServer]:
+        raise NotImplementedError
+
+    def start(self) -> Self:
+        """Bind in the calling thread, and so in its network namespace; serve in the background."""
+        self.stopping.clear()
+        self._listeners = self._bind()
+        for listener in self._listeners:
+            self.port = listener.server_address[1]
+            threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self.stopping.set()
+        while self._listeners:
+            listener = self._listeners.pop()
+            listener.shutdown()
+            listener.server_close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+class Server(BackgroundServer):
+    """An HTTP server whose subclasses answer in `handle`."""
 
     def __init__(self, address: str = "127.0.0.1", port: int = 0) -> None:
-        self.address, self.port = address, port
+        super().__init__(address, port)
         self.requests: list[Request] = []  # in order of arrival; large bodies are left out
-        self.stopping = threading.Event()
-        self._listener: _Listener | None = None
 
     def handle(self, request: Request) -> Response:
         """Answer, or raise HttpError. Each connection calls this from its own thread."""
@@ -35,28 +67,11 @@ class Server:
     def url(self) -> str:
         return f"http://{self.address}:{self.port}"
 
-    def start(self) -> Self:
-        """Bind in the calling thread, and so in its network namespace; serve in the background."""
-        self.stopping.clear()
-        self._listener = _Listener(self)
-        self.port = self._listener.server_address[1]
-        threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def stop(self) -> None:
-        self.stopping.set()
-        if self._listener:
-            self._listener.close()
-            self._listener = None
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
+    def _bind(self) -> list[socketserver.TCPServer]:
+        return [_Listener(self)]
 
     def answer(self, request: Request) -> Response:
-        """As `handle`, with every error as a response."""
+        """Call `handle`, and turn every error into a response."""
         try:
             return self.handle(request)
         except HttpError as error:
@@ -78,9 +93,8 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.connections: set[socket.socket] = set()
         super().__init__((owner.address, owner.port), _Handler)
 
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+    def server_close(self) -> None:
+        super().server_close()
         for connection in list(self.connections):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -100,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.connections.discard(self.connection)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests go to `Server.requests`, not to stderr."""
+        """Print nothing: requests go to `Server.requests`."""
 
     def _serve(self) -> None:
         owner = self.server.owner

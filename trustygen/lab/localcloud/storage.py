@@ -35,7 +35,7 @@ class StorageServer(Server):
         self._lock = threading.Lock()
 
     def create_bucket(self, name: str, *, uniform_access: bool = True) -> Bucket:
-        """As at Google, machines can read it only with a grant of their own or a basic role on the project."""
+        """Make a bucket. As at Google, machines need a grant or a basic role on the project to read it."""
         bindings = default_bindings(uniform_access=uniform_access)
         return self.buckets.setdefault(name, Bucket(name, bindings=bindings, has_uniform_access=uniform_access))
 

@@ -41,7 +41,7 @@ class Upload:
         return json_response(stored.resource(self.bucket.name))
 
     def take_chunk(self, request: Request) -> Response:
-        """A chunk may be sent again, since its reply can be lost."""
+        """Accept a chunk of a resumable upload. It may come twice, since its reply can be lost."""
         if self.outcome:
             return self.outcome
         span = re.fullmatch(r"bytes (?:(\d+)-(\d+)|\*)/(\d+|\*)", request.headers.get("content-range", ""))
@@ -76,7 +76,7 @@ class Upload:
 
 
 def split_multipart(request: Request) -> tuple[dict[str, Any], bytes]:
-    """The object's resource and its content."""
+    """Split a multipart upload into the object's resource and its content."""
     boundary = re.fullmatch(r'multipart/related; *boundary="?([^"]+)"?', request.headers.get("content-type", ""))
     parts = (b"\r\n" + request.body).split(b"\r\n--" + boundary[1].encode()) if boundary else []
     if len(parts) != 4 or not parts[3].startswith(b"--"):

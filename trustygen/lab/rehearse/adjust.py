@@ -74,7 +74,7 @@ def guest_environment() -> dict[str, str]:
 
 
 def _no_cloud_probes() -> dict[str, str]:
-    """Without these, kubelet looks for credentials at the link-local metadata address."""
+    """The variables that keep kubelet from looking for credentials at the link-local metadata address."""
     return {"AWS_EC2_METADATA_DISABLED": "true", "GCE_METADATA_HOST": METADATA_NAME}
 
 
@@ -98,9 +98,9 @@ def adjust_guest(settings: Settings, name: str, address: str) -> None:
     if settings.init == "systemd":
         write_text("/etc/systemd/journald.conf.d/rehearsal.conf", "[Journal]\nReadKMsg=no\nAudit=\n")
         _mask(_NETWORK_UNITS)
-    _forget_hardware()
+    _remove_hardware_settings()
     _wrap_runc()
-    _disarm_swap()
+    _disable_swap()
     write_text(_HOME / "adjusted", "")
 
 
@@ -128,7 +128,7 @@ def _mask(units: tuple[str, ...]) -> None:
 
 
 def _override_upstart_jobs(jobs: list[str]) -> None:
-    """upstart has no default environment, but reads JOB.override whenever JOB.conf appears."""
+    """Set the variables in each JOB.override, as upstart has no default environment."""
     stanzas = "".join(f"env {name}={value}\n" for name, value in _no_cloud_probes().items())
     for job in {*jobs, *(path.stem for path in Path("/etc/init").glob("*.conf"))}:
         override = Path(f"/etc/init/{job}.override")
@@ -153,7 +153,7 @@ def runc_wrapper(real: str) -> str:
 
 
 def _wrap_runc() -> None:
-    """The edits also serve a runtime that the machine installs later: its archive brings the wrapper."""
+    """Replace runc by its wrapper. A runtime that the machine installs later brings its own wrapper."""
     write_text(_HOME / "runc.sed", runc_edits(may_raise_limits=linux.has_capability("sys_resource")))
     found = filter(None, (shutil.which(name, path=SYSTEM_PATH) for name in RUNC_NAMES))
     for program in {Path(path).resolve() for path in found}:
@@ -162,8 +162,8 @@ def _wrap_runc() -> None:
         program.chmod(0o755)
 
 
-def _forget_hardware() -> None:
-    """A cloud image would wait for its disks and for DHCP, and upstart's mountall would make /sys writable."""
+def _remove_hardware_settings() -> None:
+    """Keep a cloud image from waiting for disks and DHCP, and mountall from making /sys writable."""
     write_text("/etc/fstab", "")
     if Path("/etc/network/interfaces").exists():
         write_text("/etc/network/interfaces", "auto lo\niface lo inet loopback\n")
@@ -171,8 +171,8 @@ def _forget_hardware() -> None:
         write_text(built_in, re.sub(r"(?m)^\S+\s+/(sys|dev|proc/).*\n", "", built_in.read_text()))
 
 
-def _disarm_swap() -> None:
-    """Swap belongs to the kernel, which is the host's."""
+def _disable_swap() -> None:
+    """Disable swapon and swapoff, which would act on the host's kernel."""
     for name in ("swapon", "swapoff"):
         if found := shutil.which(name, path=SYSTEM_PATH):
             write_text(found, "#!/bin/sh\n")

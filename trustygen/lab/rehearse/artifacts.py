@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from trustygen.artifacts.cache import cache_folder
+from trustygen.artifacts.cache import cache_folder, cache_key
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.image import Image, image_archive
 from trustygen.artifacts.pack.output import write_blob
@@ -22,7 +22,6 @@ from trustygen.compiler.layout import CONTROL_PLANE
 from trustygen.compiler.plan.images import ImageName, containers_in
 from trustygen.compiler.plan.planner import plan_group
 from trustygen.compiler.spec.model import Artifacts, ArtifactSource, Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.lab.deep.binaries import Binaries
 from trustygen.progress import SILENT, Progress
 from trustygen.version import __version__
@@ -83,7 +82,7 @@ def for_rehearsal(
             differences.append(f"no registry can be reached for {listing}: give archives under artifacts.images")
         else:
             image = _stand_in(program, references, rehearsed, binaries, rootfs)
-            stand_in = _cached_image(program, image, progress)
+            stand_in = _cached(f"{program}.tar", image, partial(image_archive, image), progress)
             stand_ins.append(replace(stand_in, roles=("master",)) if program in CONTROL_PLANE else stand_in)
             differences.append(f"{listing} is a stand-in, made from a local {program} that may be of another version")
     return replace(rehearsed, artifacts=replace(artifacts, images=(*stand_ins, *own_images))), tuple(differences)
@@ -147,7 +146,7 @@ def _stand_in(program: str, tags: tuple[str, ...], cluster: Cluster, binaries: B
     if program == "coredns":
         tree.add_program("/coredns", binaries.program("coredns"))
         return Image(tags, tree.layer(), entrypoint=("/coredns",))
-    if program == "busybox" or cluster.kubernetes.minor <= LAST_MINOR_WITH_SALTBASE:
+    if program == "busybox" or cluster.kubernetes.has_saltbase:
         add_busybox(tree)
     if program == "busybox":
         return Image(tags, tree.layer(), command=("sh",))
@@ -161,13 +160,9 @@ def _stand_in(program: str, tags: tuple[str, ...], cluster: Cluster, binaries: B
     return Image(tags, tree.layer(), command=(f"/usr/local/bin/{program}",))
 
 
-def _cached_image(program: str, image: Image, progress: Progress) -> ArtifactSource:
-    return _cached(f"{program}.tar", image, lambda: image_archive(image), progress)
-
-
 def _cached(name: str, recipe: object, make: Callable[[], Blob], progress: Progress) -> ArtifactSource:
     """Make an artifact once per recipe. A recipe names its files by path, size and time, so a hit reads none."""
-    key = hashlib.sha256(repr((__version__, recipe)).encode()).hexdigest()[:16]
+    key = cache_key((__version__, recipe))[:16]
     path = cache_folder() / "artifacts" / key / name
     if not path.is_file():
         write_blob(path, make(), compress=name.endswith(".gz"), progress=progress)

@@ -40,7 +40,7 @@ class Target:
 
 
 class _Prober:
-    """Asks one backend at the balancer's address. It has a source address and a routing table to itself for that."""
+    """Probes one backend at the balancer's address, from a source address and routing table of its own."""
 
     def __init__(self, target: Target, source: str, table: int) -> None:
         self.target, self.source, self.table = target, source, table

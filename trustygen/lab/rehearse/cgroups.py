@@ -58,7 +58,7 @@ def folders_of(pid: int) -> list[Path]:
 
 
 def places(name: str) -> list[Path]:
-    """Under v1 a guest stays within the caller's limits. Under v2 a cgroup with processes passes no controller on."""
+    """The cgroups for a guest: below the caller's in v1, and at the top in v2, where busy ones cannot delegate."""
     return [folder / name for folder in ([TOP] if is_v2(hierarchies()) else folders_of(os.getpid()))]
 
 
@@ -73,7 +73,7 @@ def create(folders: list[Path], pid: int) -> None:
 
 
 def remove(folders: list[Path]) -> bool:
-    """Kill what is in them and remove them. The kernel holds a cgroup for a moment after its last process."""
+    """Kill the cgroups' processes and remove them, which the kernel delays briefly. Returns whether all are gone."""
     for _ in polls(_REMOVAL_SECONDS, 0.02):
         if not (left := [folder for folder in folders if folder.exists()]):
             return True
@@ -87,7 +87,7 @@ def remove(folders: list[Path]) -> bool:
 
 
 def thaw(folders: list[Path]) -> None:
-    """Under v1 a frozen process does not die, and runc freezes each container for a moment."""
+    """Unfreeze the cgroups. Under v1 a frozen process does not die, and runc freezes each container briefly."""
     for folder in folders:
         for cgroup, _, files in os.walk(folder):
             if "freezer.state" not in files:

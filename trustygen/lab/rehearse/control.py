@@ -21,7 +21,7 @@ SOCKET = "control"
 
 @contextmanager
 def _address(state: Path) -> Iterator[str]:
-    """A socket's path may have 107 bytes at most; this one is short wherever the folder is."""
+    """A short path to the socket, wherever the folder is: a socket's path may have 107 bytes at most."""
     descriptor = os.open(state, os.O_PATH)
     try:
         yield f"/proc/self/fd/{descriptor}/{SOCKET}"

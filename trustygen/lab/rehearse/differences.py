@@ -11,14 +11,14 @@ from trustygen.lab.deep import linux
 from trustygen.lab.rehearse import cgroups
 from trustygen.lab.rehearse.rootfs import Rootfs
 from trustygen.lab.rehearse.settings import DISK_MB, Settings
-from trustygen.lab.rehearse.vm.choice import are_all_chosen, is_chosen
+from trustygen.lab.rehearse.vm.choice import are_all_virtual, is_virtual
 from trustygen.lab.rehearse.vm.kernel import kernel_version
 from trustygen.lab.rehearse.vm.qemu import MEMORY_MB, PROCESSORS
 from trustygen.wording import abridged
 
 
 def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) -> Iterator[str]:
-    has_namespaces = not are_all_chosen(settings.virtual)
+    has_namespaces = not are_all_virtual(settings.virtual)
     if has_namespaces or not settings.image:
         yield rootfs.describe()
     if has_namespaces:
@@ -36,7 +36,7 @@ def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) ->
             if settings.is_fleet
             else "gce.iam and gce.secrets are left out, and secrets travel in metadata; --fleet rehearses them"
         )
-    device = "a SCSI disk" if is_chosen(settings.virtual, "master", {}) else "a loop device"
+    device = "a SCSI disk" if is_virtual(settings.virtual, "master", {}) else "a loop device"
     yield f"the master disk is {device} of {DISK_MB} MB, not {cluster.master.disk_gb} GB"
     if settings.is_fleet:
         yield (

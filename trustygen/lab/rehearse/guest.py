@@ -66,7 +66,7 @@ class Guest(ABC):
         return self._supervisor is not None and self._supervisor.is_alive()
 
     def power_on(self) -> None:
-        """Returns once the boot has begun."""
+        """Start the guest, and return once its boot has begun."""
         with self._switch:
             if self.is_on:
                 return
@@ -79,7 +79,7 @@ class Guest(ABC):
                 raise error
 
     def power_off(self) -> None:
-        """Every process ends at once, with no shutdown."""
+        """End every process of the guest at once, with no shutdown."""
         with self._switch:
             self._powered = False
             while self._supervisor and self._supervisor.is_alive():
@@ -92,7 +92,7 @@ class Guest(ABC):
         self._cleanup.close()
 
     def _supervise(self, outcomes: queue.SimpleQueue[Exception | None]) -> None:
-        """A boot dies with the thread that started it, so this one stays for as long as the power is on."""
+        """Run boots for as long as the power is on. A boot dies with the thread that started it."""
         restart = True
         while self._powered and restart:
             try:

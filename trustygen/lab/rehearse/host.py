@@ -40,7 +40,7 @@ def require_host(*, making_rootfs: bool = False, virtual: bool = False) -> None:
 
 
 def host_lacks(*, making_rootfs: bool = False, virtual: bool = False) -> Iterator[tuple[str, str]]:
-    """Each need that is not met, with its cure."""
+    """Each requirement that the host does not meet, with its cure."""
     if sys.platform != "linux" or platform.machine() != "x86_64":
         yield "Linux on x86-64", "run it in a virtual machine"
         return
@@ -57,10 +57,10 @@ def host_lacks(*, making_rootfs: bool = False, virtual: bool = False) -> Iterato
         yield "loop devices", "modprobe loop"
     if virtual and not Path("/dev/net/tun").exists():
         yield "tap devices", "modprobe tun"
-    yield from _cgroups_lack()
+    yield from _missing_cgroups()
 
 
-def _cgroups_lack() -> Iterator[tuple[str, str]]:
+def _missing_cgroups() -> Iterator[tuple[str, str]]:
     found = cgroups.hierarchies()
     if cgroups.is_v2(found):
         control = cgroups.TOP / "cgroup.subtree_control"

@@ -18,7 +18,7 @@ PROXY_LOG = "proxy.log"
 
 
 def local_proxy_url(cluster: Cluster, address: str) -> str | None:
-    """Where the hub is to serve a proxy; None if the spec has none, or the host has no tinyproxy."""
+    """The URL at which the hub serves a proxy; None if the spec has none, or the host has no tinyproxy."""
     return f"http://{address}:{PROXY_PORT}" if cluster.host.proxy and find_tool("tinyproxy") else None
 
 
@@ -69,6 +69,6 @@ def _belongs_to_a_namespace(sysctl: str) -> bool:
 
 @cache
 def _network_sysctls() -> frozenset[str]:
-    """Those that the kernel lets a new network namespace set."""
+    """The sysctls that the kernel lets a new network namespace set."""
     found = run_tool("unshare", "--net", "find", "/proc/sys/net", "-type", "f", "-perm", "-200", "-printf", "net/%P\\n")
     return frozenset(found.replace("/", ".").split())

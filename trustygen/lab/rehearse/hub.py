@@ -32,7 +32,7 @@ from trustygen.lab.rehearse.namespace_guest import NamespaceGuest
 from trustygen.lab.rehearse.sandbox import READY
 from trustygen.lab.rehearse.settings import BUCKET, PROJECT, SECRET_MANAGER_PORT, STORAGE_PORT, ZONE, Settings
 from trustygen.lab.rehearse.state import disk_folder, remove
-from trustygen.lab.rehearse.vm.choice import is_chosen
+from trustygen.lab.rehearse.vm.choice import is_virtual
 from trustygen.lab.rehearse.vm.guest import VirtualGuest
 
 
@@ -75,7 +75,7 @@ class Hub:
         self._hypervisor.close()
 
     def _new_guest(self, machine: Machine, on_power: Callable[[bool], None]) -> Guest:
-        if is_chosen(self._settings.virtual, machine.name, self._hypervisor.labels_of(machine.name)):
+        if is_virtual(self._settings.virtual, machine.name, self._hypervisor.labels_of(machine.name)):
             return VirtualGuest(self._state, machine, on_power)
         return NamespaceGuest(self._state, machine, on_power)
 
@@ -143,12 +143,11 @@ class Hub:
         return machine.metadata
 
     def _switch(self, server: str, on: bool) -> None:
-        """The metadata server is the resolver too, so they come and go together."""
+        """Start or stop a server. The metadata server is the resolver too, so they come and go together."""
         if on != (server in self._stopped):
             return
         self._stopped ^= {server}
-        listeners: list[Server | DnsServer] = [self._servers[server], *([self._dns] if server == "metadata" else [])]
-        for listener in listeners:
+        for listener in (self._servers[server], *([self._dns] if server == "metadata" else [])):
             if on:
                 listener.start()
             else:

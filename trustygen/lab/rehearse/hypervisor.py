@@ -26,7 +26,7 @@ _TICK_SECONDS = 0.5
 
 
 class _EveryImage(dict[str, int]):
-    """Whatever image a spec names exists, and has 10 GB: guests boot the rehearsal's root filesystem."""
+    """An image table in which every name exists, with 10 GB: guests boot the rehearsal's root filesystem."""
 
     def __contains__(self, path: object) -> bool:
         return True
@@ -36,7 +36,7 @@ class _EveryImage(dict[str, int]):
 
 
 class Hypervisor(ComputeServer):
-    """Before it answers any request, it starts, stops and deletes guests until they match the instances."""
+    """A Compute API that starts, stops and deletes guests to match its instances, before it answers."""
 
     def __init__(self, machines: Machines, gateway: str, disk_folder: Path, make_guest: GuestFactory) -> None:
         super().__init__(machines, port=COMPUTE_PORT, project=PROJECT, zone=ZONE)
@@ -51,14 +51,14 @@ class Hypervisor(ComputeServer):
         disk_folder.mkdir(exist_ok=True)
 
     def handle(self, request: Request) -> Response:
-        with self._changing():
+        with self._reconciling():
             return super().handle(request)
 
     def run_until(self, ending: threading.Event) -> None:
         """Let operations and managed groups go on while no client asks about them."""
         while not ending.wait(_TICK_SECONDS):
-            with self._changing():
-                self.store.catch_up()
+            with self._reconciling():
+                self.store.run_due_effects()
                 self.groups.repair()
 
     def close(self) -> None:
@@ -75,7 +75,7 @@ class Hypervisor(ComputeServer):
         return guests[name]
 
     def balanced(self) -> list[Target]:
-        """Every backend of every load balancer. The last answer stands while a guest is being started."""
+        """Every backend of every load balancer. While a guest is being started, this repeats its last answer."""
         if self._lock.acquire(blocking=False):
             try:
                 balancers = self.collections.balancers
@@ -93,7 +93,7 @@ class Hypervisor(ComputeServer):
 
     def add(self, machine: Machine, labels: Mapping[str, str], disks: Mapping[str, Path | None]) -> None:
         """Make an instance that is off, bypassing the API. Each disk is a copy of an image, or else blank."""
-        with self._changing():
+        with self._reconciling():
             if self.machines.get(machine.name):
                 raise ValueError(f"there already is a machine named {machine.name}")
             self._own_images[machine.name] = {
@@ -112,7 +112,7 @@ class Hypervisor(ComputeServer):
 
     def destroy(self, name: str, *, disks: bool) -> list[str]:
         """Delete an instance, and with `disks` also those that would outlive it. Returns the names of those."""
-        with self._changing():
+        with self._reconciling():
             self.guest(name)
             paths = list(self._attached_disks(name).values()) if disks else []
             own = self._own_images.pop(name, {})
@@ -124,7 +124,7 @@ class Hypervisor(ComputeServer):
             return [*(path.rpartition("/")[2] for path in paths), *(own if disks else ())]
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _reconciling(self) -> Iterator[None]:
         with self._lock:
             try:
                 yield
@@ -144,7 +144,7 @@ class Hypervisor(ComputeServer):
         for machine in self.machines:
             if machine.name not in self._guests:
                 machine.gateway, machine.mtu = self._gateway, MTU
-                self._guests[machine.name] = self._make_guest(machine, partial(self._show_power, machine))
+                self._guests[machine.name] = self._make_guest(machine, partial(self._set_status, machine))
                 disks = self.instances.fields[machine.name].get("disks", ())
                 devices = local_ssd_names(sum(disk.get("type") == "SCRATCH" for disk in disks))
                 self._local_ssds[machine.name] = {d: self._new_image(f"{machine.name}.{d}", None) for d in devices}
@@ -164,8 +164,8 @@ class Hypervisor(ComputeServer):
             with contextlib.suppress(OSError, TrustygenError):
                 guest.power_on()
 
-    def _show_power(self, machine: Machine, on: bool) -> None:
-        """Guests call this from their own threads, while whoever waits for them holds the lock."""
+    def _set_status(self, machine: Machine, on: bool) -> None:
+        """Set an instance's status. Guests call this from their own threads, while their waiter holds the lock."""
         if self.machines.get(machine.name) is not machine:  # deleted, and maybe recreated under its name
             return
         fields = self.instances.fields.get(machine.name, {})

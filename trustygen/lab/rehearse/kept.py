@@ -84,7 +84,7 @@ def end(folder: Path) -> bool:
 
 
 def _end_hub(state: Path) -> None:
-    """Every version's hub understands this one call."""
+    """Ask the hub to end, by the one call that every version understands, and wait until it has."""
     with suppress(OperationError):  # it may end before it answers
         control.call(state, "end")
     if all(is_alive(state) for _ in polls(_END_SECONDS, 0.05)):
@@ -95,7 +95,7 @@ def in_local_cloud(cluster: Cluster) -> Cluster:
     """The cluster in the rehearsal's project, which has none of the user's networks and no external addresses."""
 
     def local(zones: tuple[str, ...]) -> tuple[str, ...]:
-        """The master's zone becomes the rehearsal's, and the others keep their letters, or swap with it."""
+        """Map zones to the rehearsal's region. The master's becomes ZONE; the others keep their letters, or swap."""
         region, _, own = ZONE.rpartition("-")
         home = (cluster.gce.zone or ZONE).rpartition("-")[2]
         letters = (zone.rpartition("-")[2] for zone in zones)
@@ -123,7 +123,7 @@ def in_local_cloud(cluster: Cluster) -> Cluster:
 
 
 class Kept:
-    """A client of a running hub, whether or not that was told to stay."""
+    """A client of a rehearsal's running hub, with or without --keep."""
 
     project = PROJECT
     zone = ZONE

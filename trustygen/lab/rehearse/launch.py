@@ -63,7 +63,7 @@ def main() -> None:
 
 
 def _restart_uptime() -> None:
-    """Machines time their steps by /proc/uptime. Before Linux 5.6 they see the host's."""
+    """Start /proc/uptime, by which machines time their steps, at 0. That takes Linux 5.6."""
     if Path("/proc/self/ns/time").exists():
         linux.unshare(linux.NEW_TIME)
         clocks = (time.CLOCK_MONOTONIC, time.CLOCK_BOOTTIME)

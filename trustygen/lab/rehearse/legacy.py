@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trustygen.compiler.plan.legacy.pillar import REHEARSAL
-from trustygen.compiler.plan.legacy.versions import FIRST_MINOR_WITH_UNPRIVILEGED_PROXY
 from trustygen.compiler.spec.model import Cluster
 
 
 def for_sandbox(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]:
     """The cluster as it can be rehearsed, and a sentence for each difference. Any other cluster is left as it is."""
     differences = []
-    if cluster.kubernetes.minor < FIRST_MINOR_WITH_UNPRIVILEGED_PROXY:
+    if not cluster.kubernetes.has_unprivileged_proxy:
         # The registry is the one under which a rehearsal's release has its images.
         pillar = {**cluster.pillar, REHEARSAL: True, "kube_docker_registry": "registry.k8s.io"}
         cluster = replace(cluster, pillar=pillar)

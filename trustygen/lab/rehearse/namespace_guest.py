@@ -25,7 +25,7 @@ _JOIN = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift;
 
 
 def _entry_command(init_pid: int) -> list[str]:
-    """Runs its further arguments with the namespaces, cgroups and capabilities of a guest's init."""
+    """A command that runs its further arguments with the namespaces, cgroups and capabilities of an init."""
     return [
         *("/bin/sh", "-c", _JOIN, "sh", *map(str, cgroups.folders_of(init_pid)), "--"),
         *(tool("setpriv"), "--bounding-set", ",".join(f"-{name}" for name in linux.WITHHELD)),

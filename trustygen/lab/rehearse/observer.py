@@ -24,7 +24,7 @@ class JobLog:
 
 
 class Observer:
-    """An `on_change` for wait_for_machines."""
+    """Records machines' statuses and milestones, as the `on_change` of wait_for_machines."""
 
     def __init__(self, progress: Progress = SILENT) -> None:
         self.statuses: dict[str, MachineStatus] = {}
@@ -34,7 +34,7 @@ class Observer:
 
     @property
     def milestones(self) -> dict[str, float]:
-        """Seconds since this was made, earliest first."""
+        """The seconds from this observer's creation to each milestone, earliest first."""
         return dict(sorted(self._passed.items(), key=lambda item: item[1]))
 
     def passed(self, name: str, when: float | None = None) -> None:

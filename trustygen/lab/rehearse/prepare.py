@@ -54,10 +54,8 @@ def require_whole_cluster(cluster: Cluster, *, fleet: bool = False) -> None:
         message = f"the master is {cluster.master.external}, which a sandbox with no route out cannot reach"
         raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("master", "external")))
     if cluster.has_balancer and not fleet:
-        message, hint = (
-            "three masters need their balancer, which only a fleet has",
-            "add --fleet, or --set master.count=1",
-        )
+        message = "three masters need their balancer, which only a fleet has"
+        hint = "add --fleet, or --set master.count=1"
         raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("master", "count"), hint))
     if not (cluster.pools or fleet):
         hint = f"try --set pools.{DEFAULT_POOL}.size=1"
@@ -77,7 +75,7 @@ def prepare(
     image: Path | None = None,
     progress: Progress = SILENT,
 ) -> Prepared:
-    """Makes and caches what is missing. `folder` is the one that the rehearsal will belong to.
+    """Prepare the rehearsal of `folder`, making and caching whatever is missing.
 
     A `fleet` has every pool, scaled down to `max_machines` or to what the host can run. Otherwise only `pool` boots.
     `virtual` names the virtual machines, and `image` is their disk.
@@ -90,7 +88,7 @@ def prepare(
     if image:
         require_image(image)
     # When every machine boots the image, a root filesystem only lends programs to the stand-in container images.
-    only_image = image and not rootfs and choice.are_all_chosen(virtual)
+    only_image = image and not rootfs and choice.are_all_virtual(virtual)
     root = choose_rootfs(OPERATING_SYSTEMS["bookworm"] if only_image else cluster.os, rootfs)
     needs_kernel = bool(virtual and not image and not root.has_disk_image)
     uses_apt = root.needs_mmdebstrap or (needs_kernel and not kernel_folder().is_dir())
@@ -140,7 +138,7 @@ def build_with(
     cluster, of_size = scaled_down(cluster, settings.max_machines)
     if settings.slowdown > 1:
         cluster = choice.with_time_for_emulation(cluster)
-    has_namespaces = not choice.are_all_chosen(settings.virtual)
+    has_namespaces = not choice.are_all_virtual(settings.virtual)
     cluster, of_hosts = with_rehearsed_hosts(cluster, settings.proxy_url, namespaces=has_namespaces)
     nodes = sum(each.size or 1 for each in cluster.pools.values()) if settings.is_fleet else 1
     cluster, of_addons = with_rehearsed_addons(cluster, max(2, 1 + nodes), progress)

@@ -27,7 +27,6 @@ from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, local_ssd_names
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import LAST_MINOR_WITH_SALTBASE
 from trustygen.errors import DeadlineError, InputError
 from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.addons import stage_addons
@@ -85,7 +84,7 @@ class Rehearsal:
         return open_secrets(self.cluster, self.sandbox.secrets)
 
     def group_of(self, machine: str) -> Group:
-        """In a fleet, labels tell. Otherwise any machine but `master` belongs to the rehearsed pool."""
+        """A machine's group: by its labels in a fleet; in a pair, the rehearsed pool for all but `master`."""
         if not self.sandbox.settings.is_fleet:
             pool = self.sandbox.settings.pool
             return self.cluster.masters[0] if machine == MASTER else self.cluster.node_groups[str(pool)]
@@ -172,8 +171,8 @@ class Rehearsal:
 
     @property
     def can_verify(self) -> bool:
-        """An old saltbase tree is rehearsed without its add-ons, and so has no DNS."""
-        return self.cluster.kubernetes.minor > LAST_MINOR_WITH_SALTBASE
+        """Whether `verify` can pass. An old saltbase tree is rehearsed without its add-ons, and so has no DNS."""
+        return not self.cluster.kubernetes.has_saltbase
 
     def verify(
         self, nodes: Iterable[str] = (MASTER, NODE), timeout: float = 180, progress: Progress = SILENT
@@ -241,7 +240,7 @@ def wait_until_ready(
     fail_fast: bool = True,
     gate_only: bool = False,
 ) -> dict[str, MachineStatus]:
-    """Wait until each is ready, in its present boot, on the release that its metadata names."""
+    """Wait until each machine is ready, in its present boot, on the release that its metadata names."""
     names = list(machines)
     earlier = [boot for name in names for boot in sandbox.look(name).boot_ids[:-1]]
     with sandbox.entered():

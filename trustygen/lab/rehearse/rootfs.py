@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trustygen.artifacts.cache import cache_folder, make_once
+from trustygen.artifacts.cache import cache_folder, cache_key, make_once
 from trustygen.compiler.targets import OperatingSystem
 from trustygen.errors import InputError
 from trustygen.findings import Code
@@ -65,7 +64,7 @@ class Rootfs:
         return self.kind == "canonical" and self.system.init == "systemd"
 
     def describe(self) -> str:
-        """How it differs from the real machines' boot disk."""
+        """A sentence on how this differs from the real machines' boot disk."""
         name = self.system.name
         if self.kind == "given":
             return f"the root filesystem is {self.given}, not a Compute Engine image of {name}"
@@ -119,7 +118,7 @@ def _given_rootfs(system: OperatingSystem, given: Path) -> Rootfs:
 
 
 def _cached(name: str, recipe: object = None) -> Path:
-    return cache_folder() / "rootfs" / f"{name}-{hashlib.sha256(repr((_FORMAT, recipe)).encode()).hexdigest()[:8]}"
+    return cache_folder() / "rootfs" / f"{name}-{cache_key((_FORMAT, recipe))[:8]}"
 
 
 def missing_for_boot(root: Path, init: str) -> list[str]:
@@ -154,7 +153,7 @@ def make_rootfs(rootfs: Rootfs, progress: Progress = SILENT) -> None:
 
 
 def _unpack(tarball: Path, target: Path) -> None:
-    """Guests get a /dev of their own. Owners are numbers, because the host's users are not the guest's."""
+    """Unpack without /dev, which guests get anew, and with numeric owners: the host's users are not theirs."""
     target.mkdir()
     target.chmod(0o755)
     options = ("--numeric-owner", "--anchored", "--exclude=dev/*", "--exclude=./dev/*", "--force-local")
@@ -166,7 +165,7 @@ def _unpack(tarball: Path, target: Path) -> None:
 
 
 def _disable_runtimes(root: Path) -> None:
-    """A stock image starts neither: that is the build's work."""
+    """Keep Docker and containerd from starting at boot. On a stock image that is the build's work."""
     for pattern in (
         "etc/systemd/system/*.wants/docker.*",
         "etc/systemd/system/*.wants/containerd.*",

@@ -24,7 +24,7 @@ _PARTITION_PRIORITY = 100
 
 
 def server_addresses(cluster_ranges: Collection[IPv4Network]) -> tuple[str, str]:
-    """For the metadata server and the bucket, which lie outside the cluster's ranges as Google's do."""
+    """The metadata server's and the bucket's addresses, outside the cluster's ranges as Google's are."""
     for candidate in map(IPv4Network, _SERVER_RANGES):
         if not any(candidate.overlaps(used) for used in cluster_ranges):
             return str(candidate[254]), str(candidate[80])

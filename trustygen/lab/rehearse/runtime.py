@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import tarfile
 import zlib
@@ -10,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from trustygen.artifacts.cache import cache_folder
+from trustygen.artifacts.cache import cache_folder, cache_key
 from trustygen.artifacts.mirror.downloads import fetch_file
 from trustygen.artifacts.system_programs import find_program
-from trustygen.atomic import new_file
+from trustygen.atomic import new_file, write_file
 from trustygen.compiler.downloads import runtime_downloads
 from trustygen.compiler.plan.artifacts import BAD_ARTIFACT, file_digest
 from trustygen.compiler.spec.model import ArtifactSource, Cluster
@@ -57,10 +56,9 @@ def _local(path: Path) -> ArtifactSource:
 def _wrapped(archive: Path, runc: Path | None) -> tuple[Path, Path]:
     """The archive and the runc that machines get. The real runc travels in the archive, beside the wrapper."""
     recipe = (_WRAPPER, file_digest(archive), runc and file_digest(runc))
-    folder = cache_folder() / "artifacts" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
+    folder = cache_folder() / "artifacts" / cache_key(recipe)[:16]
     if not (folder / "runtime.tar").is_file():
-        with new_file(folder / "runc") as stream:
-            stream.write(_WRAPPER)
+        write_file(folder / "runc", _WRAPPER)
         with new_file(folder / "runtime.tar") as stream:
             try:
                 _repack(archive, runc, stream)

@@ -18,7 +18,7 @@ _DISK_PER_MACHINE = 2 << 30
 
 
 def machines_that_fit(folder: Path, *, virtual: bool = False) -> int:
-    """By the host's processors, its memory, and the free space where `folder` is."""
+    """How many machines the host's processors, memory and free space at `folder` allow."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(
         len(os.sched_getaffinity(0)) * (1 if virtual else _MACHINES_PER_PROCESSOR),
@@ -27,7 +27,7 @@ def machines_that_fit(folder: Path, *, virtual: bool = False) -> int:
     )
 
 
-def share_out(wanted: Mapping[str, int], limit: int) -> dict[str, int]:
+def distribute(wanted: Mapping[str, int], limit: int) -> dict[str, int]:
     """Give the pools a node each in turn, until they have what they want or `limit` nodes are given."""
     sizes, left = dict.fromkeys(wanted, 0), limit
     while left > 0 and (short := [name for name in wanted if sizes[name] < wanted[name]][:left]):
@@ -42,7 +42,7 @@ def scaled_down(cluster: Cluster, max_machines: int | None) -> tuple[Cluster, tu
     if max_machines is None:
         return cluster, ()
     wanted = {name: pool.initial_size for name, pool in cluster.pools.items()}
-    sizes = share_out(wanted, max(1, max_machines - len(cluster.masters)))
+    sizes = distribute(wanted, max(1, max_machines - len(cluster.masters)))
     cut = {name: size for name, size in sizes.items() if size != wanted[name]}
     if not cut:
         return cluster, ()

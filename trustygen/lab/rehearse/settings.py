@@ -62,12 +62,12 @@ class Settings:
 
     @property
     def slowdown(self) -> int:
-        """By how much to multiply a default timeout."""
+        """The factor for default timeouts."""
         return EMULATION_SLOWDOWN if self.virtual and not self.kvm else 1
 
     @property
     def is_fleet(self) -> bool:
-        """Whether `up` makes its machines."""
+        """Whether `up` makes the rehearsal's machines. Otherwise it is a pair, `master` and `node`."""
         return self.max_machines is not None
 
     def write(self, state: Path) -> None:

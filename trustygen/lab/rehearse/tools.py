@@ -35,6 +35,6 @@ def run_tool(name: str, *arguments: str | Path, stdin: str = "") -> str:
 
 
 def module_command(module: str) -> list[str]:
-    """Runs `main` of a module of this very copy of trustygen, wherever it was imported from."""
+    """A command that runs `main` of a module of this copy of trustygen, wherever it was imported from."""
     home = os.fspath(Path(__file__).parents[3])
     return [sys.executable, "-c", f"import sys; sys.path[0] = {home!r}; from {module} import main; main()"]

@@ -44,7 +44,7 @@ _PROBE_SECONDS = 5
 
 
 def image_server() -> str | None:
-    """None if the user has turned Canonical's images off."""
+    """The address of Canonical's images, or None if the user has turned them off."""
     server = os.environ.get(SERVER_VARIABLE) or DEFAULT_SERVER
     if server == "none":
         return None
@@ -55,7 +55,7 @@ def image_server() -> str | None:
 
 
 def why_unavailable(release: str) -> str | None:
-    """None if the server answers with the release's checksums."""
+    """The reason for which the release's checksums cannot be fetched, or None if they can."""
     if (server := image_server()) is None:
         return f"{SERVER_VARIABLE} is none"
     try:
@@ -93,7 +93,7 @@ def _verify(sums: bytes, signature: bytes, sums_url: str) -> None:
 
 
 def _signing_key() -> bytes:
-    """In the binary form, which is the only one that gpgv reads."""
+    """Canonical's signing key, in the binary form, which is the only one that gpgv reads."""
     if KEYRING.is_file():
         return KEYRING.read_bytes()
     armored = re.search(rb"(?s)BEGIN PGP PUBLIC KEY BLOCK.*?\n\r?\n(.*?)\n[=-]", fetch_document(KEY_URL))

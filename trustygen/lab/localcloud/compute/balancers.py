@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from trustygen.cluster.gce.compute import zone_in
 from trustygen.lab.localcloud.compute.instances import Instances
-from trustygen.lab.localcloud.compute.store import LINK, Effect, Json, Store, fingerprint, not_found, require
+from trustygen.lab.localcloud.compute.store import LINK, Effect, Store, fingerprint, not_found, require
+from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.machines import Machine
 from trustygen.lab.localcloud.messages import HttpError
 
@@ -19,7 +20,7 @@ class Balancers:
         self._members: dict[str, list[Machine]] = {}  # by the group's id
 
     def members(self, group: str) -> list[Machine]:
-        """A deleted instance has left, and one that is made under its name has not joined."""
+        """The group's instances. A deleted one has left, and a new one under its name has not joined."""
         added = self._members.get(self.store.get(group)["id"], ())
         return [machine for machine in added if self.store.machines.get(machine.name) is machine]
 
@@ -33,8 +34,8 @@ class Balancers:
     def check_of(self, rule: Json) -> Json:
         return self.store.get(self.store.get(rule["backendService"])["healthChecks"][0])
 
-    def tell_machines(self) -> None:
-        """A backend's metadata lists the addresses that are forwarded to it."""
+    def update_forwarded_addresses(self) -> None:
+        """Give each backend's metadata the addresses that are forwarded to it."""
         pairs = [(rule["IPAddress"], m) for rule in self.store.of_kind("forwardingRules") for m in self.backends(rule)]
         for added in self._members.values():
             for machine in added:
@@ -59,7 +60,7 @@ class Balancers:
             self._check_rule(body)
 
     def completed(self, kind: str, body: Json) -> Json:
-        """As the API shows it."""
+        """The resource with the fields that the API adds to it."""
         if kind == "forwardingRules":
             if "-" not in body.get("portRange", "-"):
                 body = body | {"portRange": f"{body['portRange']}-{body['portRange']}"}

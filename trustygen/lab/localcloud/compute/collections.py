@@ -13,7 +13,6 @@ from trustygen.lab.localcloud.compute.store import (
     COUNTED,
     LINK,
     Effect,
-    Json,
     Store,
     already_exists,
     check_fingerprint,
@@ -23,6 +22,7 @@ from trustygen.lab.localcloud.compute.store import (
     links_in,
     require,
 )
+from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.messages import HttpError
 
 _EDITABLE = ("firewalls", "routers", "healthChecks", "backendServices")

@@ -14,7 +14,6 @@ from trustygen.lab.localcloud.compute.probes import probes_arrive
 from trustygen.lab.localcloud.compute.store import (
     LINK,
     Effect,
-    Json,
     Store,
     check_fingerprint,
     check_name,
@@ -22,6 +21,7 @@ from trustygen.lab.localcloud.compute.store import (
     not_found,
     require,
 )
+from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.messages import HttpError
 
 
@@ -33,7 +33,7 @@ class Groups:
         self.unprobed_listings = 0  # how many more listings show health as UNKNOWN, as those of a new group do
 
     def listed(self, path: str) -> list[Json]:
-        """The members, each running one with what the group's health check sees of it."""
+        """The group's members, each running one with its health as the group's check sees it."""
         is_probed, self.unprobed_listings = not self.unprobed_listings, max(0, self.unprobed_listings - 1)
         return [self._with_health(path, member, is_probed=is_probed) for member in self.members[path].values()]
 
@@ -75,7 +75,7 @@ class Groups:
             self.instances.remove(name)
 
     def retry_failed(self, path: str) -> None:
-        """A group never gives up on a machine that it could not create."""
+        """Try again to create the members that failed. A group never gives up."""
         for name, member in self.members[path].items():
             if "lastAttempt" in member:
                 member["version"] = {"instanceTemplate": self.store.get(path)["instanceTemplate"]}
@@ -107,14 +107,16 @@ class Groups:
         if action == "deleteInstances":
             return lambda: self._shrink(path, names)
         if action == "applyUpdatesToInstances":
-            needed = [name for name in names if body.get("minimalAction") == "REPLACE" or self._must_go(path, name)]
+            needed = [
+                name for name in names if body.get("minimalAction") == "REPLACE" or self._needs_replacement(path, name)
+            ]
             is_allowed = body.get("mostDisruptiveAllowedAction", "REPLACE") == "REPLACE"
             require(is_allowed or not needed, "mostDisruptiveAllowedAction", "The update needs the action REPLACE.")
             return lambda: self._update(path, names, needed)
         raise not_found(f"{path}/{action}")
 
-    def _must_go(self, path: str, name: str) -> bool:
-        """Whether its template differs from the group's in more than a refresh can bring."""
+    def _needs_replacement(self, path: str, name: str) -> bool:
+        """Whether a member's template differs from the group's in more than a refresh can change."""
         links = self.members[path][name]["version"]["instanceTemplate"], self.store.get(path)["instanceTemplate"]
         old, new = (self.store.get(link)["properties"] for link in links)
         return any(old.get(key) != new.get(key) for key in {*old, *new} - {"metadata", "labels", "tags"})

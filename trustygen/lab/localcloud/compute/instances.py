@@ -11,7 +11,6 @@ from trustygen.lab.localcloud.compute import constraints, hardware
 from trustygen.lab.localcloud.compute.store import (
     LINK,
     Effect,
-    Json,
     Store,
     already_exists,
     check_fingerprint,
@@ -23,6 +22,7 @@ from trustygen.lab.localcloud.compute.store import (
     require,
     with_full_links,
 )
+from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.machines import GUEST_QUERIES_PER_MINUTE, Machine
 from trustygen.lab.localcloud.messages import HttpError
 
@@ -39,7 +39,7 @@ class Instances:
         self._free: dict[str, Iterator[Any]] = {}
 
     def zone_of(self, name: str) -> str:
-        """A machine that was added with a zone that this server lacks counts as in the server's own."""
+        """A machine's zone, or the server's own if it was added with one that this server lacks."""
         machine = self.store.machines.get(name)
         return machine.zone if machine and machine.zone in self.store.zones else self.store.zone
 
@@ -79,7 +79,7 @@ class Instances:
         }
 
     def check_properties(self, body: Mapping[str, Any]) -> None:
-        """What instances and templates have in common."""
+        """Validate the fields that instances and templates have in common."""
         machine_type = _last(body["machineType"])
         require(hardware.describe_machine_type(machine_type), "machineType", "No such machine type.")
         hardware.check_scheduling(machine_type, body.get("scheduling", {}))

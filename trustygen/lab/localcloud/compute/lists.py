@@ -12,7 +12,7 @@ Mask = dict[str, "Mask"]
 
 
 def page(items: Sequence[Mapping[str, Any]], query: Mapping[str, str], size: int, key: str = "items") -> dict[str, Any]:
-    """As Google does, it leaves the key out of an empty page."""
+    """One page of the filtered items. As at Google, an empty page lacks the key."""
     if query.get("filter"):
         items = [item for item in items if _matches(item, query["filter"])]
     token = re.fullmatch(r"from-(\d+)", query.get("pageToken") or "from-0")
@@ -25,7 +25,7 @@ def page(items: Sequence[Mapping[str, Any]], query: Mapping[str, str], size: int
 
 
 def _matches(item: Any, expression: str) -> bool:
-    """One comparison: `FIELD = VALUE`, or `FIELD eq REGEX`."""
+    """Whether an item meets a filter of one comparison: `FIELD = VALUE`, or `FIELD eq REGEX`."""
     parts = re.fullmatch(r"""([-\w.]+)\s*(=|\seq\s)\s*["']?([^\s"']+?)['"]?""", expression.strip())
     if not parts:
         raise HttpError(400, "invalid", f"Invalid value for field 'filter': '{expression}'.")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from trustygen.lab.localcloud.compute.store import Json, fingerprint, not_found, require
-from trustygen.lab.localcloud.iam import PROJECT_NUMBER, Accounts, require_permission
+from trustygen.lab.localcloud.compute.store import fingerprint, not_found, require
+from trustygen.lab.localcloud.iam import PROJECT_NUMBER, Accounts, Json, require_permission
 from trustygen.lab.localcloud.messages import HttpError, Request, RpcError
 
 _RESOURCES = {"cloudresourcemanager": r"projects/[^/]+", "iam": r"projects/[^/]+/serviceAccounts/[^/]+"}
@@ -37,7 +37,7 @@ def project_policy(request: Request, accounts: Accounts, denied: Collection[str]
 
 
 def check_quota_project(request: Request, project: str, denied: Collection[str]) -> None:
-    """Naming one takes a permission on it, and no API is enabled in any project but the server's own."""
+    """Refuse a quota project that the caller may not use, or another than ours, which has no APIs."""
     named = request.headers.get("x-goog-user-project")
     if named and "serviceusage.services.use" in denied:
         message = f"Caller does not have required permission to use project {named}."

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from ipaddress import IPv4Network
 
-from trustygen.lab.localcloud.compute.store import Json, Store
+from trustygen.lab.localcloud.compute.store import Store
+from trustygen.lab.localcloud.iam import Json
 
 _PROBERS = (IPv4Network("35.191.0.0/16"), IPv4Network("130.211.0.0/22"))
 

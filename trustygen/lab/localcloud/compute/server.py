@@ -14,8 +14,8 @@ from trustygen.lab.localcloud.compute.collections import Collections
 from trustygen.lab.localcloud.compute.groups import Groups, operation_failure
 from trustygen.lab.localcloud.compute.instances import Instances
 from trustygen.lab.localcloud.compute.lists import only_fields, page
-from trustygen.lab.localcloud.compute.store import GLOBAL_QUOTAS, LINK, Effect, Json, Store, not_found, require
-from trustygen.lab.localcloud.iam import Accounts
+from trustygen.lab.localcloud.compute.store import GLOBAL_QUOTAS, LINK, Effect, Store, not_found, require
+from trustygen.lab.localcloud.iam import Accounts, Json
 from trustygen.lab.localcloud.machines import Machines
 from trustygen.lab.localcloud.messages import HttpError, Request, Response, json_response
 from trustygen.lab.localcloud.server import Server
@@ -28,7 +28,7 @@ _LONGEST_WAIT = 1.0
 
 
 class ComputeServer(Server):
-    """Every Machine in `machines` is an instance.
+    """The Compute Engine API, in which every Machine of `machines` is an instance.
 
     To misbehave, beyond `fail`: `store.delay` (seconds that an operation takes), `store.quotas`, `denied`
     (permissions such as compute.networks.create), `disabled` (services such as compute), `unreachable` (zones),
@@ -86,7 +86,7 @@ class ComputeServer(Server):
         if path.endswith("/wait"):
             self.stopping.wait(min(self.store.delay, _LONGEST_WAIT))
         with self._lock:
-            self.store.catch_up()
+            self.store.run_due_effects()
             self.groups.repair()
             reply = self._route(request, path)
             return json_response(only_fields(reply, request.query["fields"]) if "fields" in request.query else reply)
@@ -126,16 +126,18 @@ class ComputeServer(Server):
                 raise not_found(path)
             return self._operations[name]
         verb = {"POST": "create", "DELETE": "delete", "GET": "get" if name else "list"}.get(request.method, "update")
-        if (permission := f"compute.{kind}.{action or verb}") in self.denied:
-            raise HttpError(403, "forbidden", f"Required '{permission}' permission for '{path}'")
+        self._require_permission(f"compute.{kind}.{action or verb}", path)
         if request.method == "GET" or action in ("listManagedInstances", "listInstances"):
             return self._read(f"{place}/{kind}", name, action, request.query)
         return self._start(request, place, path, lambda: self._prepare(request, f"{place}/{kind}", name, action))
 
+    def _require_permission(self, permission: str, path: str) -> None:
+        if permission in self.denied:
+            raise HttpError(403, "forbidden", f"Required '{permission}' permission for '{path}'")
+
     def _in_every_zone(self, path: str, query: Mapping[str, str]) -> Json:
         kind = path.rpartition("/")[2]
-        if (permission := f"compute.{kind}.list") in self.denied:
-            raise HttpError(403, "forbidden", f"Required '{permission}' permission for '{path}'")
+        self._require_permission(f"compute.{kind}.list", path)
         found = list(map(self.instances.view, self.machines)) if kind == "instances" else self.store.of_kind(kind)
         if self.unreachable and query.get("returnPartialSuccess") != "true":
             raise _unavailable()
@@ -200,18 +202,15 @@ class ComputeServer(Server):
 
     def _prepare(self, request: Request, collection: str, name: str, action: str) -> Effect:
         body, is_instance = request.json(), collection.endswith("/instances")
-        if not name:
-            return (
-                self.instances.insert(body, zone_in(collection))
-                if is_instance
-                else self.collections.insert(collection, body)
-            )
+        if is_instance and not name:
+            return self.instances.insert(body, zone_in(collection))
         if is_instance:
             self._require_instance(f"{collection}/{name}")
-        if is_instance and request.method == "DELETE":
-            return lambda: self.instances.remove(name)
-        if is_instance:
+            if request.method == "DELETE":
+                return lambda: self.instances.remove(name)
             return self.instances.change(name, action, request.query, body)
+        if not name:
+            return self.collections.insert(collection, body)
         if request.method == "DELETE":
             return self.collections.delete(f"{collection}/{name}")
         return self.collections.change(request.method, f"{collection}/{name}", action, request.query, body)
@@ -238,7 +237,7 @@ class ComputeServer(Server):
         operation["status"] = "DONE"
         try:
             prepare()()
-            self.collections.balancers.tell_machines()
+            self.collections.balancers.update_forwarded_addresses()
         except HttpError as error:
             operation.update(error={"errors": [operation_failure(error)]}, httpErrorStatusCode=error.status)
 

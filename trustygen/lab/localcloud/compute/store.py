@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from trustygen.lab.localcloud.iam import PROJECT_NUMBER
+from trustygen.lab.localcloud.iam import PROJECT_NUMBER, Json
 from trustygen.lab.localcloud.machines import Machines
 from trustygen.lab.localcloud.messages import HttpError
 
@@ -22,7 +22,6 @@ GLOBAL_QUOTAS = ("NETWORKS", "SUBNETWORKS", "FIREWALLS", "ROUTERS", "HEALTH_CHEC
 # The quota that counts each collection's resources.
 COUNTED = {metric.lower().replace("_", ""): metric for metric in (*GLOBAL_QUOTAS, "INSTANCE_GROUP_MANAGERS")}
 
-Json = dict[str, Any]
 # A change is checked when it is asked for, and again when its operation ends. Only then does its effect run.
 Effect = Callable[[], object]
 
@@ -46,8 +45,8 @@ class Store:
     def later(self, effect: Effect) -> None:
         self._due.append((time.monotonic() + self.delay, effect))
 
-    def catch_up(self) -> None:
-        """Run what is due. What that schedules waits for the next request, so that clients see each state."""
+    def run_due_effects(self) -> None:
+        """Run the effects that are due. Those they schedule wait for the next request, so clients see each state."""
         for _ in range(len(self._due)):
             if self._due[0][0] > time.monotonic():
                 return
@@ -155,7 +154,7 @@ def links_in(value: Any) -> Iterator[str]:
 
 
 def with_full_links(value: Any) -> Any:
-    """Google takes partial links and answers with full ones."""
+    """Expand partial links, which Google accepts, to the full ones with which it answers."""
     if isinstance(value, list):
         return [with_full_links(item) for item in value]
     if isinstance(value, Mapping):

@@ -33,7 +33,7 @@ def require_image(image: Path) -> None:
 
 
 def make_base_disk(state: Path, runtime: str, progress: Progress = SILENT) -> list[str]:
-    """Returns the names of what it lacks and machines can do without, which may include `runtime`."""
+    """Make the base disk, and return the optional things that it lacks, which may include `runtime`."""
     settings, disk = Settings.read(state), base_disk(state)
     source = settings.image or settings.rootfs
     with progress.task(f"making a boot disk from {source}"):
@@ -66,7 +66,7 @@ def _copy_image(image: Path, disk: Path) -> None:
 
 
 def _partition_offsets(disk: Path, source: str) -> list[int]:
-    """The largest partition comes first."""
+    """The offsets of a disk's partitions, the largest partition first."""
     try:
         table = run_tool("partx", "--raw", "--noheadings", "--output", "SECTORS,START", disk)
     except OperationError as error:

@@ -16,7 +16,7 @@ _ROLES = ("master", "node")
 
 
 def require_known(cluster: Cluster, chosen: Collection[str], *, fleet: bool) -> None:
-    """A fleet's nodes have no names yet, so they are chosen by their pool."""
+    """Refuse a --vm that names no machine. A fleet's nodes have no names yet, so their pool stands in."""
     in_fleet = [*(master.resource_name for master in cluster.masters), *cluster.pools] if fleet else []
     known = [*_ROLES, *in_fleet, ALL]
     for name in chosen:
@@ -24,11 +24,11 @@ def require_known(cluster: Cluster, chosen: Collection[str], *, fleet: bool) -> 
             raise InputError(NO_SUCH_MACHINE.error(f"--vm {name} names no machine", hint=f"give {', '.join(known)}"))
 
 
-def is_chosen(chosen: Collection[str], name: str, labels: Mapping[str, str]) -> bool:
+def is_virtual(chosen: Collection[str], name: str, labels: Mapping[str, str]) -> bool:
     return any(word in chosen for word in (ALL, name, labels.get(ROLE_LABEL), labels.get(POOL_LABEL)))
 
 
-def are_all_chosen(chosen: Collection[str]) -> bool:
+def are_all_virtual(chosen: Collection[str]) -> bool:
     return ALL in chosen or all(role in chosen for role in _ROLES)
 
 

@@ -61,7 +61,7 @@ UseMTU=yes
 
 
 def main() -> None:
-    """Prints what the first Linux system at the given offsets lacks, as JSON; or null if there is none."""
+    """Print what the first Linux system at the given offsets lacks, as JSON; or null if there is none."""
     state, runtime, offsets = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
     try:
         linux.die_with_parent()
@@ -141,7 +141,7 @@ def _optional(runtime: str) -> list[str]:
 
 
 def _add_rehearsal(settings: Settings, server: str) -> None:
-    """The metadata server's address, and a way in."""
+    """Add the metadata server's address, and the service for `rehearse exec`."""
     hosts = Path("/etc/hosts")
     lines = hosts.read_text().splitlines() if hosts.is_file() else []
     others = [line for line in lines if METADATA_NAME not in line] or ["127.0.0.1 localhost"]
@@ -158,7 +158,7 @@ def _add_rehearsal(settings: Settings, server: str) -> None:
 
 
 def _make_bootable(settings: Settings, modules: Path) -> None:
-    """What an image has, and a bare root filesystem has not."""
+    """Add what a disk image has and a bare root filesystem lacks: modules, fstab and a network."""
     for folder in modules.iterdir():
         shutil.copytree(folder, Path("/lib/modules", folder.name), symlinks=True, dirs_exist_ok=True)
         run_tool(shutil.which("depmod", path=SYSTEM_PATH) or "depmod", folder.name)

@@ -28,7 +28,7 @@ def run_command(
     stdin: int | None = None,
     window: tuple[int, int] | None = None,
 ) -> int:
-    """Returns the command's exit status. With a `window` of rows and columns, it runs on a terminal."""
+    """Run a command and return its status. With a `window` of rows and columns, it runs on a terminal."""
     channel = Channel(connection)
     # Latin-1 carries any bytes through JSON.
     request = {"arguments": [os.fsencode(word).decode("latin-1") for word in arguments], "window": window}
@@ -79,7 +79,7 @@ def main() -> None:
             return bool(select.select([qemu], [], [], seconds)[0])
 
         def hang_up_with_qemu() -> None:
-            """A machine that loses power closes no connection."""
+            """Shut the connection when QEMU ends: a machine that loses power closes none."""
             has_ended(None)
             connection.shutdown(socket.SHUT_RD)
 

@@ -58,7 +58,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def _start(arguments: "list[bytes]", window: "list[int] | None") -> "tuple[subprocess.Popen[bytes], dict[int, int]]":
-    """The process, and our descriptor for each kind of frame. With a `window` size it gets a terminal."""
+    """Start a command, on a terminal if it has a `window`. Returns it, and a descriptor for each kind of frame."""
     if window:
         import fcntl
         import termios
@@ -115,7 +115,7 @@ def answer(connection: socket.socket) -> None:
 
 
 def main() -> None:
-    """Only the router, which is the first argument, may connect: pods and other machines may not."""
+    """Serve the router, whose address is the first argument. Pods and other machines may not connect."""
     listener = socket.socket()
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.bind(("", PORT))

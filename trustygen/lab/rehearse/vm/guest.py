@@ -82,7 +82,7 @@ class VirtualGuest(Guest):
         return process
 
     def _learn_boot_id(self, index: int, ended: threading.Event) -> None:
-        """The guest answers long before it can publish a report, so every boot that has one gets its id."""
+        """Ask the guest for its boot id. It answers long before it can publish a report with that id."""
         output: list[bytes] = []
         command = ["cat", "/proc/sys/kernel/random/boot_id"]
         with contextlib.suppress(OSError), exec_client.connect(self.machine.address, ended.wait) as connection:

@@ -16,6 +16,7 @@ PROCESSORS = 2
 MEMORY_MB = 3072
 BOOT_DISK_GB = 10
 KERNEL_FILE = "vmlinuz"  # in the folder that Settings.kernel names
+_KVM = ("-accel", "kvm", "-cpu", "host")
 _BOOT_DEVICE = "persistent-disk-0"
 # The kernel has NVMe and ext4 built in, and so needs no initrd.
 _KERNEL_OPTIONS = "root=/dev/nvme0n1 rw rootwait console=ttyS0 loglevel=4"
@@ -24,22 +25,10 @@ _EMULATION_OPTIONS = "norandmaps mitigations=off init_on_alloc=0 no_timer_check"
 
 
 def kvm_works() -> bool:
-    """Without the processor's own support, /dev/kvm may be a paravirtual kind that boots no ordinary kernel."""
+    """Whether KVM works. Without the processor's support, /dev/kvm may be a kind that boots no usual kernel."""
     if not {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()) or not os.access("/dev/kvm", os.W_OK):
         return False
-    command = [
-        tool(QEMU),
-        "-accel",
-        "kvm",
-        "-cpu",
-        "host",
-        "-nodefaults",
-        "-display",
-        "none",
-        "-S",
-        "-monitor",
-        "stdio",
-    ]
+    command = [tool(QEMU), *_KVM, "-nodefaults", "-display", "none", "-S", "-monitor", "stdio"]
     try:
         return subprocess.run(command, input=b"quit\n", capture_output=True, timeout=10, check=False).returncode == 0
     except subprocess.TimeoutExpired:
@@ -49,8 +38,8 @@ def kvm_works() -> bool:
 def qemu_command(
     settings: Settings, machine: Machine, boot_disk: Path, disks: Mapping[str, Path], tap: str, console: str
 ) -> list[str]:
-    """It speaks QMP on its standard streams, starts paused, and exits when the guest restarts or powers off."""
-    processor = ("-accel", "kvm", "-cpu", "host") if settings.kvm else ("-accel", "tcg,thread=multi", "-cpu", "Nehalem")
+    """The command of a QEMU that speaks QMP on stdio, starts paused, and exits on a restart or power-off."""
+    processor = _KVM if settings.kvm else ("-accel", "tcg,thread=multi", "-cpu", "Nehalem")
     return [
         *(tool(QEMU), "-name", machine.name, "-nodefaults", "-no-user-config", "-display", "none"),
         *("-qmp", "stdio", "-S", "-no-reboot"),
