@@ -31,7 +31,6 @@ from trustygen.errors import DeadlineError, InputError
 from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.addons import stage_addons
 from trustygen.lab.rehearse.kept import Kept
-from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, build_with
 from trustygen.lab.rehearse.sandbox import open_sandbox
 from trustygen.lab.rehearse.scaling import scaled_down
@@ -118,25 +117,6 @@ class Rehearsal:
             else dict.fromkeys(local_ssd_names(group.options.local_ssds)),
             missing_disks=[MASTER_DISK_DEVICE_NAME] if group.is_master and not has_disk else [],
         )
-
-    def boot(self, observer: Observer, timeout: float, progress: Progress = SILENT) -> None:
-        """Make the machines, and wait until they are ready: a fleet's with `up`, and a pair with `inject`."""
-        if self.sandbox.settings.is_fleet:
-            try:
-                self.up(timeout, progress)
-            finally:
-                for status in statuses_of(self.sandbox):
-                    observer(status)
-            observer.passed("up")
-            return
-        self.stage()
-        observer.passed("staged")
-        for machine in (MASTER, NODE):
-            self.add(machine)
-            self.inject(machine)
-            self.sandbox.power_on(machine)
-        observer.passed("powered-on")
-        wait_until_ready(self.sandbox, (MASTER, NODE), timeout=timeout, on_change=observer)
 
     def up(self, timeout: float, progress: Progress = SILENT) -> None:
         """Make the machines as `trustygen up` does, and wait until they are ready."""
