@@ -6,7 +6,6 @@ import tarfile
 import pytest
 
 from trustygen.cluster.deploy.stage import require_staged, stage
-from trustygen.cluster.gce import storage as storage_module
 from trustygen.compiler.pipeline import build_spec
 from trustygen.errors import InputError
 from trustygen.lab.localcloud.storage import StorageServer
@@ -17,7 +16,7 @@ WITH_IMAGE = SPEC + "artifacts: {images: [{path: image.tar}]}\n"
 
 @pytest.fixture
 def server(project, monkeypatch):
-    monkeypatch.setattr(storage_module, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("trustygen.waiting.PAUSE_SCALE", 0.002)
     project.spec(SPEC)
     with StorageServer() as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)

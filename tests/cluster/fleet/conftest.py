@@ -4,9 +4,7 @@ import shutil
 import pytest
 
 from tests.cluster.fleet.cloud import SPEC, Cloud
-from trustygen.cluster.deploy import retry
-from trustygen.cluster.fleet import bare_pods, drain, replacement, up, waiting
-from trustygen.cluster.gce import compute_rest
+from trustygen.cluster.fleet import bare_pods, replacement, up, waiting
 from trustygen.cluster.secrets.store import init_secrets
 from trustygen.cluster.status import wait
 from trustygen.compiler.pipeline import load_cluster
@@ -14,12 +12,9 @@ from trustygen.compiler.pipeline import load_cluster
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(compute_rest, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(waiting, "POLL_SECONDS", 0.005)
+    monkeypatch.setattr("trustygen.waiting.PAUSE_SCALE", 0.002)
     monkeypatch.setattr(waiting, "SECRETS_GRACE_SECONDS", 0)
     monkeypatch.setattr(wait, "READINESS_GRACE_SECONDS", 0)
-    monkeypatch.setattr(retry, "POLL_SECONDS", 0.005)
-    monkeypatch.setattr(drain, "POLL_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -139,7 +139,7 @@ def test_the_server_keeps_googles_rules(running, client):
 def test_without_credentials_google_is_never_called(demo, cloud, monkeypatch):
     monkeypatch.delenv("TRUSTYGEN_COMPUTE_ENDPOINT")
     monkeypatch.setattr(
-        "trustygen.cluster.gce.compute_rest.Rest._call", lambda *arguments: pytest.fail("a call was made")
+        "trustygen.cluster.gce.transport.Transport.send", lambda *arguments, **query: pytest.fail("a call was made")
     )
     report = demo.json("down", "--dry-run")
     assert (report["status"], codes(report)) == (3, ["no-credentials"])

@@ -36,7 +36,7 @@ def test_a_policys_412_is_not_repeated_as_a_conflict_would_be(cloud):
 
 
 def test_nor_is_a_buckets(demo, cloud, monkeypatch):
-    monkeypatch.setattr("trustygen.cluster.gce.iam.pause", lambda attempt: pytest.fail("it was repeated"))
+    monkeypatch.setattr("trustygen.waiting.pause", lambda attempt: pytest.fail("it was repeated"))
     cloud.bucket.restricts_members = True
     report = demo.json("up", "--yes", "--set=gce.service_account=null", "--set=gce.iam=managed")
     assert (report["status"], "iam.allowedPolicyMemberDomains" in report["findings"][-1]["message"]) == (3, True)

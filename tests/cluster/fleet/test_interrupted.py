@@ -21,12 +21,12 @@ def state_of(cloud):
 
 def is_cut_short(command, calls, only_changes):
     """Let that many calls through. False if the command needed no more."""
-    counter, real_call, has_struck = itertools.count(1), Rest._call, []
+    counter, real_call, has_struck = itertools.count(1), Rest.call, []
 
-    def call(self, method, path, *arguments):
+    def call(self, doing, method, path, *arguments, **query):
         if has_struck:
             raise KeyboardInterrupt
-        answer = real_call(self, method, path, *arguments)
+        answer = real_call(self, doing, method, path, *arguments, **query)
         is_change = method != "GET" and not path.endswith(("/wait", "/listManagedInstances", "/listInstances"))
         if (is_change or not only_changes) and next(counter) == calls:
             has_struck.append(True)
@@ -34,7 +34,7 @@ def is_cut_short(command, calls, only_changes):
         return answer
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Rest, "_call", call)
+        patch.setattr(Rest, "call", call)
         try:
             command()
         except KeyboardInterrupt:

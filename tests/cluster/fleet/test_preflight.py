@@ -8,7 +8,7 @@ import pytest
 
 from tests.cluster.fleet.cloud import PROJECT, ZONE, codes, discovery, outcome
 from trustygen.cluster.fleet.kinds import KINDS
-from trustygen.cluster.gce import compute_rest, permissions
+from trustygen.cluster.gce import google_api, permissions
 from trustygen.cluster.gce.compute import Compute
 
 
@@ -76,8 +76,9 @@ def test_permissions_are_asked_where_the_discovery_documents_say(monkeypatch):
     on_project = manager["resources"]["projects"]["methods"]["testIamPermissions"]["flatPath"]
     on_account = iam["resources"]["projects"]["resources"]["serviceAccounts"]["methods"]["testIamPermissions"]
     compute, urls = Compute(PROJECT, ZONE), []
-    monkeypatch.setattr(compute, "_send", lambda method, url, *rest: urls.append(url) or {})  # nothing is sent
-    monkeypatch.setattr(compute_rest, "is_emulator", lambda endpoint: False)
+    # Nothing is sent.
+    monkeypatch.setattr(google_api.GoogleApi, "send", lambda api, *call: urls.append(f"{api.root}/{call[2]}") or {})
+    monkeypatch.setattr(google_api, "is_emulator", lambda endpoint: False)
     assert permissions.missing_on_project(compute, ["a.b.c"]) == permissions.missing_on_account(
         compute, "me", ["a.b.c"]
     )

@@ -20,7 +20,7 @@ LARGE = random.Random(0).randbytes(9 << 20)  # over 8 MiB, the client uploads in
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(storage_module, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("trustygen.waiting.PAUSE_SCALE", 0.002)
     monkeypatch.setattr(storage_module, "CHUNK_BYTES", 4 << 20)
     with StorageServer() as server:
         server.create_bucket("bucket")

@@ -19,7 +19,7 @@ def test_a_rolled_back_node_is_found_among_many(demo, cloud):
 
 @pytest.mark.parametrize("options", [(), ("--wait",)])
 def test_a_machine_that_cannot_be_asked_is_unknown_beside_the_others(demo, cloud, monkeypatch, options):
-    monkeypatch.setattr("trustygen.cluster.gce.compute_rest.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("trustygen.waiting.PAUSE_SCALE", 0.002)
     cloud.add("demo-master", READY)
     cloud.add("n1", READY)
     cloud.server.fail("unavailable", times=None, path="n1/getGuestAttributes")

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import time
-
 from trustygen.agent.backup import request as protocol
 from trustygen.cluster.deploy.backup_request import Request, disarm_cluster
 from trustygen.cluster.deploy.master import find_master
-from trustygen.cluster.fleet import waiting
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.storage import Storage
@@ -36,9 +33,9 @@ class StillAtWork(DeadlineError):
 
 def await_answer(request: Request, compute: Compute, master: str, timeout: float, progress: Progress) -> BackupAnswer:
     """Raises MachineError if the master fails at it, or cannot take it up."""
-    started, said = time.monotonic(), ""
-    while True:
-        status, waited = look_at(compute, master), time.monotonic() - started
+    said = ""
+    for waited in compute.report_polls(timeout):
+        status = look_at(compute, master)
         answer = request.answer_in(status)
         if answer and answer.state == protocol.DONE:
             return answer
@@ -48,15 +45,13 @@ def await_answer(request: Request, compute: Compute, master: str, timeout: float
         if waited >= min(GRACE_SECONDS, timeout) and not answer and (obstacles := _obstacles(status)):
             raise MachineError(*obstacles)
         doing = answer.message if answer else status.doing
-        if waited >= timeout:
-            message = f"{master} has not finished the {request.action} after {timeout:g} s ({doing})"
-            if answer and request.is_under_way(status):
-                raise StillAtWork(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
-            message += ", and the request is withdrawn"
-            raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint=_SEE_STATUS))
         if doing != said and (answer or status.outcome == "pending"):
             progress.note(f"{master}: {(said := doing)}")
-        time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+    message = f"{master} has not finished the {request.action} after {timeout:g} s ({doing})"
+    if answer and request.is_under_way(status):
+        raise StillAtWork(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
+    message += ", and the request is withdrawn"
+    raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint=_SEE_STATUS))
 
 
 def _obstacles(status: MachineStatus) -> list[Finding]:

@@ -16,7 +16,6 @@ from trustygen.cluster.deploy.backup_request import Request, remove_mark
 from trustygen.cluster.deploy.master import LiveMachine, find_master_of
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet import waiting
 from trustygen.cluster.fleet.access import connect
 from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change
@@ -29,6 +28,7 @@ from trustygen.cluster.fleet.model import Session
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
 from trustygen.cluster.fleet.up import Options, up
+from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute, metadata_items, metadata_of
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.kubeconfig import server_of
@@ -149,13 +149,11 @@ class Restorer:
         timeout = self.options.timeout
         with self.progress.task(f"waiting for {master}"):
             # On whatever release it runs; and a failure from before the restore takes a moment to clear.
-            wait_for_machines(
-                self.compute, [master], timeout=timeout, releases={}, interval=waiting.POLL_SECONDS, fail_fast=False
-            )
+            wait_for_machines(self.compute, [master], timeout=timeout, releases={}, fail_fast=False)
         cluster = self.build.cluster
         if cluster.has_balancer:
             names = filter(None, (find_master_name(self.compute, cluster, group) for group in cluster.masters))
-            waiting.Waiter(self.compute, timeout, self.progress).masters(dict.fromkeys(names))
+            Waiter(self.compute, timeout, self.progress).masters(dict.fromkeys(names))
 
     def _forget_former_nodes(self) -> None:
         """The backup lists machines that have gone since, and no cloud controller removes them."""

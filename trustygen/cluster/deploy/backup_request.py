@@ -51,7 +51,7 @@ class Request:
             return None
 
     def send(self, compute: Compute, master: str) -> None:
-        compute.edit_metadata(master, lambda live: metadata_of(live) | self.metadata)
+        compute.add_metadata(master, self.metadata)
 
     def withdraw(self, compute: Compute, master: str) -> None:
         """A master that was made for it keeps the mark of that, so that it founds no empty cluster."""

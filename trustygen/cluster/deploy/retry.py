@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 
 from trustygen.cluster.deploy.master import LiveMachine
-from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.machine_metadata import RETRY_KEY, kube_env_of
 from trustygen.cluster.status.reader import read_report
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.progress import Progress
 
-POLL_SECONDS = 3.0
 NOTICE_SECONDS = 90.0
 
 
@@ -28,11 +26,9 @@ def retry_failed_update(compute: Compute, name: str, release: str, secrets_value
     if not (failure and kube_env and kube_env.release_id == release and has_same_secrets):
         return False
     with progress.task(f"asking {name} to try its update again"):
-        compute.edit_metadata(name, lambda instance: metadata_of(instance) | {RETRY_KEY: uuid.uuid4().hex})
-        deadline = time.monotonic() + NOTICE_SECONDS
-        while (report := read_report(compute, name)) and failure in report.steps:
-            if time.monotonic() >= deadline:
-                progress.note(f"{name} has not taken up the request; a reboot also makes it try again")
-                break
-            time.sleep(max(POLL_SECONDS, compute.guest_read_seconds))
+        compute.add_metadata(name, {RETRY_KEY: uuid.uuid4().hex})
+        for _ in compute.report_polls(NOTICE_SECONDS):
+            if not ((report := read_report(compute, name)) and failure in report.steps):
+                return True
+        progress.note(f"{name} has not taken up the request; a reboot also makes it try again")
     return True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from trustygen.compiler.targets import Version
 from trustygen.errors import DeadlineError
 from trustygen.findings import Code
 from trustygen.progress import Progress
+from trustygen.waiting import polls
 
 DRAIN_TIMEOUT = Code(
     "drain-timeout",
@@ -22,7 +22,6 @@ DRAIN_TIMEOUT = Code(
     cure="Add replicas or nodes, or relax the budget, and run up again. The node was put back in service.",
 )
 
-POLL_SECONDS = 2.0
 _NODES = "/api/v1/nodes"
 _RETIRING = "trustygen.io/retiring"  # a label: the id of the instance that is to go
 _CORDONED = "trustygen.io/cordoned"  # an annotation: the cordon is ours
@@ -113,8 +112,7 @@ class Drainer:
         return filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
 
     def _empty(self, nodes: Mapping[str, Object]) -> None:
-        deadline = time.monotonic() + self.timeout
-        while True:
+        for _ in polls(self.timeout, 2):
             staying = []
             for name, node in nodes.items():
                 for pod in self._pods_to_move(name):
@@ -124,10 +122,8 @@ class Drainer:
                         staying.append(f"{_name(pod)} on {name}: {reason or 'it has not ended yet'}")
             if not staying:
                 return
-            if time.monotonic() >= deadline:
-                message = f"draining did not finish in {self.timeout:g} s: {'; '.join(staying[:5])}"
-                raise DeadlineError(DRAIN_TIMEOUT.error(message, hint=DRAIN_TIMEOUT.cure))
-            time.sleep(POLL_SECONDS)
+        message = f"draining did not finish in {self.timeout:g} s: {'; '.join(staying[:5])}"
+        raise DeadlineError(DRAIN_TIMEOUT.error(message, hint=DRAIN_TIMEOUT.cure))
 
     def _evict(self, pod: Object) -> str | None:
         """Request the pod's eviction. Returns the API's reason if it refuses for now."""

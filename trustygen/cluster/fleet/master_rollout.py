@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from trustygen.cluster.fleet import waiting
 from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
@@ -82,22 +80,19 @@ def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated
         return
     others = [master.resource_name for master in cluster.masters if master.resource_name != name]
     releases = {other: None if other in outdated else wanted_release(compute, other) for other in others}
-    started = time.monotonic()
-    while True:
+    for waited in compute.report_polls(waiter.timeout):
+        own = look_at(compute, name) if waited else own
         statuses = [look_at(compute, other, releases[other]) for other in others]
         # If all have the same fault beside etcd, the change may be what mends it.
         unwell = [s for s in statuses if s.outcome != "ready" and not (_serves(s) and _shares_fault(own, s))]
         if not unwell:
             return
-        waited = time.monotonic() - started
-        failed = [status for status in unwell if status.state == "absent" or waiter.is_final(status, waited)]
-        if failed or waited >= waiter.timeout:
-            blamed = (failed or unwell)[0]
-            message = f"{name} is left as it is, because {blamed.name} is not healthy ({blamed.doing})"
-            refusal = MASTERS_UNHEALTHY.error(message, hint=MASTERS_UNHEALTHY.cure)
-            raise (MachineError if failed else DeadlineError)(refusal, *blamed.findings())
-        time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
-        own = look_at(compute, name)
+        if failed := [status for status in unwell if status.state == "absent" or waiter.is_final(status, waited)]:
+            break
+    blamed = (failed or unwell)[0]
+    message = f"{name} is left as it is, because {blamed.name} is not healthy ({blamed.doing})"
+    refusal = MASTERS_UNHEALTHY.error(message, hint=MASTERS_UNHEALTHY.cure)
+    raise (MachineError if failed else DeadlineError)(refusal, *blamed.findings())
 
 
 def _shares_fault(own: MachineStatus, other: MachineStatus) -> bool:

@@ -12,8 +12,9 @@ from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.gce.compute import Compute, Scope, location_of, resource_path
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.compute_rest import Json, relative
+from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster

@@ -14,9 +14,10 @@ from trustygen.cluster.fleet.model import Owner, owner_of
 from trustygen.cluster.gce.bucket_access import BucketAccess
 from trustygen.cluster.gce.bucket_policy import BucketPolicy
 from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path
-from trustygen.cluster.gce.compute_rest import Json, relative
+from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import data_disk_type, needs_gvnic
 from trustygen.compiler.checks.machine_types import machine_size
 from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, managed_account_id

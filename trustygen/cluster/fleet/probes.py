@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from trustygen.cluster.fleet import waiting
 from trustygen.cluster.fleet.kinds.firewall import HEALTH_CHECKERS, network_tag
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.gce.compute import Compute, resource_path
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.managed_groups import health_of, is_settled
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.wait import look_at_each
 from trustygen.compiler.spec.groups import Group
@@ -67,18 +66,15 @@ def await_probes(
     compute: Compute, cluster: Cluster, groups: Collection[Group], timeout: float, progress: Progress
 ) -> None:
     """Wait until the probes are known to reach these groups' ready machines. Raises MachineError if they do not."""
-    deadline = time.monotonic() + timeout
     with progress.task("waiting for Google's health probes to reach the nodes"):
-        while True:
+        for _ in compute.report_polls(timeout):
             blocked, undecided = check_probes(compute, cluster, groups)
             if blocked:
                 raise MachineError(*blocked)
             if not undecided:
                 return
-            if time.monotonic() >= deadline:
-                message = f"after {timeout:g} s, no health probe is known to reach {abridged(undecided, 5)}"
-                raise DeadlineError(PROBES_UNKNOWN.error(message, hint=PROBES_UNKNOWN.cure))
-            time.sleep(max(waiting.POLL_SECONDS, compute.guest_read_seconds))
+    message = f"after {timeout:g} s, no health probe is known to reach {abridged(undecided, 5)}"
+    raise DeadlineError(PROBES_UNKNOWN.error(message, hint=PROBES_UNKNOWN.cure))
 
 
 def _awaits_first_probe(compute: Compute, shard: Shard, machines: list[Json]) -> bool:

@@ -44,11 +44,10 @@ from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import require_manageable, wanted_resources
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
 from trustygen.cluster.gce.compute import Compute, metadata_of
-from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.google_api import ApiError
 from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of, machine_metadata, require_room
 from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.transport import ApiError
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.store import check_live_secrets
 from trustygen.compiler.layout import SECRETS_KEY
@@ -95,7 +94,7 @@ def propose(
         live = survey(compute, cluster, storage_endpoint)
         account = preflight.machine_account(compute, cluster)
         findings = list(preflight.check_project(compute, cluster))
-    except (ComputeError, ApiError) as error:
+    except ApiError as error:
         if error.status == 403 and checks.permissions:
             access += _check_permissions_to_create(compute, build)
         error.findings = (*error.findings, *access)

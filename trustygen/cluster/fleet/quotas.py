@@ -15,8 +15,9 @@ from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.gce.compute import Compute, region_of, resource_path
 from trustygen.cluster.gce.compute_errors import QUOTA_EXCEEDED
-from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, cpu_quota_metric, disk_quota_use, gpu_quota_metric
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Finding

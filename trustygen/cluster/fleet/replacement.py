@@ -26,10 +26,10 @@ from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.fleet.wanted import require_manageable
 from trustygen.cluster.gce.compute import Compute, metadata_of
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.pipeline import Build

@@ -13,8 +13,8 @@ from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 from trustygen.progress import Progress
 from trustygen.wording import counted

@@ -35,9 +35,7 @@ def record_revision(compute: Compute, cluster: Cluster, secrets: Secrets) -> Non
         if compute.find(disk := data_disk_path(cluster, group), fields="name"):
             add_labels(compute, disk, {REVISION_LABEL: secrets.revision})
         if compute.instance_id(group.resource_name):
-            compute.edit_metadata(
-                group.resource_name, lambda live: metadata_of(live) | {REVISION_KEY: secrets.revision}
-            )
+            compute.add_metadata(group.resource_name, {REVISION_KEY: secrets.revision})
 
 
 def destroy_unused_values(compute: Compute, cluster: Cluster, wanted: Iterable[Resource]) -> None:

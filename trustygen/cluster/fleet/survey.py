@@ -14,10 +14,10 @@ from trustygen.cluster.fleet.kinds.template import TEMPLATE
 from trustygen.cluster.fleet.model import Live, Owner, Resource, Session, owner_of
 from trustygen.cluster.gce.compute import Compute, region_of, zone_in
 from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
-from trustygen.cluster.gce.compute_rest import Json
-from trustygen.cluster.gce.google_api import API_DISABLED, ApiError
+from trustygen.cluster.gce.google_api import API_DISABLED
 from trustygen.cluster.gce.managed_groups import is_leaving
 from trustygen.cluster.gce.parallel import each
+from trustygen.cluster.gce.transport import ApiError, Json
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding

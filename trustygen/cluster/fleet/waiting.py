@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.model import Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
@@ -22,6 +22,7 @@ from trustygen.cluster.status.wait import findings_of, look_at_all, wait_for_mac
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.findings import Code
 from trustygen.progress import Progress
+from trustygen.waiting import polls, retry
 
 GROUP_TIMEOUT = Code(
     "group-timeout",
@@ -34,12 +35,12 @@ SECRETS_TIMEOUT = Code(
     cure="Run `trustygen status`, and `trustygen logs` for that machine.",
 )
 
-POLL_SECONDS = 3.0
 # How long a failure may still be about the secrets that were there before.
 SECRETS_GRACE_SECONDS = 45.0
 # How long masters may still lack a quorum once all of them are up.
 QUORUM_GRACE_SECONDS = 90.0
-_REFUSED = re.compile(r"error: 40[34]")  # in curl's words
+# The codes with which a machine reports that a grant has not taken effect yet.
+_ACCESS_DENIED = ("release-denied", "download-denied", "secrets-unavailable")
 
 
 @dataclass(frozen=True)
@@ -53,117 +54,104 @@ class Waiter:
         self, releases: Mapping[str, str], earlier_boots: Collection[str] = (), *, gate_only: bool = False
     ) -> None:
         """Wait until each machine has passed its gate on its release and, unless `gate_only`, is a Ready Node."""
-        while True:
-            try:
-                wait_for_machines(
-                    self.compute,
-                    releases,
-                    timeout=self.timeout,
-                    releases=releases,
-                    earlier_boots=earlier_boots,
-                    on_change=ChangePrinter(self.progress.note),
-                    interval=POLL_SECONDS,
-                    gate_only=gate_only,
-                )
-                return
-            except MachineError as error:
-                if not any(self._awaits_grant(finding.message) for finding in error.findings):
-                    raise
-            time.sleep(POLL_SECONDS)
+        wait = partial(
+            wait_for_machines,
+            self.compute,
+            releases,
+            timeout=self.timeout,
+            releases=releases,
+            earlier_boots=earlier_boots,
+            on_change=ChangePrinter(self.progress.note),
+            gate_only=gate_only,
+        )
+        retry(
+            wait, MachineError, lambda error: any(self._awaits_grant(f.code) for f in error.findings), longest_pause=3
+        )
 
-    def _awaits_grant(self, failure: str) -> bool:
-        return time.monotonic() < self.grants_settle_at and bool(_REFUSED.search(failure))
+    def _awaits_grant(self, code: str | None) -> bool:
+        return code in _ACCESS_DENIED and time.monotonic() < self.grants_settle_at
 
     def updated(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
         """Wait until a machine has these secrets, and has passed its gate on this release."""
-        started = time.monotonic()
         with self.progress.task(f"waiting for {name}"):
-            while True:
-                status, waited = look_at(self.compute, name, release, earlier_boots).at_gate, time.monotonic() - started
+            for waited in polls(self.timeout):
+                status = look_at(self.compute, name, release, earlier_boots).at_gate
                 if status.report and status.report.secrets_sha256 == value_digest(secrets_value):
                     break
                 may_be_mended = status.report and waited < min(SECRETS_GRACE_SECONDS, self.timeout)
-                if status.outcome == "failed" and not (may_be_mended or self._awaits_grant(status.message)):
+                if status.outcome == "failed" and not (may_be_mended or self._awaits_grant(status.code)):
                     break
-                if waited >= self.timeout:
-                    message = f"{name} has not stored its secrets after {self.timeout:g} s ({status.doing})"
-                    raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`"))
-                time.sleep(POLL_SECONDS)
+            else:
+                message = f"{name} has not stored its secrets after {self.timeout:g} s ({status.doing})"
+                raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`"))
         self.ready({name: release}, earlier_boots, gate_only=True)
 
     def masters(self, releases: Mapping[str, str | None]) -> None:
         """Wait until these masters pass their gates in one etcd. None is blamed for a quorum while another boots."""
-        started = quiet_since = time.monotonic()
-        tell = ChangePrinter(self.progress.note)
-        while True:
-            statuses, now = self._at_gates(releases), time.monotonic()
-            for status in statuses:
-                tell(status)
+        booted_at = 0.0
+        for waited, statuses in self._poll_gates(releases):
             clusters = {status.report and status.report.etcd and status.report.etcd.cluster for status in statuses}
             unready = [status for status in statuses if status.outcome != "ready"]
             if not unready and len(clusters) == 1:
                 return
             if any(status.outcome == "pending" for status in statuses):
-                quiet_since = now
-            if failed := [s for s in unready if self.is_final(s, now - (quiet_since if _lacks_peers(s) else started))]:
+                booted_at = waited
+            if failed := [s for s in unready if self.is_final(s, waited - booted_at if _lacks_peers(s) else waited)]:
                 raise MachineError(*findings_of(failed))
-            if now - started >= self.timeout:
-                doing = "; ".join(f"{s.name}: {s.doing}" for s in unready) or "they are not members of one etcd"
-                message = f"the masters are not ready after {self.timeout:g} s ({doing})"
-                raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
-            time.sleep(max(POLL_SECONDS, self.compute.guest_read_seconds))
+        doing = "; ".join(f"{s.name}: {s.doing}" for s in unready) or "they are not members of one etcd"
+        message = f"the masters are not ready after {self.timeout:g} s ({doing})"
+        raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
 
     def installed(self, releases: Mapping[str, str | None]) -> None:
         """Wait until these masters lack nothing but a place in etcd."""
-        started, tell = time.monotonic(), ChangePrinter(self.progress.note)
-        while True:
-            statuses, waited = self._at_gates(releases), time.monotonic() - started
-            for status in statuses:
-                tell(status)
+        for waited, statuses in self._poll_gates(releases):
             behind = [status for status in statuses if status.outcome != "ready" and not _awaits_etcd(status)]
             if not behind:
                 return
             if failed := [status for status in behind if self.is_final(status, waited)]:
                 raise MachineError(*findings_of(failed))
-            if waited >= self.timeout:
-                message = f"{behind[0].name} has not installed after {self.timeout:g} s ({behind[0].doing})"
-                raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
-            time.sleep(max(POLL_SECONDS, self.compute.guest_read_seconds))
+        message = f"{behind[0].name} has not installed after {self.timeout:g} s ({behind[0].doing})"
+        raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
 
-    def _at_gates(self, releases: Mapping[str, str | None]) -> list[MachineStatus]:
-        return [status.at_gate for status in look_at_all(self.compute, releases, releases).values()]
+    def _poll_gates(self, releases: Mapping[str, str | None]) -> Iterator[tuple[float, list[MachineStatus]]]:
+        """Yield the seconds waited and each machine's status at its gate, and show what changes."""
+        show = ChangePrinter(self.progress.note)
+        for waited in self.compute.report_polls(self.timeout):
+            statuses = [status.at_gate for status in look_at_all(self.compute, releases, releases).values()]
+            for status in statuses:
+                show(status)
+            yield waited, statuses
 
     def is_final(self, master: MachineStatus, waited: float) -> bool:
         """Whether it has failed, and neither new secrets nor the other masters can still be about to mend that."""
         is_of_others = _lacks_peers(master) or master.awaits_cluster
         grace = QUORUM_GRACE_SECONDS if is_of_others else SECRETS_GRACE_SECONDS if master.report else 0
         has_lasted = waited >= min(grace, self.timeout)
-        return master.outcome == "failed" and has_lasted and not self._awaits_grant(master.message)
+        return master.outcome == "failed" and has_lasted and not self._awaits_grant(master.code)
 
     def gone(self, instances: Mapping[str, str]) -> None:
         """Wait until none of these instances (ids by name) exists."""
-        deadline = time.monotonic() + self.timeout
-        while remaining := [name for name in instances if self.compute.instance_id(name) == instances[name]]:
-            if time.monotonic() >= deadline:
-                message = f"after {self.timeout:g} s, the group has not deleted {', '.join(remaining[:5])}"
-                raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
-            time.sleep(POLL_SECONDS)
+        for _ in polls(self.timeout):
+            if not (remaining := [name for name in instances if self.compute.instance_id(name) == instances[name]]):
+                return
+        message = f"after {self.timeout:g} s, the group has not deleted {', '.join(remaining[:5])}"
+        raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
 
     def group(self, group: Resource, leaving: Collection[Json] = ()) -> list[Json]:
         """The group's machines, once those of its template are running and those in `leaving` are no more."""
-        deadline, template = time.monotonic() + self.timeout, template_of_group(group)
+        template = template_of_group(group)
         old = {(machine["name"], machine.get("id"), template_of(machine)) for machine in leaving}
         old_ids = {machine["id"] for machine in leaving if "id" in machine}
         failing_since: float | None = None
-        while True:
+        for waited in polls(self.timeout):
             machines = machines_of(self.compute, group)
             current = [machine for machine in machines if template_of(machine) == template]
             busy = [machine for machine in current if not managed_groups.is_settled(machine)]
             if errors := managed_groups.creation_errors(f"the group {group.name}", current):
                 if failing_since is None:
-                    failing_since = time.monotonic()
+                    failing_since = waited
                     self.progress.note(f"{errors[0]}; the group tries again")
-                is_overdue = time.monotonic() >= min(deadline, failing_since + managed_groups.RETRY_SECONDS)
+                is_overdue = waited >= min(self.timeout, failing_since + managed_groups.RETRY_SECONDS)
                 if lasting := [error for error in errors if is_overdue or not managed_groups.may_pass(error)]:
                     raise lasting[0]
             else:
@@ -172,11 +160,9 @@ class Waiter:
             size = self.compute.get(group.path, fields="targetSize").get("targetSize", 0)
             if not busy and len(machines) >= size:
                 return machines
-            if time.monotonic() >= deadline:
-                names = ", ".join(sorted({machine["name"] for machine in busy})[:5]) or "its machines"
-                message = f"after {self.timeout:g} s, the group {group.name} is still at work on {names}"
-                raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
-            time.sleep(POLL_SECONDS)
+        names = ", ".join(sorted({machine["name"] for machine in busy})[:5]) or "its machines"
+        message = f"after {self.timeout:g} s, the group {group.name} is still at work on {names}"
+        raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
 
 
 def _lacks_peers(master: MachineStatus) -> bool:

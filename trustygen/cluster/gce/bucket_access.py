@@ -13,9 +13,9 @@ from functools import cached_property
 
 from trustygen.cluster.gce.bucket_policy import BucketPolicy
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json
-from trustygen.cluster.gce.google_api import ApiError
+from trustygen.cluster.gce.google_api import GoogleApi
 from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.transport import Json, ignoring
 from trustygen.errors import OperationError
 
 Verdict = bool | None  # None: it cannot be told
@@ -37,7 +37,8 @@ class BucketAccess:
     """A grant on a folder or an organisation is not seen, nor a policy that denies."""
 
     def __init__(self, compute: Compute, storage: Storage) -> None:
-        self._compute, self._bucket_policy = compute, BucketPolicy(compute, storage)
+        self._resource_manager = GoogleApi(compute, "cloudresourcemanager")
+        self._bucket_policy = BucketPolicy(compute, storage)
         self._projects: dict[str, list[Json] | None] = {}
 
     def may_read(self, account: str) -> Verdict:
@@ -82,12 +83,9 @@ class BucketAccess:
 
     @cached_property
     def _bindings(self) -> list[Json] | None:
-        try:
+        with ignoring(403):
             return self._bucket_policy.bindings()
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
+        return None
 
     @cached_property
     def _bucket(self) -> Json | None:
@@ -102,9 +100,9 @@ class BucketAccess:
     def _project_bindings(self, project: str | None) -> list[Json] | None:
         """None if the user may not read them, or Resource Manager's API is off. Nothing else needs either."""
         if project and project not in self._projects:
-            path, body = f"v1/projects/{project}:getIamPolicy", {"options": {"requestedPolicyVersion": 3}}
+            path, body = f"projects/{project}:getIamPolicy", {"options": {"requestedPolicyVersion": 3}}
             try:
-                self._projects[project] = self._compute.ask("cloudresourcemanager", path, body)["bindings"]
+                self._projects[project] = self._resource_manager.send("read its policy", "POST", path, body)["bindings"]
             except OperationError:
                 self._projects[project] = None
         return self._projects.get(project or "")

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.google_api import GoogleApi
 from trustygen.cluster.gce.iam import change_policy
 from trustygen.cluster.gce.replies import require_fields
 from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.transport import Json, ignoring
 
 _ONE_WRITER = threading.Lock()  # our own threads would only refuse each other's etags
 
@@ -26,8 +26,9 @@ class BucketPolicy(GoogleApi):
     def bucket(self, **query: str) -> Json | None:
         """The bucket's settings; None if the user may not see them."""
         doing = f"read gs://{self._bucket}"
-        bucket = self.attempt(403, doing, "GET", f"b/{self._bucket}", **query)
-        return None if bucket is None else require_fields(doing, bucket, "name")
+        with ignoring(403):
+            return require_fields(doing, self.call(doing, "GET", f"b/{self._bucket}", None, **query), "name")
+        return None
 
     def allows_conditions(self) -> bool | None:
         """Whether the bucket has uniform access, which conditions need; None if the user may not see that."""

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
-from trustygen.cluster.gce.compute_rest import Json, Rest, last_part, pause
+from trustygen.cluster.gce.compute_rest import Rest, last_part
 from trustygen.cluster.gce.credentials import is_emulator
 from trustygen.cluster.gce.replies import bad_reply, items_of
+from trustygen.cluster.gce.transport import ATTEMPTS, Json, ignoring
+from trustygen.compiler.spec.groups import Group
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.findings import Code
-
-if TYPE_CHECKING:
-    from trustygen.compiler.spec.groups import Group
-    from trustygen.compiler.spec.model import Cluster
+from trustygen.waiting import pause, polls, retry
 
 NO_LOCATION = Code(
     "no-location",
@@ -33,7 +33,6 @@ NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 # Google allows ten queries of a machine's guest attributes a minute, and beyond that loses the machine's own
 # writes, of which there are up to five. This makes ours at most four.
 GUEST_READ_SECONDS = 15.5
-_CONFLICT_ATTEMPTS = _GUEST_READ_ATTEMPTS = 6
 
 Scope = Literal["global", "region", "zone"]
 
@@ -81,8 +80,7 @@ class Compute(Rest):
         """
         found: list[Json] = []
         doing, query = f"list {collection}", {"filter": filter, "returnPartialSuccess": "true"}
-        while True:
-            page = self.read(f"projects/{self.project}/aggregated/{collection}", "items", **query)
+        for page in self.pages(doing, "GET", f"projects/{self.project}/aggregated/{collection}", **query):
             scopes = page["items"]
             if not isinstance(scopes, dict) or not all(isinstance(listed, dict) for listed in scopes.values()):
                 raise bad_reply(doing, "is not a list by zone")
@@ -93,20 +91,15 @@ class Compute(Rest):
                     raise zone_unreachable(doing, zone)
             for scope, listed in scopes.items():
                 found += items_of(doing, listed, collection) if scope.startswith("zones/") else ()
-            if not page.get("nextPageToken"):
-                return found
-            query["pageToken"] = page["nextPageToken"]
+        return found
 
     def managed_instances(self, group: str, zone: str | None = None) -> list[Json]:
         """A managed group's machines, also those that it has yet to create. Empty if there is no such group."""
         zone = zone or self.zone
         path = resource_path(self.project, zone, "zone", "instanceGroupManagers", group, "listManagedInstances")
-        try:
+        machines = []
+        with ignoring(404):
             machines = self.list_all(path, method="POST", key="managedInstances")
-        except ComputeError as error:
-            if error.status == 404:
-                return []
-            raise
         machines = [{"name": last_part(machine.get("instance", "")), **machine} for machine in machines]
         self._note_zone(machines, zone)
         return machines
@@ -130,9 +123,13 @@ class Compute(Rest):
             raise answer
         return answer
 
+    def report_polls(self, timeout: float, interval: float = 3.0) -> Iterator[float]:
+        """Poll no faster than guest attributes may be read."""
+        return polls(timeout, max(interval, self.guest_read_seconds))
+
     def _read_guest_attributes(self, name: str, namespace: str) -> dict[str, str]:
         path = self._instance_path(name, "getGuestAttributes")
-        attempts_left = _GUEST_READ_ATTEMPTS
+        attempts_left = ATTEMPTS
         while True:
             try:
                 answer = self.read(path, "queryValue", queryPath=f"{namespace}/")
@@ -142,9 +139,9 @@ class Compute(Rest):
                 if error.status == 404:
                     return {}
                 attempts_left -= 1
-                if not (error.is_passing and attempts_left):  # Google also throttles with 503
+                if not (error.is_transient and attempts_left):  # Google also throttles with 503
                     raise
-            time.sleep(self.guest_read_seconds)
+            pause(self.guest_read_seconds)
 
     def serial_port(self, name: str, start: int = 0) -> tuple[str, int]:
         """The console's output from byte `start`, and the `start` for the next call."""
@@ -156,21 +153,20 @@ class Compute(Rest):
 
         Returns whether anything had to change.
         """
-        attempt = 0
-        while True:
+
+        def read_and_write() -> bool:
             instance = self.instance(name)
             wanted = edit(instance)
             if wanted == metadata_of(instance):
                 return False
             body = {"fingerprint": instance["metadata"]["fingerprint"], "items": metadata_items(wanted)}
-            try:
-                self.change("POST", self._instance_path(name, "setMetadata"), body, doing=f"set the metadata of {name}")
-                return True
-            except ComputeError as error:
-                if not error.is_conflict or attempt == _CONFLICT_ATTEMPTS:
-                    raise
-            pause(attempt)
-            attempt += 1
+            self.change("POST", self._instance_path(name, "setMetadata"), body, doing=f"set the metadata of {name}")
+            return True
+
+        return retry(read_and_write, ComputeError, lambda error: error.is_conflict, attempts=ATTEMPTS + 1)
+
+    def add_metadata(self, name: str, items: Mapping[str, str]) -> None:
+        self.edit_metadata(name, lambda instance: metadata_of(instance) | dict(items))
 
     def _instance_path(self, name: str, *more: str) -> str:
         if not NAME.fullmatch(name):
@@ -189,7 +185,7 @@ class Compute(Rest):
                     self._zone_of[name] = zone
                     return
             except ComputeError as error:
-                if not error.is_passing:
+                if not error.is_transient:
                     raise
                 failures.append(error)
         if failures:

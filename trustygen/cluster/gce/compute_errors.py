@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trustygen.cluster.gce.org_policy import constraint_in, explain_constraint
-from trustygen.errors import OperationError
+from trustygen.cluster.gce.transport import TRANSIENT_STATUSES, ApiError, Json
 from trustygen.findings import Code, Finding
 
 QUOTA_EXCEEDED = Code(
@@ -44,28 +44,27 @@ COMPUTE_UNREACHABLE = Code(
     cure="Check the network, and run the command again: it goes on where it stopped.",
 )
 
-_BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 _BUSY_REASONS = {"rateLimitExceeded", "userRateLimitExceeded"}
 _BUSY_OPERATION_CODES = {"RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "INTERNAL_ERROR"}
 
 
-class ComputeError(OperationError):
-    """`reason` is Google's word for it: camelCase from a request, UPPER_CASE from an operation."""
+class ComputeError(ApiError):
+    """Compute Engine's refusal. `reason` is camelCase from a request, and UPPER_CASE from an operation."""
 
     def __init__(self, doing: str, status: int, reason: str, detail: str) -> None:
-        self.status, self.reason, self.detail = status, reason, detail
-        super().__init__(explain(doing, status, reason, detail))
+        super().__init__(_explain(doing, status, reason, detail), status=status, reason=reason)
+        self.detail = detail
 
     @property
-    def is_passing(self) -> bool:
-        return self.status in _BUSY_STATUSES or self.reason in _BUSY_REASONS
+    def is_transient(self) -> bool:
+        return super().is_transient or self.is_rate_limit
 
     @property
     def is_rate_limit(self) -> bool:
         return self.status == 429 or self.reason in _BUSY_REASONS
 
     @property
-    def is_passing_operation(self) -> bool:
+    def is_transient_operation(self) -> bool:
         return self.reason in _BUSY_OPERATION_CODES
 
     @property
@@ -81,9 +80,8 @@ def zone_unreachable(doing: str, zone: str) -> ComputeError:
     )
 
 
-def request_error(doing: str, status: int, body: Any) -> ComputeError:
-    error = body.get("error") if isinstance(body, Mapping) else None
-    if not isinstance(error, Mapping):
+def request_error(doing: str, status: int, error: Json | None) -> ComputeError:
+    if error is None:
         return ComputeError(doing, status, "", f"HTTP {status}, and the answer is not Compute Engine's")
     reason = (error.get("errors") or [{}])[0].get("reason", "")
     return ComputeError(doing, status, reason, error.get("message", f"HTTP {status}"))
@@ -95,7 +93,7 @@ def operation_error(doing: str, operation: Mapping[str, Any]) -> ComputeError:
     return ComputeError(doing, operation.get("httpErrorStatusCode", 400), errors[0].get("code", ""), detail)
 
 
-def explain(doing: str, status: int, reason: str, detail: str) -> Finding:
+def _explain(doing: str, status: int, reason: str, detail: str) -> Finding:
     detail = " ".join(detail.split())
     start = f"cannot {doing}"
     if reason in ("quotaExceeded", "QUOTA_EXCEEDED"):
@@ -109,7 +107,7 @@ def explain(doing: str, status: int, reason: str, detail: str) -> Finding:
     if reason == "accessNotConfigured":
         hint = "run `gcloud services enable compute.googleapis.com`"
         return COMPUTE_DISABLED.error(f"{start}: the project has not enabled the Compute Engine API", hint=hint)
-    if status in _BUSY_STATUSES or reason in _BUSY_REASONS:
+    if status in TRANSIENT_STATUSES or reason in _BUSY_REASONS:
         return COMPUTE_UNREACHABLE.error(f"{start}: Compute Engine keeps answering: {detail}", hint="run this again")
     if constraint := constraint_in(detail):
         message, hint = explain_constraint(doing, constraint)

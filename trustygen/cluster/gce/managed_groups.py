@@ -43,4 +43,4 @@ def creation_errors(owner: str, machines: Iterable[Mapping[str, Any]]) -> list[C
 
 def may_pass(error: ComputeError) -> bool:
     """Whether a retry can succeed without anybody changing anything."""
-    return error.is_passing_operation or error.reason.startswith(_PASSING)
+    return error.is_transient_operation or error.reason.startswith(_PASSING)

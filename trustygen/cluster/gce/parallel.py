@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from trustygen.cluster.gce.compute_rest import CONNECTIONS
+from trustygen.cluster.gce.transport import CONNECTIONS
 from trustygen.errors import TrustygenError
 
 _In = TypeVar("_In")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.google_api import GoogleApi
 from trustygen.errors import OperationError
 
 ACT_AS = "iam.serviceAccounts.actAs"
@@ -20,8 +21,9 @@ def missing_on_account(compute: Compute, account: str, permissions: Collection[s
 
 def _missing(compute: Compute, service: str, resource: str, permissions: Collection[str]) -> list[str]:
     """Those known to be missing: none if the service does not answer."""
+    body = {"permissions": sorted(permissions)}
     try:
-        answer = compute.ask(service, f"v1/{resource}:testIamPermissions", {"permissions": sorted(permissions)})
+        answer = GoogleApi(compute, service).send(f"ask {service}", "POST", f"{resource}:testIamPermissions", body)
     except OperationError:
         return []
     return sorted(set(permissions) - set(answer.get("permissions", ())))

@@ -15,16 +15,18 @@ from itertools import count, takewhile
 import google_crc32c
 
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json, last_part, pause
-from trustygen.cluster.gce.google_api import API_FAILED, ApiError, GoogleApi
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.google_api import API_FAILED, GoogleApi
 from trustygen.cluster.gce.iam import change_policy
 from trustygen.cluster.gce.replies import require_fields
+from trustygen.cluster.gce.transport import ATTEMPTS, ApiError, Json, ignoring
 from trustygen.cluster.secrets.reference import ENDPOINT_VARIABLE
+from trustygen.waiting import retry
 
 ACCESSOR_ROLE = "roles/secretmanager.secretAccessor"
 _PART_BYTES = 64 * 1024
 _MOST_ALIASES = 50
-_CONFLICT_ATTEMPTS = 6
+_CONFLICTS = ("FAILED_PRECONDITION", "ABORTED")
 
 
 def parts_of(secret: Mapping[str, Json], digest: str) -> list[str]:
@@ -43,15 +45,20 @@ class SecretManager(GoogleApi):
 
     def find(self, name: str) -> Json | None:
         doing = f"read the secret {name}"
-        secret = self.attempt(404, doing, "GET", f"{self._secrets}/{name}")
-        return None if secret is None else require_fields(doing, secret, "name")
+        with ignoring(404):
+            return require_fields(doing, self.call(doing, "GET", f"{self._secrets}/{name}"), "name")
+        return None
 
     def create(self, name: str, body: Json) -> bool:
-        """False if it exists."""
-        return self.attempt(409, f"create the secret {name}", "POST", self._secrets, body, secretId=name) is not None
+        """Create the secret. Returns False if it exists."""
+        with ignoring(409):
+            self.call(f"create the secret {name}", "POST", self._secrets, body, secretId=name)
+            return True
+        return False
 
     def delete(self, name: str) -> None:
-        self.attempt(404, f"delete the secret {name}", "DELETE", f"{self._secrets}/{name}")
+        with ignoring(404):
+            self.call(f"delete the secret {name}", "DELETE", f"{self._secrets}/{name}")
 
     def readers(self, name: str) -> list[str]:
         bindings = self._policy(name).get("bindings", ())
@@ -137,20 +144,17 @@ class SecretManager(GoogleApi):
         """Set fields under the secret's etag, and destroy the versions that thereby lose their alias."""
         path, doing = f"{self._secrets}/{name}", f"change the secret {name}"
         dropped: set[str] = set()
-        for attempt in range(_CONFLICT_ATTEMPTS):
+
+        def read_and_write() -> Json:
             secret = require_fields(doing, self.call(doing, "GET", path), "etag")
             fields = edit(secret)
-            dropped |= set(secret.get("versionAliases", {}).values())
-            try:
-                if any(value != secret.get(key, {}) for key, value in fields.items()):
-                    self.call(doing, "PATCH", path, fields | {"etag": secret["etag"]}, updateMask=",".join(fields))
-            except ApiError as error:
-                if error.reason not in ("FAILED_PRECONDITION", "ABORTED") or attempt + 1 == _CONFLICT_ATTEMPTS:
-                    raise
-                pause(attempt)
-                continue
-            self._destroy(name, dropped - set(fields["versionAliases"].values()))
-            return
+            dropped.update(secret.get("versionAliases", {}).values())
+            if any(value != secret.get(key, {}) for key, value in fields.items()):
+                self.call(doing, "PATCH", path, fields | {"etag": secret["etag"]}, updateMask=",".join(fields))
+            return fields
+
+        written = retry(read_and_write, ApiError, lambda error: error.reason in _CONFLICTS, attempts=ATTEMPTS)
+        self._destroy(name, dropped - set(written["versionAliases"].values()))
 
     def _add_version(self, name: str, content: bytes) -> str:
         payload = {"data": base64.b64encode(content).decode(), "dataCrc32c": str(google_crc32c.value(content))}
@@ -158,9 +162,10 @@ class SecretManager(GoogleApi):
         return last_part(self.call(f"add to the secret {name}", "POST", path, {"payload": payload})["name"])
 
     def _destroy(self, name: str, versions: Collection[str]) -> None:
-        for version in sorted(versions):  # 400: it is destroyed already
+        for version in sorted(versions):
             path = f"{self._secrets}/{name}/versions/{version}:destroy"
-            self.attempt(400, f"destroy an old version of the secret {name}", "POST", path, {})
+            with ignoring(400):  # it is destroyed already
+                self.call(f"destroy an old version of the secret {name}", "POST", path, {})
 
     def _policy(self, name: str) -> Json:
         path, query = f"{self._secrets}/{name}:getIamPolicy", {"options.requestedPolicyVersion": 3}

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
+from trustygen import waiting
 from trustygen.cluster.gce.credentials import authorized_session, find_credentials, is_emulator
 from trustygen.cluster.gce.storage_errors import (
     BAD_STORAGE_ENDPOINT,
@@ -29,9 +30,8 @@ UPLOAD_CORRUPTED = Code(
     cure="Check the network and any proxy, then run the command again. Nothing damaged was kept.",
 )
 
-# How long a passing failure is retried, and the first pause.
+# How long a transient failure is retried.
 RETRY_SECONDS, EMULATOR_RETRY_SECONDS = 60.0, 15.0
-FIRST_PAUSE_SECONDS = 0.25
 CHUNK_BYTES = 16 << 20  # of a resumable upload: what is held in memory, and what a failure repeats
 
 VIEWER_ROLE = "roles/storage.objectViewer"
@@ -78,7 +78,7 @@ class Storage:
         )
         self._bucket = client.bucket(self.bucket_name)
         patience = EMULATOR_RETRY_SECONDS if is_emulator(self.endpoint) else RETRY_SECONDS
-        self._retry = DEFAULT_RETRY.with_delay(initial=FIRST_PAUSE_SECONDS, maximum=8).with_timeout(patience)
+        self._retry = DEFAULT_RETRY.with_delay(initial=0.25 * waiting.PAUSE_SCALE, maximum=8).with_timeout(patience)
 
     def url(self, name: str) -> str:
         return f"gs://{self.bucket_name}/{self.prefix}{name}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from trustygen.cluster.kube.kubeconfig import Connection, read_kubeconfig
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.version import __version__
+from trustygen.waiting import retry
 
 API_UNREACHABLE = Code(
     "api-unreachable",
@@ -29,7 +29,6 @@ Json = dict[str, Any]
 
 PAGE_SIZE = 500
 _CONNECT_SECONDS, _READ_SECONDS = 5, 30
-_PAUSES_BETWEEN_READS = (0.2, 1.0)
 _BUSY = {429, 500, 502, 503, 504}
 
 
@@ -39,6 +38,10 @@ class KubeError(OperationError):
     def __init__(self, doing: str, status: int | None, reason: str, detail: str) -> None:
         self.status, self.reason, self.detail = status, reason, detail
         super().__init__((API_REFUSED if status else API_UNREACHABLE).error(f"{doing}: {detail}"))
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status in _BUSY or self.reason == "Interrupted"
 
 
 class _PinnedAdapter(HTTPAdapter):
@@ -130,14 +133,7 @@ class KubeClient:
         return True
 
     def _read(self, path: str, params: Mapping[str, Any]) -> requests.Response:
-        for pause in _PAUSES_BETWEEN_READS:
-            try:
-                return self._send("GET", path, params)
-            except KubeError as error:
-                if error.status not in _BUSY and error.reason != "Interrupted":
-                    raise
-            time.sleep(pause)
-        return self._send("GET", path, params)
+        return retry(lambda: self._send("GET", path, params), KubeError, lambda error: error.is_transient, attempts=3)
 
     def _send(self, method: str, path: str, params: Mapping[str, Any], **options: Any) -> requests.Response:
         timeout = (_CONNECT_SECONDS, _READ_SECONDS)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, ROLE_LABEL, kube_env_of
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.wait import unknown_status
 from trustygen.compiler.spec.groups import Group
@@ -18,6 +17,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import Shard, shards_of
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding
+from trustygen.waiting import polls
 
 NO_MACHINES = Code(
     "no-machines",
@@ -122,8 +122,7 @@ def creation_failures(
     compute: Compute, cluster: Cluster, timeout: float = 0, interval: float = 5, without: Collection[str] = ()
 ) -> list[Finding]:
     """Why pools cannot create their machines. Errors that may pass get up to `timeout` seconds to do so."""
-    deadline = time.monotonic() + min(timeout, managed_groups.RETRY_SECONDS)
-    while True:
+    for _ in polls(min(timeout, managed_groups.RETRY_SECONDS), interval):
         errors: list[ComputeError] = [
             error
             for pool, group in cluster.node_groups.items()
@@ -133,8 +132,7 @@ def creation_failures(
                 f"the pool {pool}", compute.managed_instances(shard.name, shard.zone)
             )
         ]
-        remaining = deadline - time.monotonic()
-        if not errors or remaining <= 0 or not all(map(managed_groups.may_pass, errors)):
-            findings = {error.findings[0].code: error.findings[0] for error in errors}
-            return [replace(found, hint=found.hint or "the group keeps trying") for found in findings.values()]
-        time.sleep(min(interval, remaining))
+        if not (errors and all(map(managed_groups.may_pass, errors))):
+            break
+    findings = {error.findings[0].code: error.findings[0] for error in errors}
+    return [replace(found, hint=found.hint or "the group keeps trying") for found in findings.values()]

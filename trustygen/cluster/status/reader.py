@@ -24,7 +24,7 @@ def read_report(compute: Compute, name: str) -> Report | None:
     try:
         text = compute.guest_attributes(name, NAMESPACE).get(KEY)
     except ComputeError as error:
-        if error.is_passing:
+        if error.is_transient:
             raise
         return report_on_console(compute.serial_port(name, -_CONSOLE_TAIL_BYTES)[0])
     report = parse_report(text) if text else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from trustygen.cluster.gce.compute import Compute
@@ -64,7 +63,7 @@ def wait_for_machines(
     releases: Releases | None = None,
     earlier_boots: Collection[str] = (),
     on_change: Callable[[MachineStatus], None] | None = None,
-    interval: float = 5.0,
+    interval: float = 3.0,
     fail_fast: bool = True,
     gate_only: bool = False,
 ) -> dict[str, MachineStatus]:
@@ -74,35 +73,36 @@ def wait_for_machines(
     DeadlineError when time runs out. Reports with a boot id in `earlier_boots` do not count. With `gate_only`,
     a machine's Node need not be Ready.
     """
-    deadline = time.monotonic() + timeout
     everyone = list(dict.fromkeys(names))
-    releases = wanted_releases(compute, everyone) if releases is None else releases
+    wanted = wanted_releases(compute, everyone) if releases is None else releases
     statuses: dict[str, MachineStatus] = {}
-    asking, booted_at = everyone, time.monotonic()
-    while True:
-        for name, found in look_at_all(compute, asking, releases, earlier_boots).items():
+
+    def unready_after_asking(asked: list[str]) -> list[MachineStatus]:
+        for name, found in look_at_all(compute, asked, wanted, earlier_boots).items():
             status = found.at_gate if gate_only else found
             if on_change and (name not in statuses or _visible_state(statuses[name]) != _visible_state(status)):
                 on_change(status)
             statuses[name] = status
-        unready = [status for status in statuses.values() if status.outcome != "ready"]
-        if not unready and asking == everyone:
-            return statuses
+        return [status for status in statuses.values() if status.outcome != "ready"]
+
+    asking, booted_at = everyone, 0.0
+    for waited in compute.report_polls(timeout, interval):
+        unready = unready_after_asking(asking)
         # Those found ready earlier are left alone until the end, and then asked once more.
-        asking = [status.name for status in unready] or everyone
+        if not unready and asking != everyone:
+            unready = unready_after_asking(everyone)
         if not unready:
-            continue
+            return statuses
+        asking = [status.name for status in unready]
         failed = [status for status in unready if status.outcome == "failed"]
-        remaining = deadline - time.monotonic()
         if any(status.at_gate.outcome == "pending" for status in unready):
-            booted_at = time.monotonic()
-        may_pass = time.monotonic() - booted_at < READINESS_GRACE_SECONDS
-        is_final = fail_fast and not (may_pass and all(status.awaits_cluster for status in failed))
-        if failed and (is_final or remaining <= 0):
-            raise MachineError(*findings_of(failed))
-        if remaining <= 0:
-            raise DeadlineError(*_few_of_each(_timed_out(status, timeout) for status in unready))
-        time.sleep(min(max(interval, compute.guest_read_seconds), remaining))
+            booted_at = waited
+        may_recover = waited - booted_at < READINESS_GRACE_SECONDS and all(status.awaits_cluster for status in failed)
+        if failed and fail_fast and not may_recover:
+            break
+    if failed:
+        raise MachineError(*findings_of(failed))
+    raise DeadlineError(*_few_of_each(_timed_out(status, timeout) for status in unready))
 
 
 def findings_of(statuses: Iterable[MachineStatus]) -> list[Finding]:

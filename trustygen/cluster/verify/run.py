@@ -14,6 +14,7 @@ from trustygen.compiler.downloads import image_for
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code
 from trustygen.progress import SILENT, Progress
+from trustygen.waiting import polls
 
 NODE_UNHEALTHY = Code(
     "node-unhealthy",
@@ -87,13 +88,11 @@ def spread(names: list[str], most: int) -> list[str]:
 
 def _check_nodes(kube: KubeClient, result: Verification, expected: Collection[str], patience: float) -> list[str]:
     """Check the nodes, and return those that can take a test pod."""
-    deadline = time.monotonic() + patience
-    while True:
+    for _ in polls(patience, _POLL_SECONDS * (1 + len(expected) / 50)):
         result.nodes = list_nodes(kube)
         ready = {node.name.partition(".")[0] for node in result.nodes if node.ready}
-        if (ready and ready >= set(expected)) or time.monotonic() > deadline:
+        if ready and ready >= set(expected):
             break
-        time.sleep(_POLL_SECONDS * (1 + len(result.nodes) / 50))
     for node in result.nodes:
         if node.problems:
             result.failed("node", node.name, NODE_UNHEALTHY, ", ".join(node.problems))
@@ -109,13 +108,11 @@ def _check_nodes(kube: KubeClient, result: Verification, expected: Collection[st
 
 def _check_controllers(kube: KubeClient, result: Verification, patience: float) -> None:
     counter = ControllerCounter(kube)
-    deadline = time.monotonic() + patience
-    while time.monotonic() < deadline:
+    for _ in polls(patience, _POLL_SECONDS):
         # A new master has none yet: its add-ons follow its gate.
         system = counter.count(_SYSTEM)
         if system and all(controller.running >= controller.desired for controller in system):
             break
-        time.sleep(_POLL_SECONDS)
     result.controllers = counter.count()
     for controller in result.controllers:
         subject = f"{controller.kind} {controller.namespace}/{controller.name}"

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta, timezone
 from trustygen.cluster.kube.client import Json, KubeClient, KubeError
 from trustygen.cluster.verify.inventory import unready_reason
 from trustygen.cluster.verify.verification import Startup
+from trustygen.waiting import polls, retry
 
 RUN_LABEL, NAME_LABEL = "trustygen.io/verify", "trustygen.io/verify-name"
 PORT = 8080
@@ -117,13 +118,15 @@ class Workload:
     ) -> None:
         """Call `then` for each pod as soon as it is done, or when time is up."""
         waiting = list(pods)
-        while waiting:
+        for _ in polls(self._deadline - time.monotonic(), _POLL_SECONDS):
             self._poll()
-            is_late = time.monotonic() > self._deadline
-            for pod in [pod for pod in waiting if is_late or is_done(pod)]:
+            for pod in list(filter(is_done, waiting)):
                 waiting.remove(pod)
                 then(pod)
-            time.sleep(_POLL_SECONDS if waiting else 0)
+            if not waiting:
+                return
+        for pod in waiting:
+            then(pod)
 
     def log(self, pod: Tracked) -> str:
         return self._kube.text(f"{self._base}/pods/{pod.name}/log")
@@ -161,15 +164,14 @@ class Workload:
         return {"name": name, "labels": {RUN_LABEL: self._run, NAME_LABEL: name}}
 
     def _post_pod(self, body: Json) -> tuple[float, Json]:
-        while True:
-            began = time.monotonic()
-            try:
-                return began, self._kube.post(f"{self._base}/pods", body)
-            except KubeError as error:
-                # A new cluster's namespaces get their service account a moment late.
-                if "service account" not in error.detail or began > self._deadline:
-                    raise
-            time.sleep(0.5)
+        """Create the pod, and return it with the time of the request. A new cluster gets its service accounts late."""
+        return retry(
+            lambda: (time.monotonic(), self._kube.post(f"{self._base}/pods", body)),
+            KubeError,
+            lambda error: "service account" in error.detail,
+            timeout=self._deadline - time.monotonic(),
+            longest_pause=0.5,
+        )
 
     def _poll(self) -> None:
         found = {

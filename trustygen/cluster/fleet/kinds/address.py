@@ -11,7 +11,8 @@ from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
 if TYPE_CHECKING:

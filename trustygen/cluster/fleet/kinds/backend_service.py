@@ -13,7 +13,8 @@ from trustygen.cluster.fleet.kinds.api_health_check import api_check_path
 from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
 from trustygen.cluster.gce.compute import region_of, zone_in
-from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
 if TYPE_CHECKING:

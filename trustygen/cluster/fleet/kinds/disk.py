@@ -9,8 +9,9 @@ from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Remedy, Resource, Session
 from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path, zone_in
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import can_attach, data_disk_type, disk_quota_use
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster

@@ -9,7 +9,8 @@ from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.gcloud_words import Repeated
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.model import Flags
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, has_accelerators
 from trustygen.compiler.spec.groups import Group
 

@@ -12,7 +12,8 @@ from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port, kubelet_ports
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource, Session
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler import layout
 from trustygen.compiler.layout import API_PORT
 from trustygen.compiler.spec.model import Cluster

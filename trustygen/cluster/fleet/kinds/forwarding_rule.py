@@ -13,7 +13,8 @@ from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE, balan
 from trustygen.cluster.fleet.kinds.network import network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import API_PORT
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, use
 from trustygen.cluster.fleet.kinds.optional import OptionalKind
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Resource, Session
 from trustygen.cluster.gce.bucket_policy import BucketPolicy
-from trustygen.cluster.gce.compute_rest import Json
 from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.accounts import account_address
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster

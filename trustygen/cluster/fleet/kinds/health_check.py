@@ -9,7 +9,8 @@ from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 

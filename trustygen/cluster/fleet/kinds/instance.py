@@ -19,9 +19,10 @@ from trustygen.cluster.fleet.kinds.instance_group import enrol_master
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Resource, Session
 from trustygen.cluster.gce.compute import Compute, location_of, metadata_items, metadata_of, resource_path
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY
 from trustygen.cluster.gce.permissions import ACT_AS
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.compiler.checks.machine_series import boot_disk_type
 from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY

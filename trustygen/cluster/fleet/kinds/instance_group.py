@@ -10,7 +10,8 @@ from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 

@@ -16,7 +16,7 @@ from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Difference, Flags, Inputs
 from trustygen.cluster.gce.compute import first_interface, metadata_items, metadata_of
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.machine_metadata import (
     CLUSTER_LABEL,
     DECLARED_KEY,
@@ -25,6 +25,7 @@ from trustygen.cluster.gce.machine_metadata import (
     kube_env_of,
     require_room,
 )
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.checks.machine_series import boot_disk_type

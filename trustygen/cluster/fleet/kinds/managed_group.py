@@ -14,7 +14,8 @@ from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.template import node_template
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Resource, Session
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import pool_base_name
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 
 from trustygen.cluster.fleet.model import Kind, Resource, Session
-from trustygen.cluster.gce.compute_rest import Json
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
 

@@ -11,7 +11,8 @@ from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.transport import Json
 
 if TYPE_CHECKING:
     from trustygen.cluster.fleet.terraform import Module

@@ -23,8 +23,9 @@ from trustygen.cluster.fleet.model import (
     mark,
 )
 from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.compute_rest import Json, last_part
+from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.secret_manager import ACCESSOR_ROLE, SecretManager, parts_of
+from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import TEAM, referenced_digest, secret_id
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.spec.accounts import account_of, audience_of

@@ -13,8 +13,9 @@ from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource, mark
 from trustygen.cluster.gce.compute import location_of, metadata_of, region_of
-from trustygen.cluster.gce.compute_rest import Json, last_part, relative
+from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
+from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.spec.groups import Group
 
