@@ -13,7 +13,7 @@ from trustygen.agent.backup import archive
 from trustygen.agent.backup.request import KEY, MADE_FOR_KEY
 from trustygen.cluster.backup import requests, restore
 from trustygen.cluster.deploy.backup_request import Request
-from trustygen.cluster.fleet import lock, up
+from trustygen.cluster.fleet import lock
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.layout import AGENT
@@ -44,7 +44,6 @@ def backed(demo, cloud, monkeypatch):
         report(machine, state, *lines)
 
     cloud.report = report_backups
-    monkeypatch.setattr(restore, "Drainer", up.Drainer)
     monkeypatch.setattr(requests, "GRACE_SECONDS", 0)
     assert outcome(demo.json("up", "--yes")) == (0,)
     for name in (OLD, NEW):

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.cluster.fleet.cloud import SPEC, Cloud
-from trustygen.cluster.fleet import bare_pods, replacement, up, waiting
+from trustygen.cluster.fleet import access, waiting
 from trustygen.cluster.secrets.store import init_secrets
 from trustygen.cluster.status import wait
 from trustygen.compiler.pipeline import load_cluster
@@ -72,9 +72,7 @@ def new_cloud(monkeypatch):
             def forget(self, is_gone):
                 cloud.events += [("forget", name) for name in cloud.seen("boot") if is_gone(name)]
 
-        monkeypatch.setattr(up, "Drainer", Recorder)
-        monkeypatch.setattr(bare_pods, "Drainer", Recorder)
-        monkeypatch.setattr(replacement, "Drainer", Recorder)
+        monkeypatch.setattr(access, "Drainer", Recorder)
         with cloud.storage, cloud.compute, cloud.secret_manager:
             monkeypatch.setenv("TRUSTYGEN_SECRET_MANAGER_ENDPOINT", cloud.secret_manager.url)
             monkeypatch.setenv("STORAGE_EMULATOR_HOST", cloud.storage.url)

@@ -144,3 +144,24 @@ def test_diff_reads_an_injected_machines_release(demo, master):
     (release,) = demo.json("diff", "--set=components.kubelet.flags.max-pods=64")["releases"]
     assert (release["machines"], release["effect"], release["restarts"]) == (["boss"], "in-place", ["kubelet"])
     assert "not-ours" in outcome(demo.json("up", "--yes"))
+
+
+def test_it_refuses_an_account_that_cannot_read_the_bucket(demo, cloud, inject):
+    cloud.add("boss", service_account="other@local-project.iam.gserviceaccount.com")
+    assert (outcome(inject("master", "boss")), cloud.compute.writes) == ((1, "bucket-unreadable"), [])
+    cloud.bucket.denied |= {"storage.buckets.getIamPolicy", "storage.buckets.get"}
+    assert outcome(inject("master", "boss", "--dry-run")) == (0, "bucket-unreadable")
+    cloud.bucket.denied.clear()
+    cloud.bucket.viewers.add("serviceAccount:other@local-project.iam.gserviceaccount.com")
+    assert outcome(inject("master", "boss")) == (0,)
+
+
+def test_it_finds_a_missing_bucket(demo, cloud):
+    cloud.add("boss")
+    report = demo.json("inject", "--role=master", "--instance=boss", "--set=gce.bucket=gs://missing")
+    assert (outcome(report), cloud.compute.writes) == ((3, "bucket-not-found"), [])
+
+
+def test_a_history_of_format_1_still_holds_a_master_to_its_ca(inject, master):
+    master.metadata["trustygen-history"] = '{"format": 1, "ca": "0123", "secrets": ""}'
+    assert outcome(inject("master", "boss")) == (1, "other-clusters-secrets")

@@ -7,7 +7,7 @@ import pytest
 from tests.cluster.backup.test_commands import OLD, backed, lose_master_and_disk  # noqa: F401 (a fixture)
 from tests.cluster.fleet.cloud import SPEC, outcome
 from tests.cluster.fleet.test_masters import THREE, report_etcd
-from trustygen.cluster.fleet import bare_pods, drain
+from trustygen.cluster.fleet import access, bare_pods, drain
 from trustygen.cluster.fleet.up import up
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.compiler.pipeline import build_spec
@@ -120,7 +120,7 @@ def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud, monk
 
 
 def test_a_plan_says_when_it_could_not_ask_for_the_pods(demo, running, monkeypatch):
-    monkeypatch.setattr(bare_pods, "Drainer", drain.Drainer)
+    monkeypatch.setattr(access, "Drainer", drain.Drainer)
     result = demo.run("up", "--dry-run", "--set=pools.web.size=2", "--server=https://127.0.0.1:9")
     assert (result.exit_code, "the API could not be asked" in result.stdout) == (0, True)
 

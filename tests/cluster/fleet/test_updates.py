@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.fleet.cloud import SPEC, outcome
-from trustygen.cluster.fleet import drain, up
+from trustygen.cluster.fleet import access, drain
 from trustygen.cluster.gce import managed_groups
 from trustygen.lab.localcloud.messages import HttpError
 
@@ -101,7 +101,7 @@ def test_a_stopped_master_is_started_and_keeps_other_peoples_keys(demo, running)
 
 
 def test_no_machine_is_replaced_while_the_api_is_out_of_reach(demo, running, monkeypatch):
-    monkeypatch.setattr(up, "Drainer", drain.Drainer)
+    monkeypatch.setattr(access, "Drainer", drain.Drainer)
     report = demo.json("up", "--yes", RELABELLED, "--server=https://127.0.0.1:9")
     assert outcome(report) == (3, "api-unreachable")
     assert "gce.api_networks" in report["findings"][0]["hint"]

@@ -84,13 +84,24 @@ def test_the_largest_secret_fits_and_two_of_them_do_not(project, secrets):
     assert outcome(project.json("export", "metadata", "--role=node", "--pool=web")) == (1, ["secrets-too-large"])
 
 
-def test_removal_leaves_the_folder_as_it_was_in_its_first_format(project, secrets, folder):
+def test_a_folder_of_format_1_opens_and_is_written_in_format_2(project, secrets, folder):
+    index = json.loads((folder / "index.json").read_bytes())
+    del index["user"], index["encryption"]
+    (folder / "index.json").write_text(json.dumps(index | {"format": 1}))
+    project.spec(SPEC)
+    assert outcome(project.json("secrets", "status")) == (0, [])
+    add(project, "one", b"1")
+    assert json.loads((folder / "index.json").read_bytes()) == index | {
+        "format": 2,
+        "user": ["one"],
+        "encryption": False,
+    }
+
+
+def test_removal_leaves_the_folder_as_it_was(project, secrets, folder):
     before = contents(folder)
-    assert json.loads(before["index.json"])["format"] == 1
-    assert not {"user", "encryption"} & json.loads(before["index.json"]).keys()
     project.spec(SPEC)
     add(project, "one", b"1")
-    assert json.loads((folder / "index.json").read_bytes())["format"] == 2
     assert project.json("secrets", "remove", "one", "--strict")["status"] == 1
     assert outcome(project.json("secrets", "remove", "one")) == (0, ["secret-missing"])
     assert changed(before, contents(folder)) == {"revisions"}

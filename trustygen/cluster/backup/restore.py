@@ -16,22 +16,20 @@ from trustygen.cluster.deploy.backup_request import Request, remove_mark
 from trustygen.cluster.deploy.master import LiveMachine, find_master_of
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import connect
+from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.data_safety import protect_data_disks
-from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.lock import Lock
-from trustygen.cluster.fleet.lost_nodes import is_gone
 from trustygen.cluster.fleet.model import Session
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
+from trustygen.cluster.fleet.survey import is_gone
 from trustygen.cluster.fleet.up import Options, up
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute, metadata_items, metadata_of
 from trustygen.cluster.kube.client import KubeError
-from trustygen.cluster.secrets.kubeconfig import server_of
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.status import machine_codes
 from trustygen.cluster.status.discover import find_master_name
@@ -157,11 +155,9 @@ class Restorer:
 
     def _forget_former_nodes(self) -> None:
         """The backup lists machines that have gone since, and no cloud controller removes them."""
-        cluster, path = self.build.cluster, self.secrets.kubeconfig_path
-        known = server_of(path.read_bytes()) if path.is_file() else None
+        server, timeout = self.options.server, self.options.timeout
         try:
-            with connect(self.secrets, self.options.server or (known[0] if known else cluster.endpoint.url)) as kube:
-                drainer = Drainer(kube, cluster.kubernetes, self.options.timeout, self.progress)
+            with open_drainer(self.build.cluster, self.secrets, server, timeout, self.progress) as drainer:
                 drainer.forget(lambda name: is_gone(self.compute, name))
         except KubeError as error:
             self.progress.note(f"nodes that have gone since the backup stay until `kubectl delete node`: {error}")

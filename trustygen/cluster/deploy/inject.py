@@ -10,16 +10,19 @@ from typing import Any, Literal
 
 from trustygen.atomic import write_files
 from trustygen.cluster.deploy.backup_request import disarm
-from trustygen.cluster.deploy.encryption import require_same_key
-from trustygen.cluster.deploy.etcd_upgrade import check_etcd_upgrade
-from trustygen.cluster.deploy.fixed_settings import check_fixed_settings
+from trustygen.cluster.deploy.guards import (
+    check_bucket_readable,
+    check_master_updates,
+    require_same_secrets,
+)
 from trustygen.cluster.deploy.losses import master_losses, refuse_losses
-from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, master_metadata
+from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, metadata_for
 from trustygen.cluster.deploy.needs import unmet_needs
 from trustygen.cluster.deploy.publish import publish
 from trustygen.cluster.deploy.retry import retry_failed_update
 from trustygen.cluster.deploy.stage import require_staged
-from trustygen.cluster.deploy.versions import check_master_change, check_node_change, require_trustygen
+from trustygen.cluster.deploy.versions import check_node_change, require_trustygen
+from trustygen.cluster.gce.bucket_access import BucketAccess
 from trustygen.cluster.gce.compute import Compute, compute_for, metadata_of
 from trustygen.cluster.gce.machine_metadata import (
     HISTORY_KEY,
@@ -27,15 +30,17 @@ from trustygen.cluster.gce.machine_metadata import (
     endpoint_for_machines,
     foreign_keys,
     kube_env_of,
-    machine_metadata,
     require_room,
 )
+from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.spec.accounts import account_of, managed_account_id
+from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding
+from trustygen.findings import Code, Finding, has_errors
 from trustygen.progress import SILENT, Progress
 
 FOREIGN_METADATA = Code(
@@ -89,27 +94,30 @@ def inject(
     `on_warnings` and `on_losses` are called before anything changes, and may raise to stop.
     """
     require_trustygen(cluster)
-    client = compute or compute_for(cluster)
+    client, group = compute or compute_for(cluster), group_of(cluster, bundle)
     require_staged([bundle], endpoint=storage_endpoint)
     if bundle.role == "node" and not cluster.master.external and (master := find_master(client, cluster)):
         master.check_secrets(cluster, secrets)
-        _refuse(*check_node_change(cluster.as_seen_by(group_of(cluster, bundle)), master.version))
+        _refuse(*check_node_change(cluster.as_seen_by(group), master.version))
     if bundle.role == "master":
         disarm(client, name, progress, dry_run=dry_run)
     outcomes: list[Injection] = []
+    access = BucketAccess(client, Storage(bundle.bucket or "", storage_endpoint))
 
     def merge(instance: Mapping[str, Any]) -> dict[str, str]:
         live, before = LiveMachine.read(client, instance), metadata_of(instance)
         conflicting, objection = _conflicting_keys(name, before, bundle)
-        _refuse(*unmet_needs(cluster, group_of(cluster, bundle), instance), *(() if replace_saving_to else objection))
+        _refuse(*unmet_needs(cluster, group, instance), *(() if replace_saving_to else objection))
         kept = {key: value for key, value in before.items() if key not in conflicting}
         former = None if KUBE_ENV_KEY in conflicting or KUBE_ENV_KEY not in before else live
         after = kept | _our_keys(cluster, bundle, secrets, former, endpoint_for_machines(storage_endpoint))
         require_room(name, after)
-        on_warnings(_warnings(name, after))
+        # A machine that is ready has booted, and refuses without harm an update that it cannot fetch.
+        doubts = () if former and former.is_ready else _check_bucket(cluster, group, access, instance)
+        on_warnings((*doubts, *_warnings(name, after)))
         on_losses(tuple(master_losses(cluster, former)) if former and bundle.role == "master" else ())
         if cluster.uses_secret_manager:
-            publish(client, cluster, secrets, [group_of(cluster, bundle)], dry_run=dry_run)
+            publish(client, cluster, secrets, [group], dry_run=dry_run)
         saved = None
         if conflicting and replace_saving_to and not dry_run:
             saved = _save_copy(replace_saving_to, name, {key: before[key] for key in conflicting})
@@ -131,24 +139,30 @@ def inject(
         client.edit_metadata(name, merge)
     if dry_run or outcomes[-1].changed:
         return outcomes[-1]
-    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    value = secrets.metadata_value(cluster, group)
     return replace(outcomes[-1], retried=retry_failed_update(client, name, bundle.release_id, value, progress))
 
 
 def _our_keys(
     cluster: Cluster, bundle: Bundle, secrets: Secrets, former: LiveMachine | None, storage_endpoint: str | None
 ) -> dict[str, str]:
-    """`former` is the machine, if it has this role and pool already."""
+    """Guard the update, and return its metadata. `former` is the machine, if it has this role and pool already."""
     if former:
-        former.check_secrets(cluster, secrets)
-    if bundle.role == "node":
-        return machine_metadata(bundle, secrets.metadata_value(cluster, group_of(cluster, bundle)), storage_endpoint)
-    _refuse(*check_master_change(cluster, former.version if former else None))
-    if former:
-        require_same_key(cluster, secrets, former.instance["name"], former.encryption_fingerprint)
-        _refuse(*check_fixed_settings(cluster, bundle, former), *check_etcd_upgrade(cluster, bundle, former))
-    revision = {REVISION_KEY: secrets.revision} if secrets.revision else {}
-    return master_metadata(cluster, bundle, secrets, former, storage_endpoint) | revision
+        require_same_secrets(cluster, secrets, former)
+    if former and bundle.role == "master":
+        _refuse(*check_master_updates(cluster, former.version, [(bundle, former)]))
+    revision = {REVISION_KEY: secrets.revision} if secrets.revision and bundle.role == "master" else {}
+    return metadata_for(cluster, bundle, secrets, former, storage_endpoint) | revision
+
+
+def _check_bucket(cluster: Cluster, group: Group, access: BucketAccess, instance: Mapping[str, Any]) -> list[Finding]:
+    """Raise if the instance's account cannot read the bucket, and return a warning if that is unknown."""
+    account = instance["serviceAccounts"][0]["email"]
+    findings = list(check_bucket_readable(cluster, access, account))
+    if has_errors(findings):
+        raise InputError(*findings)
+    # The grants of our own accounts have conditions, which the check cannot judge.
+    return [] if managed_account_id(cluster, group) and account == account_of(cluster, group) else findings
 
 
 def _conflicting_keys(name: str, metadata: Mapping[str, str], bundle: Bundle) -> tuple[tuple[str, ...], list[Finding]]:

@@ -8,7 +8,14 @@ from typing import Any
 
 from trustygen.cluster.deploy.versions import parse_version
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
-from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, REVISION_KEY, History, kube_env_of, machine_metadata
+from trustygen.cluster.gce.machine_metadata import (
+    HISTORY_KEY,
+    REVISION_KEY,
+    History,
+    has_role,
+    kube_env_of,
+    machine_metadata,
+)
 from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.revisions import require_current
@@ -98,11 +105,13 @@ def _key_fingerprint_in(value: str) -> str | None:
     return key_fingerprint(configuration) if configuration else None
 
 
-def master_metadata(
+def metadata_for(
     cluster: Cluster, bundle: Bundle, secrets: Secrets, live: LiveMachine | None, storage_endpoint: str | None
 ) -> dict[str, str]:
-    """Our keys for the master. Secrets that it has stored, and that were scrubbed, are not sent again."""
+    """Our metadata keys for a machine. Secrets that a master has stored, and that were scrubbed, are not sent again."""
     group = group_of(cluster, bundle)
+    if not group.is_master:
+        return machine_metadata(bundle, secrets.metadata_value(cluster, group), storage_endpoint)
     value, history = secrets.metadata_value(cluster, group), history_of(secrets, secrets.value_for(cluster, group))
     was_scrubbed = live is not None and SECRETS_KEY not in live.metadata and live.has_stored(value)
     was_scrubbed = was_scrubbed and not cluster.uses_secret_manager  # a reference is no secret, and stays
@@ -118,8 +127,7 @@ def find_master(compute: Compute, cluster: Cluster) -> LiveMachine | None:
 def find_master_of(compute: Compute, cluster: Cluster, group: Group) -> LiveMachine | None:
     name = find_master_name(compute, cluster, group)
     instance = compute.find_instance(name) if name else None
-    kube_env = kube_env_of(metadata_of(instance or {}))
-    if instance and kube_env and (kube_env.cluster_name, kube_env.role) == (cluster.name, "master"):
+    if instance and has_role(metadata_of(instance), cluster.name, "master"):
         return LiveMachine.read(compute, instance)
     return None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from trustygen.cluster.deploy.master import history_of
 from trustygen.cluster.gce.compute import Compute, metadata_of
-from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, kube_env_of
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, has_role
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.cluster.secrets.store import check_live_secrets
@@ -45,8 +45,7 @@ def scrub(
     # Asked again whenever another writer comes between, who may have brought newer secrets.
     def without_secrets(found: dict[str, Any]) -> dict[str, str]:
         metadata = metadata_of(found)
-        kube_env = kube_env_of(metadata)
-        if kube_env is None or (kube_env.cluster_name, kube_env.role) != (cluster.name, "master"):
+        if not has_role(metadata, cluster.name, "master"):
             message = f"{name} is not the master of {cluster.name}; nothing was removed"
             raise InputError(NOT_THE_MASTER.error(message, hint="name the master with --instance"))
         value = metadata.get(SECRETS_KEY)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.address import api_address_path, has_public_api
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.kube.client import KubeClient
+from trustygen.cluster.secrets.folder import KUBECONFIG, read_file
 from trustygen.cluster.secrets.kubeconfig import server_of
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.profiles import CERTIFIED_NAME
 from trustygen.cluster.secrets.store import point_kubeconfig
 from trustygen.compiler.layout import API_PORT
 from trustygen.compiler.spec.model import Cluster
+from trustygen.progress import Progress
 
 
 def write_kubeconfig(compute: Compute, cluster: Cluster, secrets: Secrets) -> str:
@@ -31,6 +36,16 @@ def write_kubeconfig(compute: Compute, cluster: Cluster, secrets: Secrets) -> st
 
 def connect(secrets: Secrets, server: str) -> KubeClient:
     return KubeClient.from_kubeconfig(secrets.kubeconfig(server, CERTIFIED_NAME))
+
+
+@contextmanager
+def open_drainer(
+    cluster: Cluster, secrets: Secrets, server: str | None, timeout: float, progress: Progress
+) -> Iterator[Drainer]:
+    """Connect a Drainer to `server`, or else to where admin.kubeconfig points."""
+    known = server_of(read_file(secrets.folder, KUBECONFIG))
+    with connect(secrets, server or (known[0] if known else cluster.endpoint.url)) as kube:
+        yield Drainer(kube, cluster.kubernetes, timeout, progress)
 
 
 def _server_set_by_user(kubeconfig: Path) -> str | None:

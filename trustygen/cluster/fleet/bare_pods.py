@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from trustygen.cluster.fleet.access import connect
+from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled, pool_of
 from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.proposal import Proposal
-from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.managed_groups import in_retiring_order, template_of
 from trustygen.cluster.kube.client import KubeError
-from trustygen.cluster.secrets.kubeconfig import server_of
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.spec.model import Cluster
 from trustygen.progress import SILENT
@@ -33,10 +32,8 @@ def find_bare_pods(
     """None without the secrets folder, or if the API does not answer: the plan may be what mends that."""
     if secrets is None:
         return None
-    known = server_of(secrets.kubeconfig_path.read_bytes()) if secrets.kubeconfig_path.is_file() else None
     try:
-        with connect(secrets, server or (known[0] if known else cluster.endpoint.url)) as kube:
-            drainer = Drainer(kube, cluster.kubernetes, 0, SILENT)
+        with open_drainer(cluster, secrets, server, 0, SILENT) as drainer:
             return tuple(drainer.bare_pods(choose_nodes(drainer)))
     except KubeError:
         return None
@@ -51,10 +48,9 @@ def _drained(proposal: Proposal, cluster: Cluster, drainer: Drainer) -> Iterator
         if not (group := wanted.get(found.path)):
             yield from (machine["name"] for machine in live.machines[found.path])
             continue
-        ready, template = drainer.ready_nodes(rollout.pool), template_of_group(group)
-        # The order in which a rollout retires them.
-        order = sorted((m["name"] in ready, template_of(m) == template, m["name"]) for m in live.machines[found.path])
+        template = template_of_group(group)
+        order = in_retiring_order(live.machines[found.path], drainer.ready_nodes(rollout.pool), template)
         surplus = 0 if is_autoscaled(cluster, group) else len(order) - group.body["targetSize"]
-        for index, (_, is_current, name) in enumerate(order):
-            if index < surplus or (rollout.replaced and not is_current):
-                yield name
+        for index, machine in enumerate(order):
+            if index < surplus or (rollout.replaced and template_of(machine) != template):
+                yield machine["name"]

@@ -34,7 +34,7 @@ BACKUPS_UNUSED = Code(
 
 
 def check_unused_backups(storage: Storage, cluster: Cluster, live: Live) -> Iterator[Finding]:
-    has_run = live.of_kind(INSTANCE) or any(VERSION_LABEL in d.body.get("labels", {}) for d in live.of_kind(DISK))
+    has_run = live.of_kind(INSTANCE) or any(VERSION_LABEL in d.labels for d in live.of_kind(DISK))
     if not cluster.backup or has_run or _is_lost(live):
         return
     if found := latest_candidates(of_project(list_entries(storage, cluster.name), cluster.gce.project)):

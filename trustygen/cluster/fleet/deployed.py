@@ -17,7 +17,7 @@ from trustygen.cluster.fleet.release_records import ReleaseName, recorded_releas
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.machine_metadata import kube_env_of
+from trustygen.cluster.gce.machine_metadata import has_role, kube_env_of
 from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.status.machine_codes import UPDATE_ROLLED_BACK
@@ -90,8 +90,8 @@ def injected_machines(compute: Compute, build: Build, live: Live) -> list[Deploy
 
 def injected_machine(compute: Compute, cluster: Cluster, name: str, bundle: Bundle) -> list[Deployed]:
     """The instance, if it has the bundle's role in this cluster already."""
-    kube_env = kube_env_of(metadata := metadata_of(compute.instance(name)))
-    if not kube_env or (kube_env.cluster_name, kube_env.role) != (cluster.name, bundle.role):
+    metadata = metadata_of(compute.instance(name))
+    if not has_role(metadata, cluster.name, bundle.role):
         return []
     # After a rollback nothing here records the running release, and the metadata's is the nearest known.
     found = _deployed(name, name, metadata, None, bundle)
@@ -141,7 +141,7 @@ def _masters(
             yield found
     for group in () if masters else cluster.masters:  # new masters will find the former ones' data
         disk, bucket = live.ours.get(data_disk_path(cluster, group)), cluster.gce.bucket or ""
-        if disk and VERSION_LABEL in disk.body.get("labels", {}):
+        if disk and VERSION_LABEL in disk.labels:
             for release in recorded_releases(disk, bucket) or [ReleaseName("", "", bucket)]:
                 yield Deployed(group.name, release, bundles[group.name], "replaced")
 
@@ -152,7 +152,7 @@ def _pools(compute: Compute, build: Build, live: Live, selection: Selection) -> 
     groups = [group for group in live.of_kind(MANAGED_GROUP) if pool_of(cluster, live, group) in names]
     running = [m["name"] for group in groups for m in live.machines[group.path] if m.get("instanceStatus") == "RUNNING"]
     reports = dict(each(lambda name: (name, _report(compute, name)), running))
-    templates = {template.path: metadata_of(template.body["properties"]) for template in live.of_kind(TEMPLATE)}
+    templates = {template.path: template.metadata for template in live.of_kind(TEMPLATE)}
     for group in groups:
         name = names[pool_of(cluster, live, group)]
         # Halfway through a rollout, the machines have an older template than their group's.
@@ -178,7 +178,7 @@ def _report(compute: Compute, name: str) -> Report | None:
 def _located(deployed: Iterable[Deployed], build: Build, live: Live) -> list[Deployed]:
     """Find the releases that machines have gone back to: in other machines' metadata, templates and disks' labels."""
     deployed, bucket = list(deployed), build.cluster.gce.bucket or ""
-    kube_envs = (kube_env_of(metadata_of(template.body["properties"])) for template in live.of_kind(TEMPLATE))
+    kube_envs = (kube_env_of(template.metadata) for template in live.of_kind(TEMPLATE))
     known = [
         *(release for disk in live.of_kind(DISK) for release in recorded_releases(disk, bucket)),
         *(ReleaseName.of(kube_env) for kube_env in kube_envs if kube_env),

@@ -29,20 +29,19 @@ def against_live(
     *,
     require_secrets: bool = False,
     compute: Compute | None = None,
-    storage_endpoint: str | None = None,
     progress: Progress = SILENT,
 ) -> tuple[Difference, bool]:
     """The difference, and whether the secrets were compared."""
     cluster = build.cluster
     compute = compute or compute_for(cluster)
     with progress.task("comparing the spec with Compute Engine"):
-        live = survey(compute, cluster, storage_endpoint)
+        live = survey(compute, cluster)
         injected = injected_machines(compute, build, live)
-        releases, lost = tuple(against_deployed(injected, storage_endpoint)), unstaged(injected, storage_endpoint)
+        releases, lost = tuple(against_deployed(injected)), unstaged(injected)
         if injected and not live.ours:
             return Difference(releases=releases, lags=lags(injected), unstaged=lost), False
         secrets = secrets_if_present(cluster, secrets_folder, required=require_secrets)
-        proposal = with_bare_pods(propose(build, secrets, compute, storage_endpoint), cluster, secrets)
+        proposal = with_bare_pods(propose(build, secrets, compute), cluster, secrets)
     if secrets is None:
         progress.note(NOT_COMPARED)
     return replace(

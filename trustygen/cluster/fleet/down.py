@@ -48,7 +48,6 @@ def down(
     dry_run: bool = False,
     approve: Callable[[Removal], None] = lambda removal: None,
     compute: Compute | None = None,
-    storage_endpoint: str | None = None,
     progress: Progress = SILENT,
 ) -> Removal:
     """`approve` sees the list before anything is deleted, and raises to refuse it."""
@@ -56,12 +55,12 @@ def down(
     client = compute or compute_for(cluster)
     if not cluster.gce.bucket:
         raise InputError(MISSING_SETTING.error("down needs gce.bucket, which holds the lock", cluster.origin("gce")))
-    storage = Storage(cluster.gce.bucket, storage_endpoint)
+    storage = Storage(cluster.gce.bucket)
     has_bucket = _exists(storage)  # without it there is no lock, but no `up` can run either
 
     def propose() -> tuple[Removal, Live]:
         with progress.task("looking for what `up` made"):
-            live = survey(client, cluster, storage_endpoint)
+            live = survey(client, cluster)
             releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
             Change("keep", resource, (f"it holds {_KEPT[resource.kind]}; --delete-disk deletes it",))
@@ -78,7 +77,7 @@ def down(
     with Lock(storage, cluster.name, "down", cluster.gce.project).held() if has_bucket else nullcontext() as lock:
         removal, live = propose()
         protect_data_disks(client, live)
-        Applier(Session(client, cluster, None, storage_endpoint), lock, progress).apply(
+        Applier(Session(client, cluster), lock, progress).apply(
             change for change in removal.changes if change.action == "delete"
         )
         each(storage.delete, removal.releases)

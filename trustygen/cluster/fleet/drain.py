@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from trustygen.cluster.kube.client import KubeClient, KubeError
+from trustygen.cluster.kube.client import Json, KubeClient, KubeError
 from trustygen.cluster.verify.inventory import is_ready
 from trustygen.compiler.layout import POOL_LABEL
 from trustygen.compiler.targets import Version
@@ -25,9 +24,7 @@ DRAIN_TIMEOUT = Code(
 _NODES = "/api/v1/nodes"
 _RETIRING = "trustygen.io/retiring"  # a label: the id of the instance that is to go
 _CORDONED = "trustygen.io/cordoned"  # an annotation: the cordon is ours
-_FIRST_MINOR_WITH_POLICY_V1 = 22
 
-Object = dict[str, Any]
 InstanceId = Callable[[str], str | None]  # of the instance that has this name now
 
 
@@ -47,7 +44,7 @@ class Drainer:
         return sorted(_name(pod) for node in nodes for pod in self._pods_to_move(node) if _is_bare(pod))
 
     @contextlib.contextmanager
-    def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Object]]:
+    def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Json]]:
         """Cordon the Nodes of these instances (ids by name), and mark them as retiring. A failure undoes that."""
         nodes = {name: node for name in instances if (node := self.kube.find(f"{_NODES}/{name}"))}
         try:
@@ -99,19 +96,19 @@ class Drainer:
         for name in names:
             self.kube.delete(f"{_NODES}/{name}")
 
-    def _retiring(self) -> list[Object]:
+    def _retiring(self) -> list[Json]:
         return list(self.kube.items(_NODES, labelSelector=_RETIRING))
 
-    def _uncordon(self, node: Object) -> None:
+    def _uncordon(self, node: Json) -> None:
         """Uncordon the Node, unless the user cordoned it."""
         if _CORDONED in node["metadata"].get("annotations", {}):
             patch = {"metadata": {"annotations": {_CORDONED: None}}, "spec": {"unschedulable": None}}
             self.kube.patch(f"{_NODES}/{node['metadata']['name']}", patch)
 
-    def _pods_to_move(self, node: str) -> Iterator[Object]:
+    def _pods_to_move(self, node: str) -> Iterator[Json]:
         return filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
 
-    def _empty(self, nodes: Mapping[str, Object]) -> None:
+    def _empty(self, nodes: Mapping[str, Json]) -> None:
         for _ in polls(self.timeout, 2):
             staying = []
             for name, node in nodes.items():
@@ -125,10 +122,10 @@ class Drainer:
         message = f"draining did not finish in {self.timeout:g} s: {'; '.join(staying[:5])}"
         raise DeadlineError(DRAIN_TIMEOUT.error(message, hint=DRAIN_TIMEOUT.cure))
 
-    def _evict(self, pod: Object) -> str | None:
+    def _evict(self, pod: Json) -> str | None:
         """Request the pod's eviction. Returns the API's reason if it refuses for now."""
         identity = {key: pod["metadata"][key] for key in ("namespace", "name")}
-        policy = "policy/v1" if self.version.minor >= _FIRST_MINOR_WITH_POLICY_V1 else "policy/v1beta1"
+        policy = "policy/v1" if self.version.has_policy_v1 else "policy/v1beta1"
         path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format(**identity)
         try:
             self.kube.post(path, {"apiVersion": policy, "kind": "Eviction", "metadata": identity})
@@ -147,7 +144,7 @@ class Drainer:
         return None
 
 
-def _must_move(pod: Object) -> bool:
+def _must_move(pod: Json) -> bool:
     metadata = pod["metadata"]
     is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
     is_daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
@@ -157,16 +154,16 @@ def _must_move(pod: Object) -> bool:
     return not (is_static or is_daemon or is_torn_down)
 
 
-def _is_bare(pod: Object) -> bool:
+def _is_bare(pod: Json) -> bool:
     return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
 
 
-def _is_broken_dns(pod: Object) -> bool:
+def _is_broken_dns(pod: Json) -> bool:
     """Before 1.27 our budget for CoreDNS cannot say that a pod which is not ready may always go."""
     metadata = pod["metadata"]
     is_dns = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
     return is_dns and not is_ready(pod)
 
 
-def _name(pod: Object) -> str:
+def _name(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

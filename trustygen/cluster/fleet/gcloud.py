@@ -10,10 +10,9 @@ from trustygen.cluster.fleet.fields import every_field_of
 from trustygen.cluster.fleet.gcloud_words import shell_words
 from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET
-from trustygen.cluster.fleet.model import Flags, Inputs, Kind, Resource
-from trustygen.cluster.fleet.wanted import wanted_resources
+from trustygen.cluster.fleet.model import Flags, Kind, Resource
+from trustygen.cluster.fleet.wanted import resources_without_secrets
 from trustygen.cluster.gce.compute import location_of, region_of
-from trustygen.cluster.gce.machine_metadata import machine_metadata
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
 
@@ -28,10 +27,13 @@ trap 'rm -rf "$metadata"' EXIT
 
 def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
     """`spec_options` are the -c, --set and --secrets with which the script calls trustygen for the metadata."""
-    metadata = {bundle.name: machine_metadata(bundle, "") for bundle in build.bundles}
-    resources = wanted_resources(Inputs(build.cluster, metadata))
+    resources = resources_without_secrets(build, "")
     options = [shlex.quote(option) for option in spec_options]
-    lines = [" ".join(["trustygen stage", *options])]
+    lines = [
+        " ".join(["trustygen stage", *options]),
+        "# This changes nothing. It stops the script if machines could not read the bucket, which they need to boot.",
+        " ".join(["trustygen up --dry-run --no-preflight --no-deep >/dev/null", *options]),
+    ]
     cluster = build.cluster
     for group in cluster.groups:
         role = f"--role {group.role}" + ("" if group.is_master else f" --pool {group.pool}")

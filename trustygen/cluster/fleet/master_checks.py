@@ -76,8 +76,7 @@ def check_quorum_of_disks(cluster: Cluster, live: Live, masters: Mapping[str, Li
     if not lost or len(lost) == len(paths) or not any(item.kind.rank > DISK.rank for item in live.ours.values()):
         return  # check_data_disks names the loss of all; and a first `up` makes the disks before anything else
     has_data = any(
-        VERSION_LABEL in live.ours[path].body.get("labels", {})
-        or (master.name in masters and masters[master.name].is_ready)
+        VERSION_LABEL in live.ours[path].labels or (master.name in masters and masters[master.name].is_ready)
         for path, master in paths.items()
         if path in live.ours
     )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.gce.compute import Compute, Scope, location_of, resource_path
+from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.gce.compute import Compute, Scope, location_of, metadata_of, region_of, resource_path
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
@@ -21,15 +21,13 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import require_format
 from trustygen.findings import Code
 
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
-
 NOT_OURS = Code(
     "not-ours",
     cause="A resource that up would make exists, and up did not make it. up touches only its own.",
     cure="Choose another cluster name, name your own network and subnet under gce, or go on with `inject`.",
 )
 
+METADATA_FOLDER = "trustygen-metadata"  # in a Terraform module
 _MARK_FORMAT = 1
 
 
@@ -54,6 +52,16 @@ class Resource:
     def group(self) -> Group:
         assert self.made_for, f"the {self} belongs to no group"
         return self.made_for
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        labels: Mapping[str, str] = self.body.get("labels", {})
+        return labels
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The metadata of an instance, or that which a template gives its machines."""
+        return metadata_of(self.body.get("properties", self.body))
 
     def __str__(self) -> str:
         return f"{self.kind.title} {self.name}"
@@ -105,7 +113,6 @@ class Session:
     compute: Compute
     cluster: Cluster
     secrets: Secrets | None = None  # `down` has none
-    storage_endpoint: str | None = None
 
 
 # Brings part of a live resource in line with the wanted one. It is safe to repeat.
@@ -158,6 +165,10 @@ class Kind(ABC):
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterable[Block]:
         """The blocks that declare it."""
 
+    def terraform_name(self, resource: Resource) -> str:
+        """The name from which the resource's label in a module is made."""
+        return resource.name
+
     def creation_details(self, resource: Resource, context: Comparison) -> Iterable[str]:
         """The details that `diff` shows for a resource that will be created."""
         return ()
@@ -205,6 +216,56 @@ class Kind(ABC):
     def new(self, cluster: Cluster, name: str, group: Group | None = None, **fields: Any) -> Resource:
         body = {"name": name, "description": mark(cluster), **fields}
         return Resource(self, self.path(cluster, name, group=group), body, group)
+
+
+class Module:
+    """A Terraform module. It names the resources, so that each kind's form can refer to the others."""
+
+    def __init__(self, cluster: Cluster, resources: Sequence[Resource]) -> None:
+        self.cluster, self._resources = cluster, resources
+        self._addresses = {r.path: f"{r.kind.terraform_type}.{self.label(r)}" for r in resources}
+
+    def label(self, resource: Resource) -> str:
+        """The resource's name in the module. States hold these, so they must never change."""
+        name = resource.kind.terraform_name(resource)
+        return name.removeprefix(self.cluster.name).lstrip("-").replace("-", "_") or "cluster"
+
+    def block(self, resource: Resource, *children: Block, **attributes: Any) -> Block:
+        """A resource block, with its name, project and location."""
+        project, zone = location_of(self.cluster, resource.made_for)
+        place = {"global": {}, "region": {"region": region_of(zone)}, "zone": {"zone": zone}}[resource.kind.scope]
+        header = f'resource "{resource.kind.terraform_type}" "{self.label(resource)}"'
+        return Block(header, *children, **{"name": resource.name, "project": project, **place, **attributes})
+
+    def address(self, path: str) -> str:
+        return self._addresses[path]
+
+    def link(self, path: str, attribute: str = "self_link") -> Expression | str:
+        """A reference to a resource of the module; the path itself for one of the user's."""
+        return Expression(f"{self._addresses[path]}.{attribute}") if path in self._addresses else path
+
+    def account(self, address: str, attribute: str = "email") -> Expression | str:
+        """A service account's `email` or `member`, by reference if the module makes it."""
+        if path := next((r.path for r in self._resources if r.body.get("email") == address), None):
+            return self.link(path, attribute)
+        return f"serviceAccount:{address}" if attribute == "member" else address
+
+    def reserved_address(self, address: str) -> Expression | str:
+        return self.link(next(r.path for r in self._resources if r.body.get("address") == address), "address")
+
+    def all_of(self, kind: Kind) -> list[Expression]:
+        return [Expression(self._addresses[resource.path]) for resource in self._resources if resource.kind == kind]
+
+    def metadata_file(self, group: Group, key: str) -> Expression:
+        return Expression(f'file("${{path.module}}/{METADATA_FOLDER}/{group.name}/{key}")')
+
+    def node_secrets(self, group: Group) -> Expression:
+        return Expression(f"local.{secrets_variable(self.cluster, group)}")
+
+
+def secrets_variable(cluster: Cluster, group: Group) -> str:
+    """The Terraform variable that holds a pool's kube-secrets. Pools that get none of the user's secrets share one."""
+    return f"node_secrets_{str(group.pool).replace('-', '_')}" if cluster.secret_files(group) else "node_secrets"
 
 
 class Owner(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from trustygen.cluster.deploy.guards import BUCKET_UNREADABLE, check_bucket_readable
 from trustygen.cluster.fleet.kinds.firewall import firewall_rules
 from trustygen.cluster.fleet.kinds.machine import disk_type_of, image_path
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
@@ -16,7 +17,7 @@ from trustygen.cluster.gce.bucket_policy import BucketPolicy
 from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path
 from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.parallel import each
-from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
+from trustygen.cluster.gce.storage import WRITER_ROLE, Storage
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import data_disk_type, needs_gvnic
 from trustygen.compiler.checks.machine_types import machine_size
@@ -49,11 +50,6 @@ SHARED_VPC = Code(
     "shared-vpc",
     cause="The network is another project's, so trustygen makes no firewall rules and no NAT in it.",
     cure="Have that project's owners make the rules that the message lists.",
-)
-BUCKET_UNREADABLE = Code(
-    "bucket-unreadable",
-    cause="Neither the bucket nor its project lets the machines' service account read releases and artifacts.",
-    cure=f"Grant the account {VIEWER_ROLE} on the bucket.",
 )
 BUCKET_UNWRITABLE = Code(
     "bucket-unwritable",
@@ -95,32 +91,23 @@ def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
 
 def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluster: Cluster) -> Iterator[Finding]:
     """Whether machines can read their releases and write their backups. Managed accounts get their grants from `up`."""
-    access, bucket = BucketAccess(compute, storage), f"gs://{storage.bucket_name}"
-    origin = cluster.origin("gce", "bucket")
+    access = BucketAccess(compute, storage)
+    bucket = access.url
     accounts = {
         group: shared_account if (own := group.options.service_account) in (None, DEFAULT_ACCOUNT) else str(own)
         for group in cluster.groups
         if not managed_account_id(cluster, group)
     }
-
-    def grant(account: str, role: str) -> str:
-        flags = f"--member serviceAccount:{account} --role {role}"
-        return f"run `gcloud storage buckets add-iam-policy-binding {bucket} {flags}`"
-
     for account in sorted(set(accounts.values())):
-        verdict, hint = access.may_read(account), grant(account, VIEWER_ROLE)
-        if verdict is False:
-            yield BUCKET_UNREADABLE.error(f"neither {bucket} nor its project lets {account} read it", origin, hint)
-        elif verdict is None:
-            message = f"cannot tell whether {account} may read {bucket}, from what you may see of it and of its project"
-            yield BUCKET_UNREADABLE.warning(message, origin, f"to be sure, {hint}")
+        yield from check_bucket_readable(cluster, access, account)
     if cluster.gce.iam == "managed" and BucketPolicy(compute, storage).allows_conditions() is False:
         message = f"{bucket} lacks uniform bucket-level access, without which no grant can be for a folder"
         hint = f"run `gcloud storage buckets update {bucket} --uniform-bucket-level-access`"
-        yield BUCKET_UNREADABLE.error(message, origin, hint)
+        yield BUCKET_UNREADABLE.error(message, cluster.origin("gce", "bucket"), hint)
     if cluster.backup and (writer := accounts.get(cluster.masters[0])) and not access.may_write(writer):
         message = f"the policies of {bucket} and of its project do not show that {writer} may write backups"
-        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), grant(writer, WRITER_ROLE))
+        hint = access.how_to_grant(writer, WRITER_ROLE)
+        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), hint)
 
 
 def has_own_nat(compute: Compute, cluster: Cluster) -> bool:

@@ -6,16 +6,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from trustygen.cluster.deploy import versions
-from trustygen.cluster.deploy.encryption import require_same_key
-from trustygen.cluster.deploy.etcd_upgrade import check_etcd_upgrade
-from trustygen.cluster.deploy.fixed_settings import check_fixed_settings
+from trustygen.cluster.deploy.guards import check_master_updates, require_same_key, require_same_secrets
 from trustygen.cluster.deploy.losses import refuse_losses
 from trustygen.cluster.deploy.master import (
     LiveMachine,
     ca_mark,
     find_master,
-    group_of,
-    master_metadata,
+    metadata_for,
     require_same_ca,
 )
 from trustygen.cluster.fleet import preflight
@@ -41,10 +38,10 @@ from trustygen.cluster.fleet.releases import against_deployed, unstaged
 from trustygen.cluster.fleet.secret_records import check_revision
 from trustygen.cluster.fleet.selection import Selection, check_in_place, check_pool_alone
 from trustygen.cluster.fleet.survey import survey
-from trustygen.cluster.fleet.wanted import require_manageable, wanted_resources
+from trustygen.cluster.fleet.wanted import require_manageable, resources_without_secrets, wanted_resources
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
-from trustygen.cluster.gce.compute import Compute, metadata_of
-from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of, machine_metadata, require_room
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of, require_room
 from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
@@ -81,17 +78,16 @@ def propose(
     build: Build,
     secrets: Secrets | None,
     compute: Compute,
-    storage_endpoint: str | None = None,
     checks: Preflight | None = None,
     selection: Selection | None = None,
 ) -> Proposal:
     """Raises with everything that stands in the way: InputError, or OperationError if it is all on Google's side."""
     cluster, checks, selection = build.cluster, checks or Preflight(), selection or Selection()
     require_manageable(cluster)
-    storage = Storage(cluster.gce.bucket or "", storage_endpoint)
+    storage = Storage(cluster.gce.bucket or "")
     access = _check_bucket_access(storage, checks)
     try:
-        live = survey(compute, cluster, storage_endpoint)
+        live = survey(compute, cluster)
         account = preflight.machine_account(compute, cluster)
         findings = list(preflight.check_project(compute, cluster))
     except ApiError as error:
@@ -106,7 +102,10 @@ def propose(
         group.name: live.ours.get(INSTANCE.path(cluster, group.resource_name, group=group)) for group in cluster.masters
     }
     masters = {name: LiveMachine.read(compute, instance.body) for name, instance in instances.items() if instance}
-    wanted = wanted_resources(_inputs(build, secrets, live, masters, endpoint_for_machines(storage_endpoint)))
+    inputs = _inputs(build, secrets, live, masters)
+    for name, metadata in inputs.metadata.items():
+        require_room(name, metadata)
+    wanted = wanted_resources(inputs)
     if preflight.has_own_nat(compute, cluster):
         wanted = [resource for resource in wanted if resource.kind != ROUTER]
     changes, refusals = resource_changes(wanted, Comparison(cluster, live, account))
@@ -117,17 +116,16 @@ def propose(
         findings += check_in_place(selection, wanted, Comparison(cluster, live, account))
     chosen = [item for item in wanted if item.kind != MANAGED_GROUP or selection.takes(item.group.pool)]
     replacements = [change for change in changes if change.action == "replace" and change.resource.kind == INSTANCE]
-    for bundle in build.bundles:
-        if bundle.name in masters and not refusals:
-            refusals += check_fixed_settings(cluster, bundle, masters[bundle.name])
-            refusals += check_etcd_upgrade(cluster, bundle, masters[bundle.name])
+    updates = [(bundle, masters[bundle.name]) for bundle in build.bundles if bundle.name in masters and not refusals]
+    running = _version_of_data(live, masters)
+    refusals += check_master_updates(cluster, running, updates)
     findings += (
         *_check_ownership(compute, cluster, wanted, live, masters),
         *refusals,
         *check_data_disks(cluster, live, may_be_lost=not checks.lost_data),
         *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
         *check_master_changes(cluster, live, masters, changes, secrets),
-        *_check_versions(cluster, live, masters, replacements),
+        *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )
     if checks.permissions:
         access += check_permissions(compute, cluster, changes, account)
@@ -139,7 +137,7 @@ def propose(
 
     planned = rollouts(cluster, wanted, live, in_place=selection.in_place)
     deployed = managed_machines(compute, build, live, masters, replacements, selection)
-    releases = against_deployed(deployed, storage_endpoint)
+    releases = against_deployed(deployed)
     losses = (
         *deletion_losses(cluster, changes),
         *(lost_backups(cluster, live, masters) if selection.pool is None else ()),
@@ -153,7 +151,7 @@ def propose(
         rollouts=tuple(rollout for rollout in planned if selection.takes(rollout.pool)),
         releases=tuple(releases),
         lags=lags(deployed),
-        unstaged=unstaged(deployed, storage_endpoint),
+        unstaged=unstaged(deployed),
         losses=losses,
         warnings=tuple(findings),
     )
@@ -171,48 +169,30 @@ def _check_bucket_access(storage: Storage, checks: Preflight) -> list[Finding]:
 
 def _check_permissions_to_create(compute: Compute, build: Build) -> Iterator[Finding]:
     """Those for a new cluster, as what exists cannot be listed."""
-    wanted = wanted_resources(Inputs(build.cluster, {b.name: machine_metadata(b, None) for b in build.bundles}))
     account = build.cluster.gce.service_account
-    return check_permissions(
-        compute, build.cluster, (Change("create", r) for r in wanted), None if account == "default" else account
-    )
+    creations = (Change("create", resource) for resource in resources_without_secrets(build))
+    return check_permissions(compute, build.cluster, creations, None if account == "default" else account)
 
 
-def _inputs(build: Build, secrets: Secrets | None, live: Live, masters: Masters, endpoint: str | None) -> Inputs:
+def _inputs(build: Build, secrets: Secrets | None, live: Live, masters: Masters) -> Inputs:
+    cluster, endpoint = build.cluster, endpoint_for_machines()
     if secrets is None:
         return inputs_without_secrets(build, live, masters, endpoint)
-    cluster = build.cluster
     _check_secrets(cluster, live, masters, secrets)
-    metadata = _metadata(build, secrets, masters, endpoint)
-    return Inputs(
-        cluster, metadata, ca_mark(secrets), secrets.encryption_fingerprint(cluster), secrets.revision or None
-    )
-
-
-def _metadata(build: Build, secrets: Secrets, masters: Masters, endpoint: str | None) -> dict[str, dict[str, str]]:
-    cluster, metadata = build.cluster, {}
-    for bundle in build.bundles:
-        if bundle.role == "master":
-            metadata[bundle.name] = master_metadata(cluster, bundle, secrets, masters.get(bundle.name), endpoint)
-        else:
-            value = secrets.metadata_value(cluster, group_of(cluster, bundle))
-            metadata[bundle.name] = machine_metadata(bundle, value, endpoint)
-        require_room(bundle.name, metadata[bundle.name])
-    return metadata
+    metadata = {b.name: metadata_for(cluster, b, secrets, masters.get(b.name), endpoint) for b in build.bundles}
+    fingerprint = secrets.encryption_fingerprint(cluster)
+    return Inputs(cluster, metadata, ca_mark(secrets), fingerprint, secrets.revision or None)
 
 
 def _check_secrets(cluster: Cluster, live: Live, masters: Masters, secrets: Secrets) -> None:
     for disk in live.of_kind(DISK):
-        labels = disk.body.get("labels", {})
-        require_same_ca(f"the {disk}", labels.get(CA_LABEL), secrets)
-        require_same_key(cluster, secrets, f"the {disk}", labels.get(ENCRYPTION_LABEL))
+        require_same_ca(f"the {disk}", disk.labels.get(CA_LABEL), secrets)
+        require_same_key(cluster, secrets, f"the {disk}", disk.labels.get(ENCRYPTION_LABEL))
     for master in masters.values():
-        master.check_secrets(cluster, secrets)
-        require_same_key(cluster, secrets, master.instance["name"], master.encryption_fingerprint)
+        require_same_secrets(cluster, secrets, master)
     check_revision(cluster, live, secrets)
-    for value in {metadata_of(template.body["properties"]).get(SECRETS_KEY) for template in live.of_kind(TEMPLATE)}:
-        if value:
-            check_live_secrets(secrets, value)
+    for value in {template.metadata.get(SECRETS_KEY) for template in live.of_kind(TEMPLATE)}:
+        check_live_secrets(secrets, value)
 
 
 def _check_ownership(
@@ -228,12 +208,9 @@ def _check_ownership(
         yield NOT_OURS.error(message, cluster.origin("name"), "update it with `trustygen inject`")
 
 
-def _check_versions(cluster: Cluster, live: Live, masters: Masters, replacements: list[Change]) -> Iterator[Finding]:
-    running = _version_of_data(live, masters)
-    refusals = list(versions.check_master_change(cluster, running))
-    yield from refusals
-    if running is None or refusals:
-        return
+def _check_upgrade(cluster: Cluster, live: Live, running: Version, replacements: list[Change]) -> Iterator[Finding]:
+    if any(versions.check_master_change(cluster, running)):
+        return  # that refusal says it all
     if running != cluster.kubernetes and replacements:
         message = f"the master would be replaced ({'; '.join(replacements[0].details)}) and leave {running} in one step"
         yield TWO_CHANGES.error(
@@ -241,7 +218,7 @@ def _check_versions(cluster: Cluster, live: Live, masters: Masters, replacements
         )
     for path, machines in live.machines.items():
         for template in sorted({template_of(machine) for machine in machines} & live.ours.keys()):
-            if kube_env := kube_env_of(metadata_of(live.ours[template].body["properties"])):
+            if kube_env := kube_env_of(live.ours[template].metadata):
                 node = versions.parse_version(kube_env.kubernetes_version)
                 pool = pool_of(cluster, live, live.ours[path])
                 yield from versions.check_nodes_keep_up(pool, node, cluster.kubernetes, cluster.origin("kubernetes"))
@@ -250,5 +227,5 @@ def _check_versions(cluster: Cluster, live: Live, masters: Masters, replacements
 def _version_of_data(live: Live, masters: Masters) -> Version | None:
     """The newest Kubernetes version on which a master has passed its gate; None if no master has."""
     running = [m.version for m in masters.values() if m.report and m.report.state in ("ready", "healing", "updating")]
-    labels = (disk.body.get("labels", {}).get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
+    labels = (disk.labels.get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
     return max(filter(None, running or map(versions.parse_version, labels)), default=None)

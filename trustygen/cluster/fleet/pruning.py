@@ -24,6 +24,7 @@ from trustygen.compiler.plan.model import STAGED
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.errors import InputError, OperationError
 from trustygen.progress import SILENT
+from trustygen.text import decode
 
 Fetch = Callable[[str, str], bytes | None]  # an add-on by its URL and digest; None if it cannot be had
 
@@ -86,14 +87,14 @@ def pruning_between(old: Mapping[str, bytes] | None, new: Bundle, fetch: Fetch =
     )
 
 
-def fetch_addon(new: Bundle, storage_endpoint: str | None, url: str, digest: str) -> bytes | None:
+def fetch_addon(new: Bundle, url: str, digest: str) -> bytes | None:
     """Get an add-on from where the master gets it, or from the mirror's file that is to be staged there."""
     local = next((item.local_path for item in new.artifacts if item.digest == digest), None)
     with suppress(OperationError, OSError), tempfile.TemporaryDirectory() as folder:
         if local:
             return local.read_bytes()
         if url.startswith(STAGED):
-            stored = Storage(new.bucket or "", storage_endpoint).read(url.removeprefix(STAGED))
+            stored = Storage(new.bucket or "").read(url.removeprefix(STAGED))
             return stored[0] if stored else None
         return Downloads(Path(folder), SILENT).from_addresses([url], digest).read_bytes()
     return None
@@ -112,7 +113,7 @@ class _AddonTable:
 def _objects(manifests: Iterable[bytes]) -> dict[_Identity, str]:
     objects: dict[_Identity, str] = {}
     for manifest in manifests:
-        text = manifest.decode("utf-8-sig", errors="replace")
+        text = decode(manifest, "replace")
         try:
             documents = read_documents(Rendered("an add-on", text, text))
         except InputError:

@@ -32,13 +32,13 @@ class ReleaseName(NamedTuple):
 
 def recorded_releases(disk: Resource, bucket: str) -> list[ReleaseName]:
     """The last release that its master ran, and any that it was given since."""
-    labels = disk.body.get("labels", {})
+    labels = disk.labels
     values = dict.fromkeys(labels[key].partition("-") for key in (_RAN, _GIVEN) if key in labels)
     return [ReleaseName(release_id, sha256, bucket) for release_id, _, sha256 in values]
 
 
 def recorded_backups(disk: Resource) -> int:
-    kept = disk.body.get("labels", {}).get(_BACKUPS, "")
+    kept = disk.labels.get(_BACKUPS, "")
     return int(kept) if kept.isdecimal() else 0
 
 

@@ -47,11 +47,11 @@ def between_builds(old: Sequence[Bundle], new: Sequence[Bundle]) -> list[Release
     return _merged(changes)
 
 
-def against_deployed(deployed: Iterable[Deployed], storage_endpoint: str | None = None) -> list[ReleaseChange]:
+def against_deployed(deployed: Iterable[Deployed]) -> list[ReleaseChange]:
     distinct = {(item.name, item.running, item.effect): item for item in deployed}.values()
     behind = [item for item in distinct if not item.bundle or item.bundle.release_id != item.running.id]
     wanted = {item.running for item in behind if item.bundle and item.running.sha256 and item.running.bucket}
-    storages = {url: Storage(url, storage_endpoint) for url in {release.bucket for release in wanted}}
+    storages = {url: Storage(url) for url in {release.bucket for release in wanted}}
     staged = dict(each(lambda release: (release, _staged(storages[release.bucket], release)), wanted))
     changes = []
     for item in behind:
@@ -60,16 +60,16 @@ def against_deployed(deployed: Iterable[Deployed], storage_endpoint: str | None 
             continue
         old = staged.get(item.running)
         contents = contents_of(old) if old else contents_in(item.user_data, new)
-        pruning = pruning_between(contents, new, partial(fetch_addon, new, storage_endpoint))
+        pruning = pruning_between(contents, new, partial(fetch_addon, new))
         changes.append(ReleaseChange((item.name,), item.effect, file_changes(old, new) if old else None, pruning))
     return _merged(changes)
 
 
-def unstaged(deployed: Iterable[Deployed], storage_endpoint: str | None = None) -> tuple[Staged, ...]:
+def unstaged(deployed: Iterable[Deployed]) -> tuple[Staged, ...]:
     """What the bucket has lost of the releases that machines run and are to keep. New machines could not fetch it."""
     kept = {i.bundle.name: i.bundle for i in deployed if i.bundle and i.bundle.release_id == i.running.id}
     bundles = [bundle for bundle in kept.values() if bundle.bucket]
-    objects = stage(bundles, endpoint=storage_endpoint, dry_run=True, check_write_access=False)
+    objects = stage(bundles, dry_run=True, check_write_access=False)
     return tuple(item for item in objects if item.action != "present")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import connect, write_kubeconfig
+from trustygen.cluster.fleet.access import open_drainer, write_kubeconfig
 from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.drain import Drainer
@@ -90,8 +90,7 @@ class Replacer:
     def _drainer(self, stack: ExitStack) -> Drainer:
         cluster = self.build.cluster
         server = self.server or write_kubeconfig(self.compute, cluster, self.secrets)
-        kube = stack.enter_context(connect(self.secrets, server))
-        return Drainer(kube, cluster.kubernetes, self.timeout, self.progress)
+        return stack.enter_context(open_drainer(cluster, self.secrets, server, self.timeout, self.progress))
 
     def _bring_back(self, name: str, approve: Callable[[str], None], lock: Lock | None) -> None:
         """Make one of three masters whose instance is gone. Without a lock, it is a dry run."""

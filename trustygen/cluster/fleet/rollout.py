@@ -13,7 +13,7 @@ from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.managed_groups import in_retiring_order, template_of
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 from trustygen.progress import Progress
@@ -128,9 +128,7 @@ class Roller:
         self.compute.change("POST", f"{group.path}/deleteInstances", body, doing=f"delete {_names(machines)}")
 
     def _in_retiring_order(self, group: Resource, machines: Sequence[Json]) -> list[Json]:
-        """Sort unready machines first, so that a failing replacement costs no capacity."""
-        ready, template = self.drainer.ready_nodes(self._pool(group)), template_of_group(group)
-        return sorted(machines, key=lambda m: (m["name"] in ready, template_of(m) == template, m["name"]))
+        return in_retiring_order(machines, self.drainer.ready_nodes(self._pool(group)), template_of_group(group))
 
     def _drain(self, machines: Sequence[Json]) -> None:
         self.lock.require_held()

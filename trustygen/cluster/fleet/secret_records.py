@@ -24,7 +24,7 @@ def check_revision(cluster: Cluster, live: Live, secrets: Secrets) -> None:
     for secret in live.of_kind(TEAM_SECRET):
         require_current(cluster, secrets, "the team's copy", revision_in(secret.body))
     for disk in live.of_kind(DISK):
-        require_current(cluster, secrets, "the cluster", disk.body.get("labels", {}).get(REVISION_LABEL))
+        require_current(cluster, secrets, "the cluster", disk.labels.get(REVISION_LABEL))
 
 
 def record_revision(compute: Compute, cluster: Cluster, secrets: Secrets) -> None:

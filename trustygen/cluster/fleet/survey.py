@@ -12,7 +12,7 @@ from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
 from trustygen.cluster.fleet.model import Live, Owner, Resource, Session, owner_of
-from trustygen.cluster.gce.compute import Compute, region_of, zone_in
+from trustygen.cluster.gce.compute import NAME, Compute, region_of, zone_in
 from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
 from trustygen.cluster.gce.google_api import API_DISABLED
 from trustygen.cluster.gce.managed_groups import is_leaving
@@ -29,8 +29,8 @@ OTHER_ZONE = Code(
 )
 
 
-def survey(compute: Compute, cluster: Cluster, storage_endpoint: str | None = None) -> Live:
-    session = Session(compute, cluster, storage_endpoint=storage_endpoint)
+def survey(compute: Compute, cluster: Cluster) -> Live:
+    session = Session(compute, cluster)
     compute.unreachable.clear()
     try:
         compute.get(compute.path("zone"), fields="name")  # a wrong project or zone is one error, not one for each list
@@ -105,3 +105,10 @@ def machines_of(compute: Compute, group: Resource) -> list[Json]:
     return [
         machine for machine in compute.managed_instances(group.name, zone_in(group.path)) if not is_leaving(machine)
     ]
+
+
+def is_gone(compute: Compute, name: str) -> bool:
+    """Whether no zone of the project has the instance of a Node. The spec may lack zones in which nodes run."""
+    if not NAME.fullmatch(name):  # then the Node is not named after an instance
+        return False
+    return compute.instance_id(name) is None and not compute.in_every_zone("instances", f"name eq '{name}'")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from trustygen.cluster.deploy.backup_request import disarm_cluster
@@ -12,7 +12,7 @@ from trustygen.cluster.deploy.retry import retry_failed_update
 from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import connect, write_kubeconfig
+from trustygen.cluster.fleet.access import open_drainer, write_kubeconfig
 from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Rollout
 from trustygen.cluster.fleet.data_safety import protect_data_disks
@@ -23,7 +23,6 @@ from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.kinds.optional import OptionalKind
 from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
 from trustygen.cluster.fleet.lock import Lock
-from trustygen.cluster.fleet.lost_nodes import is_gone
 from trustygen.cluster.fleet.master_checks import leaving_masters
 from trustygen.cluster.fleet.master_rollout import MasterRoller
 from trustygen.cluster.fleet.model import Resource, Session
@@ -34,6 +33,7 @@ from trustygen.cluster.fleet.release_records import record_running, record_updat
 from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.secret_records import destroy_unused_values, record_revision
 from trustygen.cluster.fleet.selection import Selection
+from trustygen.cluster.fleet.survey import is_gone
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.fleet.wanted import require_manageable
 from trustygen.cluster.gce import iam
@@ -61,7 +61,6 @@ class Options:
     wait: bool = True  # for every machine, at the end; an update waits for what it must either way
     timeout: float = 1200  # for each wait and each drain
     server: str | None = None  # where this computer reaches the API, such as a tunnel's end
-    storage_endpoint: str | None = None
     preflight: bool = True  # check quotas and permissions first
     selection: Selection = field(default_factory=Selection)
 
@@ -87,44 +86,44 @@ def up(
     require_manageable(cluster)
     compute = compute or compute_for(cluster)
     checks = Preflight(quotas=options.preflight, permissions=options.preflight)
-    lock = Lock(Storage(cluster.gce.bucket or "", options.storage_endpoint), cluster.name, "up", cluster.gce.project)
+    lock = Lock(Storage(cluster.gce.bucket or ""), cluster.name, "up", cluster.gce.project)
     with ExitStack() as stack:
         try:
             stack.enter_context(lock.held())
         except OperationError as error:
             if error.findings[0].code in (BUCKET_NOT_FOUND.name, STORAGE_DENIED.name):
                 # This names the bucket's problem together with all others.
-                propose(build, secrets, compute, options.storage_endpoint, replace(checks, bucket_permissions=True))
+                propose(build, secrets, compute, replace(checks, bucket_permissions=True))
             raise
         with progress.task("comparing the spec with Compute Engine"):
-            proposal = propose(build, secrets, compute, options.storage_endpoint, checks, options.selection)
+            proposal = propose(build, secrets, compute, checks, options.selection)
         approve(proposal)
         disarm_cluster(compute, cluster, progress)
-        stage(build.bundles, endpoint=options.storage_endpoint, progress=progress)
+        stage(build.bundles, progress=progress)
         return _Run(build, secrets, proposal, options, compute, lock, progress).carry_out()
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        build: Build,
-        secrets: Secrets,
-        proposal: Proposal,
-        options: Options,
-        compute: Compute,
-        lock: Lock,
-        progress: Progress,
-    ) -> None:
-        self.cluster, self.secrets, self.proposal, self.options = build.cluster, secrets, proposal, options
-        self.compute, self.lock, self.progress = compute, lock, progress
-        self.build = build
-        self.releases = {bundle.name: bundle.release_id for bundle in build.bundles}
-        self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
-        self.applier = Applier(Session(compute, self.cluster, secrets, options.storage_endpoint), lock, progress)
-        self.waiter = Waiter(compute, options.timeout, progress)
-        self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
+    """One run of `up`, from its approved proposal on."""
+
+    build: Build
+    secrets: Secrets
+    proposal: Proposal
+    options: Options
+    compute: Compute
+    lock: Lock
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.cluster = self.build.cluster
+        self.releases = {bundle.name: bundle.release_id for bundle in self.build.bundles}
+        self.groups = [item for item in self.proposal.wanted if item.kind == MANAGED_GROUP]
+        self.applier = Applier(Session(self.compute, self.cluster, self.secrets), self.lock, self.progress)
+        self.waiter = Waiter(self.compute, self.options.timeout, self.progress)
+        self.masters = self.cluster.masters if self.options.selection.pool is None else ()  # those that are waited for
         self.masters_are_ready = False
-        self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
+        self.lagging = {name for lag in self.proposal.lags if lag.retried for name in lag.machines}
 
     def carry_out(self) -> Outcome:
         deletions = [change for change in self.proposal.changes if change.action == "delete"]
@@ -158,22 +157,21 @@ class _Run:
         self.applier.apply(of_groups)
         self._retry_nodes()
         try:
-            self._roll(self.options.server or server)
+            self._roll()
         except KubeError as error:
             if error.status is None:
                 error.findings = tuple(replace(finding, hint=_REACH_THE_API) for finding in error.findings)
             raise
         self.applier.apply(deletions)
         if leaving:
-            self._forget_masters(
-                self.options.server or server, [item.name for item in leaving if item.kind == INSTANCE]
-            )
+            with self._tidying("the former masters stay listed until `kubectl delete node`") as drainer:
+                drainer.delete_nodes([item.name for item in leaving if item.kind == INSTANCE])
         if not self.options.wait:
             return Outcome(server, None)
         ready = self._await_all()
         destroy_unused_values(self.compute, self.cluster, self.proposal.wanted)
         if self._has_run_before() and not self.proposal.live.of_kind(INSTANCE):
-            self._forget_former_nodes(self.options.server or server)
+            self._forget_former_nodes()
         if self.options.selection.pool is None:
             mark_rolled_out(self.cluster, self.secrets)
         pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
@@ -201,12 +199,12 @@ class _Run:
         retry_failed_update(self.compute, name, self.releases[group.name], value, self.progress)
 
     def _has_run_before(self) -> bool:
-        has_passed = any(VERSION_LABEL in disk.body.get("labels", {}) for disk in self.proposal.live.of_kind(DISK))
+        has_passed = any(VERSION_LABEL in disk.labels for disk in self.proposal.live.of_kind(DISK))
         return has_passed or bool(self.proposal.rollouts)
 
-    def _roll(self, server: str) -> None:
+    def _roll(self) -> None:
         if not self.proposal.rollouts:
-            self._finish_earlier_rollout(server)
+            self._finish_earlier_rollout()
             return
         self._await_masters()
         self.waiter.ready(self._master_releases)
@@ -217,7 +215,7 @@ class _Run:
             for group in live.of_kind(MANAGED_GROUP)
             if group.path not in wanted and pool_of(self.cluster, live, group) in pools
         ]
-        with self._drainer(server) as drainer:
+        with self._drainer() as drainer:
             roller = Roller(self.cluster, live, self.compute, drainer, self.waiter, self.lock, self.progress)
             # One group at a time, so that a bad release stops at its first machine.
             for rollout in self.proposal.rollouts:
@@ -246,24 +244,28 @@ class _Run:
     def _grows(self, group: Resource) -> bool:
         return bool(group.body["targetSize"] > len(self.proposal.live.machines.get(group.path, ())))
 
-    def _finish_earlier_rollout(self, server: str) -> None:
+    def _finish_earlier_rollout(self) -> None:
         """Uncordon Nodes after an interrupted rollout, which shows in an unused template: those are deleted last."""
         if self._has_run_before() and any(
             c.action == "delete" and c.resource.kind == TEMPLATE for c in self.proposal.changes
         ):
             each(self.waiter.group, self.groups)
-            try:
-                with self._drainer(server) as drainer:
-                    drainer.finish(self.compute.instance_id)
-            except KubeError as error:
-                self.progress.note(
-                    f"if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`: {error}"
-                )
+            with self._tidying(
+                "if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`"
+            ) as drainer:
+                drainer.finish(self.compute.instance_id)
+
+    def _drainer(self) -> AbstractContextManager[Drainer]:
+        return open_drainer(self.cluster, self.secrets, self.options.server, self.options.timeout, self.progress)
 
     @contextmanager
-    def _drainer(self, server: str) -> Iterator[Drainer]:
-        with connect(self.secrets, server) as kube:
-            yield Drainer(kube, self.cluster.kubernetes, self.options.timeout, self.progress)
+    def _tidying(self, advice: str) -> Iterator[Drainer]:
+        """Yield a Drainer for work that the user can do later: if the API fails, `advice` is shown."""
+        try:
+            with self._drainer() as drainer:
+                yield drainer
+        except KubeError as error:
+            self.progress.note(f"{advice}: {error}")
 
     @property
     def _master_releases(self) -> dict[str, str]:
@@ -287,24 +289,11 @@ class _Run:
         record_running(self.compute, self.build, master)
         scrub(self.compute, self.cluster, self.secrets, instance=master.resource_name, progress=self.progress)
 
-    def _forget_masters(self, server: str, names: list[str]) -> None:
-        try:
-            with self._drainer(server) as drainer:
-                drainer.delete_nodes(names)
-        except KubeError as error:
-            self.progress.note(f"the former masters stay listed until `kubectl delete node`: {error}")
-
-    def _forget_former_nodes(self, server: str) -> None:
+    def _forget_former_nodes(self) -> None:
         """Delete the Node objects of machines that `down` deleted. No cloud controller removes them."""
-        try:
-            with self._drainer(server) as drainer:
-                self._forget_lost_nodes(drainer)
-        except KubeError as error:
-            self.progress.note(f"the nodes from before `down` stay listed until `kubectl delete node`: {error}")
-
-    def _forget_lost_nodes(self, drainer: Drainer) -> None:
         listed = {instance["name"] for instance in self.compute.instances(fields="name")}
-        drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
+        with self._tidying("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
+            drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
 
     def _await_all(self) -> int:
         # Groups first: a lack of quota shows at once, and the master takes minutes.

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from trustygen.cluster.fleet.kinds import BALANCER_KINDS, KINDS, OPTIONAL_KINDS
 from trustygen.cluster.fleet.model import Inputs, Resource
 from trustygen.cluster.gce.compute import location_of
+from trustygen.cluster.gce.machine_metadata import machine_metadata
+from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
@@ -27,6 +29,12 @@ def wanted_resources(inputs: Inputs) -> list[Resource]:
     """In an order in which they can be created."""
     require_manageable(inputs.cluster)
     return [resource for kind in (*OPTIONAL_KINDS, *KINDS, *BALANCER_KINDS) for resource in kind.wanted(inputs)]
+
+
+def resources_without_secrets(build: Build, placeholder: str | None = None) -> list[Resource]:
+    """The wanted resources, with `placeholder` as every machine's kube-secrets, or without that key."""
+    metadata = {bundle.name: machine_metadata(bundle, placeholder) for bundle in build.bundles}
+    return wanted_resources(Inputs(build.cluster, metadata))
 
 
 def require_manageable(cluster: Cluster) -> None:

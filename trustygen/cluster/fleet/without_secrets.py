@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from trustygen.cluster.deploy.encryption import require_still_encrypted
+from trustygen.cluster.deploy.guards import require_still_encrypted
 from trustygen.cluster.deploy.master import LiveMachine, group_of
 from trustygen.cluster.fleet.kinds.disk import DISK, ENCRYPTION_LABEL
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.model import Inputs, Live
-from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, machine_metadata, require_room
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, machine_metadata
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.reference import format_reference, referenced_digest
 from trustygen.cluster.secrets.store import open_secrets
@@ -35,12 +34,12 @@ def inputs_without_secrets(
 ) -> Inputs:
     cluster = build.cluster
     for disk in live.of_kind(DISK):
-        require_still_encrypted(cluster, f"the {disk}", disk.body.get("labels", {}).get(ENCRYPTION_LABEL))
+        require_still_encrypted(cluster, f"the {disk}", disk.labels.get(ENCRYPTION_LABEL))
     templates = {live.pool_of(group): live.ours.get(template_of_group(group)) for group in live.of_kind(MANAGED_GROUP)}
     present = {name: master.metadata for name, master in masters.items()}
     for group in cluster.node_groups.values():
         if template := templates.get(group.pool):
-            present[group.name] = metadata_of(template.body["properties"])
+            present[group.name] = template.metadata
     metadata = {}
     values = {audience_of(cluster, g): present[g.name].get(SECRETS_KEY) for g in cluster.groups if g.name in present}
     for bundle in build.bundles:
@@ -51,5 +50,4 @@ def inputs_without_secrets(
             value = format_reference(cluster, audience, referenced_digest(value) or _UNKNOWN_DIGEST)
         history = {HISTORY_KEY: kept[HISTORY_KEY]} if HISTORY_KEY in kept else {}
         metadata[bundle.name] = machine_metadata(bundle, value, endpoint) | history
-        require_room(bundle.name, metadata[bundle.name])
     return Inputs(cluster, metadata, encryption_fingerprint="unknown" if cluster.encrypt_secrets else None)

@@ -40,6 +40,11 @@ class BucketAccess:
         self._resource_manager = GoogleApi(compute, "cloudresourcemanager")
         self._bucket_policy = BucketPolicy(compute, storage)
         self._projects: dict[str, list[Json] | None] = {}
+        self.url = f"gs://{storage.bucket_name}"
+
+    def how_to_grant(self, account: str, role: str) -> str:
+        flags = f"--member serviceAccount:{account} --role {role}"
+        return f"run `gcloud storage buckets add-iam-policy-binding {self.url} {flags}`"
 
     def may_read(self, account: str) -> Verdict:
         return _any_of(self._grants(account, _READING, by_acl=True))

@@ -27,7 +27,7 @@ HISTORY_KEY = "trustygen-history"
 DECLARED_KEY = "trustygen-declared"  # on a master: which of its labels and metadata keys came from the spec
 REVISION_KEY = "trustygen-revision"  # of the secrets folder from which a master was last updated
 RETRY_KEY = "trustygen-retry"  # any new value has the machine try a failed update again
-_HISTORY_FORMAT = 2
+_HISTORY_FORMAT = 2  # format 1 lacks `encryption`
 _TOTAL_BYTES = 512_000
 
 
@@ -40,10 +40,7 @@ class History:
     encryption: str = ""  # the fingerprint of its key for encrypt_secrets
 
     def text(self) -> str:
-        """Format 1 without a key. With one, format 2, so that an older trustygen refuses rather than drop the key."""
-        if self.encryption:
-            return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})
-        return json.dumps({"format": 1, "ca": self.ca, "secrets": self.secrets})
+        return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})
 
     @classmethod
     def read(cls, metadata: Mapping[str, str]) -> History:
@@ -70,6 +67,12 @@ def endpoint_for_machines(endpoint: str | None = None) -> str | None:
 def kube_env_of(metadata: Mapping[str, str]) -> KubeEnv | None:
     """None unless trustygen wrote it."""
     return KubeEnv.parse(metadata.get(KUBE_ENV_KEY, ""))
+
+
+def has_role(metadata: Mapping[str, str], cluster_name: str, role: str) -> bool:
+    """Whether trustygen gave the machine this role in this cluster."""
+    kube_env = kube_env_of(metadata)
+    return kube_env is not None and (kube_env.cluster_name, kube_env.role) == (cluster_name, role)
 
 
 def foreign_keys(metadata: Mapping[str, str]) -> list[str]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.compute_rest import relative
+from trustygen.cluster.gce.transport import Json
 
 # A group retries a failed creation by itself. This is how long we wait for that before we report the error.
 RETRY_SECONDS = 120.0
@@ -29,6 +30,11 @@ def health_of(machine: Mapping[str, Any]) -> str | None:
 
 def template_of(machine: Mapping[str, Any]) -> str:
     return relative(machine.get("version", {}).get("instanceTemplate", ""))
+
+
+def in_retiring_order(machines: Iterable[Json], ready: Collection[str], template: str) -> list[Json]:
+    """Sort unready machines first, so that a failing replacement costs no capacity; then those of other templates."""
+    return sorted(machines, key=lambda m: (m["name"] in ready, template_of(m) == template, m["name"]))
 
 
 def creation_errors(owner: str, machines: Iterable[Mapping[str, Any]]) -> list[ComputeError]:

@@ -10,6 +10,7 @@ from trustygen.cluster.secrets.folder import read_file
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, require_format
 from trustygen.findings import Code, Origin
+from trustygen.text import decode
 
 BAD_FINGERPRINT_FILE = Code(
     "bad-fingerprint-file",
@@ -33,7 +34,7 @@ def recorded_fingerprint(cluster: Cluster) -> str | None:
     content = read_file(path.parent, path.name)
     if content is None:
         return None
-    lines = [line.strip() for line in content.decode("utf-8-sig", errors="replace").splitlines()]
+    lines = [line.strip() for line in decode(content, "replace").splitlines()]
     text = "\n".join(line for line in lines if line and not line.startswith("#"))
     if version := re.match(r"format: ([0-9]{1,9})\n", text):
         require_format(path, int(version[1]), _FORMAT)

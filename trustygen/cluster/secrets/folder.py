@@ -32,9 +32,8 @@ NOT_A_SECRETS_FOLDER = Code(
 )
 
 FOLDER_FORMAT = 2
-_ADDED_IN_FORMAT_2 = ("user", "encryption")
+_ADDED_IN_FORMAT_2 = {"user", "encryption"}
 INDEX = "index.json"
-# Not in the index, so that an older trustygen still opens the folder.
 REVISIONS, _REVISIONS_FORMAT = "revisions", 1
 _CONTENT_DIGITS = 16  # of a revision's 32, those that always come from the secrets alone
 KUBECONFIG = "admin.kubeconfig"
@@ -71,14 +70,7 @@ class Index:
         ]
 
     def encode(self) -> bytes:
-        """In the oldest format that can hold it, so that colleagues with an older trustygen can still open it."""
-        version = FOLDER_FORMAT if self.user or self.encryption else 1
-        values = {key: getattr(self, key) for key in _index_keys(version)}
-        return (json.dumps({"format": version, **values}, indent=2) + "\n").encode()
-
-
-def _index_keys(version: int) -> list[str]:
-    return [key for key in asdict(Index()) if version > 1 or key not in _ADDED_IN_FORMAT_2]
+        return (json.dumps({"format": FOLDER_FORMAT, **asdict(self)}, indent=2) + "\n").encode()
 
 
 def imported_name(role: str, name: str) -> str:
@@ -127,7 +119,8 @@ def read_index(folder: Path) -> Index | None:
         stored = json.loads(path.read_bytes())
         require_format(folder, version := stored.pop("format"), FOLDER_FORMAT)
         index = Index(**stored)
-        sound = stored.keys() == set(_index_keys(version)) and isinstance(index.previous_tokens, int)
+        expected = asdict(index).keys() - (_ADDED_IN_FORMAT_2 if version < 2 else set())
+        sound = stored.keys() == expected and isinstance(index.previous_tokens, int)
         sound = sound and isinstance(index.user, list) and all(map(USER_SECRET_NAME.fullmatch, index.user))
         if sound and all(FILE_NAME.fullmatch(name) for names in index.imported.values() for name in names):
             return index

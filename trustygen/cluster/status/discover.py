@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, ROLE_LABEL, kube_env_of
+from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, ROLE_LABEL, has_role
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.wait import unknown_status
@@ -99,8 +99,8 @@ def find_master_name(compute: Compute, cluster: Cluster, group: Group, without: 
         if summary["name"] == group.resource_name:
             return group.resource_name
         if address_of(summary) == str(group.address):
-            kube_env = kube_env_of(metadata_of(compute.find_instance(summary["name"]) or {}))
-            if kube_env and (kube_env.cluster_name, kube_env.role) == (cluster.name, "master"):
+            metadata = metadata_of(compute.find_instance(summary["name"]) or {})
+            if has_role(metadata, cluster.name, "master"):
                 return str(summary["name"])
     return None
 

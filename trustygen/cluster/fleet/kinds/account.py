@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.optional import OptionalKind
-from trustygen.cluster.fleet.model import NOT_OURS, Command, Comparison, Difference, Inputs, Resource, Session, mark
+from trustygen.cluster.fleet.model import (
+    NOT_OURS,
+    Command,
+    Comparison,
+    Difference,
+    Inputs,
+    Module,
+    Resource,
+    Session,
+    mark,
+)
 from trustygen.cluster.gce.iam import Iam
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.accounts import account_address, account_id_for, account_of, managed_account_id
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class Account(OptionalKind):

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.health_check import overwrite, timing_attributes, timing_flags
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import API_PORT
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class ApiHealthCheck(Kind):

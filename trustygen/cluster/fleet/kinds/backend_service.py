@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
@@ -11,14 +10,21 @@ from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.api_health_check import api_check_path
 from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
+from trustygen.cluster.fleet.model import (
+    Command,
+    Comparison,
+    Difference,
+    Flags,
+    Inputs,
+    Kind,
+    Module,
+    Resource,
+    Session,
+)
 from trustygen.cluster.gce.compute import region_of, zone_in
 from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 _FULL_LINK = "https://www.googleapis.com/compute/v1/"  # a backend's group may not be a partial one
 _PERSISTENCE = "connectionPersistenceOnUnhealthyBackends"

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Remedy, Resource, Session
+from trustygen.cluster.fleet.model import (
+    Command,
+    Comparison,
+    Difference,
+    Inputs,
+    Kind,
+    Module,
+    Remedy,
+    Resource,
+    Session,
+)
 from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path, zone_in
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL
@@ -15,9 +25,6 @@ from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import can_attach, data_disk_type, disk_quota_use
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 CA_LABEL = "trustygen-ca"
 ENCRYPTION_LABEL = "trustygen-encryption"  # set before a master gets the key
@@ -103,7 +110,7 @@ def record_passed_gate(compute: Compute, cluster: Cluster, master: Group) -> Non
 
 def recorded_zones(disk: Resource) -> set[str]:
     """The zones that the cluster had when this disk's master last passed its gate."""
-    letters = disk.body.get("labels", {}).get(_ZONES_LABEL, "").split("-")
+    letters = disk.labels.get(_ZONES_LABEL, "").split("-")
     return {f"{region_of(zone_in(disk.path))}-{letter}" for letter in letters if letter}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
@@ -11,15 +10,12 @@ from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port, kubelet_ports
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource, Session
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource, Session
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler import layout
 from trustygen.compiler.layout import API_PORT
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 HEALTH_CHECKERS = ["130.211.0.0/22", "35.191.0.0/16"]
 _EXTERNAL_BALANCERS_CHECKERS = ["209.85.152.0/22", "209.85.204.0/22"]

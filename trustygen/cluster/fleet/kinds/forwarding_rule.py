@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import difference, differences
 from trustygen.cluster.fleet.fields import Fields
@@ -12,13 +11,10 @@ from trustygen.cluster.fleet.kinds.address import api_address_path, balancer_add
 from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE, balancers_of
 from trustygen.cluster.fleet.kinds.network import network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import API_PORT
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class ForwardingRule(Kind):

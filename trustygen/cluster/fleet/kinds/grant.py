@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from trustygen.agent.backup.history import folder_of
 from trustygen.cluster.fleet.compare import differences
@@ -14,16 +14,13 @@ from trustygen.cluster.fleet.gcloud_words import FreeText
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, users_accounts
 from trustygen.cluster.fleet.kinds.optional import OptionalKind
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Resource, Session
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Module, Resource, Session
 from trustygen.cluster.gce.bucket_policy import BucketPolicy
 from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.accounts import account_address
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class FolderGrant(NamedTuple):
@@ -118,7 +115,7 @@ GRANT = Grant()
 
 
 def policy_of(session: Session) -> BucketPolicy:
-    return BucketPolicy(session.compute, Storage(session.cluster.gce.bucket or "", session.storage_endpoint))
+    return BucketPolicy(session.compute, Storage(session.cluster.gce.bucket or ""))
 
 
 def _bucket_and_prefix(cluster: Cluster) -> tuple[str, str]:

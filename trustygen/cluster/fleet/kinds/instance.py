@@ -7,7 +7,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import difference
 from trustygen.cluster.fleet.fields import Fields
@@ -16,7 +15,7 @@ from trustygen.cluster.fleet.kinds import declared, machine
 from trustygen.cluster.fleet.kinds.address import ADDRESS, api_address_path, has_public_api
 from trustygen.cluster.fleet.kinds.disk import data_disk_path
 from trustygen.cluster.fleet.kinds.instance_group import enrol_master
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Resource, Session
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Module, Resource, Session
 from trustygen.cluster.gce.compute import Compute, location_of, metadata_items, metadata_of, resource_path
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.compute_rest import last_part, relative
@@ -29,9 +28,6 @@ from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import OperationError
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 _IMAGE_LABEL = "trustygen-image"  # an instance does not remember the family that it was made from
 _DISK_TYPE_LABEL = "trustygen-boot-disk"  # nor does it show its boot disk's type

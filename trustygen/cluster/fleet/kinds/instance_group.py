@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
+from trustygen.cluster.fleet.model import (
+    Command,
+    Comparison,
+    Difference,
+    Flags,
+    Inputs,
+    Kind,
+    Module,
+    Resource,
+    Session,
+)
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 MEMBERSHIP_TYPE = "google_compute_instance_group_membership"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trustygen.cluster.deploy.needs import SCOPE_PREFIX
 from trustygen.cluster.fleet.compare import difference
@@ -14,7 +14,7 @@ from trustygen.cluster.fleet.kinds import features
 from trustygen.cluster.fleet.kinds.firewall import network_tag
 from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Difference, Flags, Inputs
+from trustygen.cluster.fleet.model import Difference, Flags, Inputs, Module
 from trustygen.cluster.gce.compute import first_interface, metadata_items, metadata_of
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.machine_metadata import (
@@ -33,9 +33,6 @@ from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.accounts import account_of
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 ACCESS_CONFIG = {"name": "external-nat", "type": "ONE_TO_ONE_NAT"}
 _SCOPES = [SCOPE_PREFIX + name for name in ("devstorage.read_only", "logging.write", "monitoring.write")]

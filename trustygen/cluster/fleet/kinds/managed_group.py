@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
@@ -12,7 +11,7 @@ from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds.health_check import kubelet_check_path, kubelet_port
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.template import node_template
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Resource, Session
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Module, Resource, Session
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
@@ -21,9 +20,6 @@ from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import shards_of
 from trustygen.wording import counted
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 _SETTINGS = ("baseInstanceName", "versions", "updatePolicy", "autoHealingPolicies", "listManagedInstancesResults")
 

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class Network(Kind):

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Flags, Inputs, Kind, Resource, Session
+from trustygen.cluster.fleet.model import (
+    Command,
+    Comparison,
+    Difference,
+    Flags,
+    Inputs,
+    Kind,
+    Module,
+    Resource,
+    Session,
+)
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class Router(Kind):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from trustygen.cluster.deploy.publish import push_team_copy, revision_in
 from trustygen.cluster.fleet.compare import difference
@@ -18,6 +17,7 @@ from trustygen.cluster.fleet.model import (
     Difference,
     Flags,
     Inputs,
+    Module,
     Resource,
     Session,
     mark,
@@ -32,9 +32,6 @@ from trustygen.compiler.spec.accounts import account_of, audience_of
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 _MARK = "trustygen"  # the annotation that holds it, as a secret has no description
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trustygen.cluster.fleet.compare import difference
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds import machine
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Resource, mark
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource, mark
 from trustygen.cluster.gce.compute import location_of, metadata_of, region_of
 from trustygen.cluster.gce.compute_rest import last_part, relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.spec.groups import Group
-
-if TYPE_CHECKING:
-    from trustygen.cluster.fleet.terraform import Module
 
 
 class Template(Kind):
@@ -56,6 +53,9 @@ class Template(Kind):
         yield Command(
             "compute instance-templates create", resource.name, machine.gcloud_flags(body["properties"], resource.group)
         )
+
+    def terraform_name(self, resource: Resource) -> str:
+        return resource.group.resource_name  # without the digest
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
         properties, group = body["properties"], resource.group
