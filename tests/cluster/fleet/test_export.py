@@ -75,6 +75,10 @@ def test_the_gcloud_script_names_what_up_makes_and_its_words_arrive_whole(demo, 
     assert sorted(name[:14] for name in made) == sorted(name[:14] for name in expected)  # up to a template's hash
     assert not any(line in script for line in secret_lines())
 
+    assert demo.run(*calls[1]).exit_code == 0
+    running.bucket.viewers.clear()
+    assert (outcome(demo.json(*calls[1])), running.compute.writes) == ((1, "bucket-unreadable"), [])
+
 
 def test_the_terraform_module_holds_text_as_text_and_no_secret(demo):
     demo.write("text.yaml", json.dumps({"files": [{"path": "/etc/motd", "content": AWKWARD + "\n"}]}))

@@ -132,7 +132,7 @@ def test_a_policys_412_is_not_taken_for_a_lost_race(server, storage):
 def test_a_success_without_its_content_is_one_sentence(server, storage, body):
     server.handle = lambda request: Response(200, body)
     for action in (
-        *(partial(call, "name") for call in (storage.stat, storage.read, storage.names, storage.sizes)),
+        *(partial(call, "name") for call in (storage.stat, storage.read, storage.names, storage.listing)),
         *(partial(storage.create, "name", content) for content in (SMALL, LARGE)),
         partial(storage.download, "name", pytest.fail),
     ):

@@ -56,7 +56,10 @@ def as_json(backup: Entry) -> dict[str, Any]:
 
 class Catalog:
     def __init__(self, cluster: Cluster, project: str | None = None) -> None:
-        """`project` is the one whose cluster made the backups, if that is not the spec's."""
+        """Open the cluster's backups.
+
+        `project` is the one whose cluster made the backups, if that is not the spec's.
+        """
         if not cluster.gce.bucket:
             raise InputError(MISSING_SETTING.error("backups need gce.bucket", cluster.origin("gce")))
         self.cluster, self.storage, self._project = cluster, Storage(cluster.gce.bucket), project or cluster.gce.project
@@ -64,7 +67,7 @@ class Catalog:
         self.url = self.storage.url(folder_of(cluster.name, self._project or ""))
 
     def backups(self) -> list[Entry]:
-        """Oldest first."""
+        """List the project's backups, oldest first."""
         entries = of_project(list_entries(self.storage, self.cluster.name), self._project)
         return [entry for entry in entries if not entry.is_restore]
 
@@ -81,7 +84,10 @@ class Catalog:
         return dict(each(read, backups))
 
     def choose(self, name: str) -> Entry:
-        """`latest` is never the data that a restore replaced, so that repeating a restore does not undo it."""
+        """Find a backup by id.
+
+        `latest` is never the data that a restore replaced, so repeating a restore does not undo it.
+        """
         everything = list_entries(self.storage, self.cluster.name)
         entries = of_project(everything, self._project)
         if name == "latest":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trustygen.agent.backup import request as protocol
-from trustygen.cluster.deploy.backup_request import Request, disarm_cluster
+from trustygen.cluster.deploy.backup_request import Request, withdraw_cluster_restore
 from trustygen.cluster.deploy.master import find_master
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.gce.compute import Compute
@@ -27,12 +27,12 @@ GRACE_SECONDS = 90.0
 _SEE_STATUS = "see `trustygen status`"
 
 
-class StillAtWork(DeadlineError):
+class RequestStillRunning(DeadlineError):
     """Time ran out while the master was carrying out the request."""
 
 
 def await_answer(request: Request, compute: Compute, master: str, timeout: float, progress: Progress) -> BackupAnswer:
-    """Raises MachineError if the master fails at it, or cannot take it up."""
+    """Wait until the master has carried out the request. Raises MachineError if it fails, or cannot begin."""
     said = ""
     for waited in compute.report_polls(timeout):
         status = look_at(compute, master)
@@ -49,7 +49,7 @@ def await_answer(request: Request, compute: Compute, master: str, timeout: float
             progress.note(f"{master}: {(said := doing)}")
     message = f"{master} has not finished the {request.action} after {timeout:g} s ({doing})"
     if answer and request.is_under_way(status):
-        raise StillAtWork(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
+        raise RequestStillRunning(machine_codes.WAIT_TIMED_OUT.error(f"{message}, and goes on", hint=_SEE_STATUS))
     message += ", and the request is withdrawn"
     raise DeadlineError(machine_codes.WAIT_TIMED_OUT.error(message, hint=_SEE_STATUS))
 
@@ -82,11 +82,11 @@ def back_up_now(
     if report and report.state == "ready" and not report.backup:
         raise InputError(_runs_without_backups(name))
     if dry_run:
-        disarm_cluster(compute, cluster, progress, dry_run=True)
+        withdraw_cluster_restore(compute, cluster, progress, dry_run=True)
         return None
     request = Request(protocol.BACK_UP)
     with Lock(storage, cluster.name, "backup now", cluster.gce.project).held():
-        disarm_cluster(compute, cluster, progress)
+        withdraw_cluster_restore(compute, cluster, progress)
         request.send(compute, name)
         try:
             return await_answer(request, compute, name, timeout, progress).message

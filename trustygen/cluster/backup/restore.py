@@ -11,8 +11,8 @@ from trustygen.agent.backup import request as protocol
 from trustygen.agent.backup.history import Entry
 from trustygen.agent.datastore import etcd
 from trustygen.cluster.backup.catalog import Catalog
-from trustygen.cluster.backup.requests import StillAtWork, await_answer
-from trustygen.cluster.deploy.backup_request import Request, remove_mark
+from trustygen.cluster.backup.requests import RequestStillRunning, await_answer
+from trustygen.cluster.deploy.backup_request import Request, remove_restore_mark
 from trustygen.cluster.deploy.master import LiveMachine, find_master_of
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
@@ -62,7 +62,10 @@ class Restorer:
     progress: Progress
 
     def restore(self, name: str, approve: Callable[[Intent], None], *, dry_run: bool = False) -> list[Finding]:
-        """`approve` raises to refuse, and nothing changes before it. Returns the warnings that came after it."""
+        """Restore a backup, and return the later warnings.
+
+        `approve` raises to refuse, and nothing changes before it.
+        """
         cluster = self.build.cluster
         require_trustygen(cluster)
         lease = Lock(self.catalog.storage, cluster.name, "backup restore", cluster.gce.project)
@@ -83,7 +86,7 @@ class Restorer:
                 if intent.proposal:
                     self._make_master(intent.proposal, request, lock)
                 answer = await_answer(request, self.compute, instance, self.options.timeout, self.progress)
-            except StillAtWork:
+            except RequestStillRunning:
                 raise
             except Exception:
                 with suppress(TrustygenError):  # then the next command withdraws it, or it expires
@@ -103,7 +106,7 @@ class Restorer:
         self._forget_former_nodes()
         # Last: they tell the next run that this one was interrupted.
         request.withdraw(self.compute, instance)
-        remove_mark(self.compute, instance)
+        remove_restore_mark(self.compute, instance)
         code = machine_codes.known(answer.code)
         return [code.warning(answer.message, hint=code.cure)] if answer.code else []
 
@@ -126,7 +129,7 @@ class Restorer:
         return Intent(backup, proposal, (*warnings, *proposal.warnings))
 
     def _make_master(self, proposal: Proposal, request: Request, lock: Lock) -> None:
-        """It boots with the request, so that nodes never see an empty cluster and stop their pods."""
+        """Create the master with the request, so that nodes never see an empty cluster and stop their pods."""
 
         def with_request(change: Change) -> Change:
             if change.resource.kind != INSTANCE or change.resource.group != self.build.cluster.masters[0]:

@@ -54,7 +54,7 @@ class Request:
         compute.add_metadata(master, self.metadata)
 
     def withdraw(self, compute: Compute, master: str) -> None:
-        """A master that was made for it keeps the mark of that, so that it founds no empty cluster."""
+        """Remove the request. A master that was made for it keeps that mark, so that it founds no empty cluster."""
 
         def edit(live: Mapping[str, object]) -> dict[str, str]:
             metadata = metadata_of(live)
@@ -71,21 +71,21 @@ class Request:
         return answer if answer and answer.request == self.id else None
 
     def is_under_way(self, status: MachineStatus) -> bool:
-        """Whether the master is at it, or boots to take it up."""
+        """Whether the master is carrying out the request, or is booting to do so."""
         if answer := self.answer_in(status):
             return answer.state in (protocol.RUNNING, protocol.SWAPPED) and status.outcome != "failed"
         takes_requests = status.outcome == "ready" and bool(status.report and status.report.backup)
         return time.time() < self.expires and (takes_requests or status.outcome == "pending")
 
 
-def remove_mark(compute: Compute, master: str) -> None:
-    """The master is no longer one that waits for its restore."""
+def remove_restore_mark(compute: Compute, master: str) -> None:
+    """Remove the metadata key that has a new master wait for its restore."""
     compute.edit_metadata(
         master, lambda live: {key: value for key, value in metadata_of(live).items() if key != protocol.MADE_FOR_KEY}
     )
 
 
-def disarm(compute: Compute, master: str, progress: Progress, *, dry_run: bool = False) -> None:
+def withdraw_stale_restore(compute: Compute, master: str, progress: Progress, *, dry_run: bool = False) -> None:
     """Withdraw a restore that has ended or is stuck, which mending the master would set off.
 
     Raises InputError while one is under way.
@@ -103,10 +103,10 @@ def disarm(compute: Compute, master: str, progress: Progress, *, dry_run: bool =
         if not ((answer := request.answer_in(status)) and answer.state == protocol.DONE):
             progress.note(f"withdrew the request to restore {request.backup}, which {master} has not carried out")
     elif protocol.MADE_FOR_KEY in metadata and not dry_run and look_at(compute, master).outcome == "ready":
-        remove_mark(compute, master)
+        remove_restore_mark(compute, master)
 
 
-def disarm_cluster(compute: Compute, cluster: Cluster, progress: Progress, *, dry_run: bool = False) -> None:
-    """Restores go to the first master."""
+def withdraw_cluster_restore(compute: Compute, cluster: Cluster, progress: Progress, *, dry_run: bool = False) -> None:
+    """Withdraw a stale restore from the first master, which is the one that restores."""
     for master in filter(None, (find_master_name(compute, cluster, group) for group in cluster.masters[:1])):
-        disarm(compute, master, progress, dry_run=dry_run)
+        withdraw_stale_restore(compute, master, progress, dry_run=dry_run)

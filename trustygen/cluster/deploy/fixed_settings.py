@@ -82,6 +82,6 @@ def _dns_address(files: Mapping[str, str]) -> str | None:
 
 
 def _cni(files: Mapping[str, str]) -> str:
-    """Releases from before network.cni do not state it."""
+    """The release's network.cni. Releases from before that key do not state it."""
     match = _CNI.search(files[RELEASE_ENV])
     return match[1] if match else "builtin"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.atomic import write_files
-from trustygen.cluster.deploy.backup_request import disarm
+from trustygen.cluster.deploy.backup_request import withdraw_stale_restore
 from trustygen.cluster.deploy.guards import (
     check_bucket_readable,
     check_master_updates,
@@ -89,8 +89,9 @@ def inject(
     on_losses: Callable[[Sequence[Finding]], None] = refuse_losses,
     progress: Progress = SILENT,
 ) -> Injection:
-    """Somebody else's keys are replaced only with `replace_saving_to`, a folder in which to keep a private copy.
+    """Give the instance the bundle's metadata.
 
+    Somebody else's keys are replaced only with `replace_saving_to`, a folder in which to keep a private copy.
     `on_warnings` and `on_losses` are called before anything changes, and may raise to stop.
     """
     require_trustygen(cluster)
@@ -100,7 +101,7 @@ def inject(
         master.check_secrets(cluster, secrets)
         _refuse(*check_node_change(cluster.as_seen_by(group), master.version))
     if bundle.role == "master":
-        disarm(client, name, progress, dry_run=dry_run)
+        withdraw_stale_restore(client, name, progress, dry_run=dry_run)
     outcomes: list[Injection] = []
     access = BucketAccess(client, Storage(bundle.bucket or "", storage_endpoint))
 

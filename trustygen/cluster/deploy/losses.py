@@ -42,7 +42,7 @@ def backups_kept_by(master: LiveMachine) -> int:
 
 
 def backup_losses(cluster: Cluster, kept: int) -> Iterator[Finding]:
-    """`kept` is how many backups the cluster keeps now."""
+    """Warn if the spec keeps fewer backups than the `kept` that the cluster keeps now."""
     origin = cluster.origin("master", "backup")
     if kept and not cluster.backup:
         yield PROTECTION_LOSS.warning(f"this turns the backups of {cluster.name} off", origin)

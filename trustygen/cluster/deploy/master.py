@@ -57,7 +57,7 @@ class LiveMachine:
 
     @property
     def is_ready(self) -> bool:
-        """By its last report, however old."""
+        """Whether the machine's last report, however old, says ready."""
         return self.report is not None and self.report.state == "ready"
 
     @property
@@ -69,7 +69,7 @@ class LiveMachine:
 
     @property
     def encryption_fingerprint(self) -> str | None:
-        """That of the key for encrypt_secrets that it has been given, if any."""
+        """The fingerprint of the machine's key for encrypt_secrets, if it has been given one."""
         return History.read(self.metadata).encryption or _key_fingerprint_in(self.metadata.get(SECRETS_KEY, ""))
 
     def check_secrets(self, cluster: Cluster, secrets: Secrets) -> None:

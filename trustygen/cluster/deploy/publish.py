@@ -29,7 +29,7 @@ _REVISION, _DIGEST = "trustygen-revision", "trustygen-sha256"  # annotations of 
 
 
 def revision_in(team_secret: Mapping[str, Any]) -> str | None:
-    """The revision of the folder that it holds."""
+    """The revision of the secrets folder that the team's secret holds."""
     revision: str | None = team_secret.get("annotations", {}).get(_REVISION)
     return revision
 
@@ -58,7 +58,7 @@ def publish(
 
 
 def push_team_copy(client: SecretManager, cluster: Cluster, secrets: Secrets) -> None:
-    """Of two changes made from the same copy, the one that comes second is refused."""
+    """Store the folder as the team's copy. Of two changes made from the same copy, the second is refused."""
     packed = pack_folder(cluster, secrets)
     client.store(
         secret_id(cluster, TEAM),

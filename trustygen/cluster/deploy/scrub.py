@@ -39,7 +39,10 @@ def scrub(
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> bool:
-    """False if there was nothing to remove. Raises MachineError unless the master has stored that very value."""
+    """Remove kube-secrets, and return whether it was there.
+
+    Raises MachineError unless the master has stored that value.
+    """
     name = instance or default_master_name(cluster)
 
     # Asked again whenever another writer comes between, who may have brought newer secrets.

@@ -123,7 +123,7 @@ def require_staged(bundles: Sequence[Bundle], *, endpoint: str | None = None) ->
 
 
 def find_local_files(bundles: Iterable[Bundle], candidates: Iterable[Path]) -> dict[str, Path]:
-    """Those of `candidates` that the bundles want staged, by digest."""
+    """The files among `candidates` that the bundles want staged, by digest."""
     wanted = {artifact.digest for bundle in bundles for artifact in bundle.artifacts if artifact.object_name}
     found = {}
     for path in filter(Path.is_file, candidates):
@@ -135,7 +135,7 @@ def find_local_files(bundles: Iterable[Bundle], candidates: Iterable[Path]) -> d
 
 
 def _bucket_objects(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mapping[str, Path]) -> list[_Object]:
-    """Each object once, with what the bucket holds under its name."""
+    """The bundles' objects, each once, with what the bucket holds under its name."""
     objects = _objects_of(bundles, endpoint, local_files)
     if differing := [finding for finding in in_parallel(_compare, objects, _THREADS) if finding]:
         raise OperationError(*differing)

@@ -48,7 +48,7 @@ def require_trustygen(cluster: Cluster) -> None:
 
 
 def parse_version(text: str) -> Version | None:
-    """From v1.34.4, or from v1-34-4 as a label spells it."""
+    """Parse v1.34.4, or v1-34-4 as a label spells it."""
     match = re.fullmatch(r"v1[-.](\d+)[-.](\d+)", text)
     return Version(int(match[1]), int(match[2])) if match else None
 

@@ -23,7 +23,7 @@ class Applier:
     progress: Progress
 
     def apply(self, changes: Iterable[Change]) -> None:
-        """Changes of one rank run side by side."""
+        """Apply the changes in order of rank, those of one rank in parallel."""
         for _, alike in groupby(sorted(changes, key=Change.order), key=lambda change: change.order()[:2]):
             batch = list(alike)
             with self.progress.task(abridged([f"{_DOING[change.action]} {change.resource}" for change in batch], 4)):

@@ -7,13 +7,13 @@ from trustygen.cluster.gce.storage import Storage
 
 
 def list_entries(storage: Storage, cluster_name: str) -> list[Entry]:
-    """Those of all projects, oldest first."""
+    """List the cluster's backups and restores in all projects, oldest first."""
     folder = folder_of(cluster_name)
     return entries_of((name.removeprefix(folder), size, created) for name, size, created in storage.listing(folder))
 
 
 def of_project(entries: list[Entry], project: str | None) -> list[Entry]:
-    """The project's, and those of trustygen 0.2, which recorded none. All of them if no project is named."""
+    """The project's entries, and those of trustygen 0.2, which recorded no project. All if no project is named."""
     return [entry for entry in entries if entry.project in ("", project) or not project]
 
 

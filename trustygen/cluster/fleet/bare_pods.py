@@ -29,7 +29,10 @@ def with_bare_pods(
 def find_bare_pods(
     cluster: Cluster, secrets: Secrets | None, server: str | None, choose_nodes: Callable[[Drainer], Iterable[str]]
 ) -> tuple[str, ...] | None:
-    """None without the secrets folder, or if the API does not answer: the plan may be what mends that."""
+    """List the nodes' pods that have no controller.
+
+    None without secrets or an answer: the plan may be what mends that.
+    """
     if secrets is None:
         return None
     try:

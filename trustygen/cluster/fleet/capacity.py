@@ -42,7 +42,7 @@ def check_capacity(cluster: Cluster, wanted: Sequence[Resource], live: Live, sel
 
 
 def _totals(before: Counter[str], after: Counter[str]) -> dict[str, list[int]]:
-    """Before and after: CPUs and memory, or the number of machines if a type's size is not known."""
+    """The CPUs and memory before and after, or the number of machines if a type's size is not known."""
     sizes = {name: size for name in (*before, *after) if (size := machine_size(name)) and size.memory}
     if sizes.keys() != {*before, *after}:
         return {"number": [before.total(), after.total()]}

@@ -34,7 +34,7 @@ def _walk(wanted: Any, live: Any, place: str) -> Iterator[str]:
 
 
 def _normalized(value: Any) -> Any:
-    """Google answers with full links, may reorder lists, and leaves out what is empty."""
+    """The value in a form for comparing. Google answers with full links, may reorder lists, and omits what is empty."""
     if isinstance(value, list):
         return sorted(str(_normalized(item)) for item in value) or None
     return relative(str(value)) if value else None

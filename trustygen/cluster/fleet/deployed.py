@@ -106,7 +106,7 @@ def _deployed(
     bundle: Bundle | None,
     effect: Effect = "in-place",
 ) -> Deployed | None:
-    """A machine without a report is taken to run what its metadata names. None if that is not ours."""
+    """The machine's release: by its report, or else by its metadata. None if the metadata is not ours."""
     if not (kube_env := kube_env_of(metadata)):
         return None
     given = kube_env.release_id
@@ -123,7 +123,7 @@ def _deployed(
 
 
 def lags(deployed: Iterable[Deployed]) -> tuple[Lag, ...]:
-    """Machines that lag alike are joined."""
+    """The machines' lags, with equal ones merged."""
     machines: dict[Lag, list[str]] = {}
     for lag in filter(None, (item.lag for item in deployed)):
         machines.setdefault(replace(lag, machines=()), []).extend(lag.machines)
@@ -164,7 +164,7 @@ def _pools(compute: Compute, build: Build, live: Live, selection: Selection) -> 
 
 
 def _report(compute: Compute, name: str) -> Report | None:
-    """A machine that has just gone, or that has written nonsense, must not stand in the way of a plan."""
+    """Read the report, if any. A machine that has just gone, or has written nonsense, must not stop a plan."""
     try:
         return read_report(compute, name)
     except MachineError:

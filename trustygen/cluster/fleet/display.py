@@ -19,7 +19,7 @@ _NAMES_SHOWN = 6
 
 
 def plan_lines(plan: Difference, *, offline: bool = False) -> list[str]:
-    """File diffs come first, so that the summary of resources, and then what is lost, ends the output."""
+    """The plan as text. File diffs come first, so that the resources, and then the losses, end the output."""
     sections = [
         *(list(_release_lines(release)) for release in plan.releases),
         [_lag_line(lag) for lag in plan.lags],

@@ -26,7 +26,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError
 from trustygen.progress import SILENT, Progress
 
-_KEPT: dict[Kind, str] = {DISK: "the cluster's data", TEAM_SECRET: "the team's copy of the secrets"}
+_PRESERVED: dict[Kind, str] = {DISK: "the cluster's data", TEAM_SECRET: "the team's copy of the secrets"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def down(
     compute: Compute | None = None,
     progress: Progress = SILENT,
 ) -> Removal:
-    """`approve` sees the list before anything is deleted, and raises to refuse it."""
+    """Delete the cluster's resources. `approve` sees the list before anything is deleted, and raises to refuse it."""
     require_trustygen(cluster)
     client = compute or compute_for(cluster)
     if not cluster.gce.bucket:
@@ -63,8 +63,8 @@ def down(
             live = survey(client, cluster)
             releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
-            Change("keep", resource, (f"it holds {_KEPT[resource.kind]}; --delete-disk deletes it",))
-            if resource.kind in _KEPT and not delete_disk
+            Change("keep", resource, (f"it holds {_PRESERVED[resource.kind]}; --delete-disk deletes it",))
+            if resource.kind in _PRESERVED and not delete_disk
             else deletion(resource, live)
             for resource in live.ours.values()
         ]

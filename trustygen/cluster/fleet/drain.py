@@ -159,7 +159,7 @@ def _is_bare(pod: Json) -> bool:
 
 
 def _is_broken_dns(pod: Json) -> bool:
-    """Before 1.27 our budget for CoreDNS cannot say that a pod which is not ready may always go."""
+    """Whether the pod is an unready CoreDNS. Before 1.27 our budget cannot say that such a pod may always go."""
     metadata = pod["metadata"]
     is_dns = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
     return is_dns and not is_ready(pod)

@@ -52,7 +52,7 @@ class Fields(Mapping[str, Any]):
 
 @contextmanager
 def every_field_of(body: Mapping[str, Any], form: str) -> Iterator[Fields]:
-    """Raises UnhandledFieldError if the block ends without having read or ignored each field."""
+    """Yield the body, and raise UnhandledFieldError unless the block reads or ignores each of its fields."""
     read: set[_Path] = set()
     yield Fields(body, read)
     if unread := [_dotted(path) for path in _leaves(body, ()) if path not in read]:

@@ -26,7 +26,7 @@ trap 'rm -rf "$metadata"' EXIT
 
 
 def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
-    """`spec_options` are the -c, --set and --secrets with which the script calls trustygen for the metadata."""
+    """Write the script. `spec_options` are the -c, --set and --secrets with which it calls trustygen."""
     resources = resources_without_secrets(build, "")
     options = [shlex.quote(option) for option in spec_options]
     lines = [

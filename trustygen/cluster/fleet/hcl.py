@@ -12,13 +12,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Expression:
-    """Code. Every `str` is text."""
+    """An HCL expression, which is written as it is. Every `str` is quoted as text."""
 
     code: str
 
 
 class Block:
-    """Attributes that are None are left out."""
+    """An HCL block. Attributes that are None are left out."""
 
     def __init__(self, header: str, /, *children: Block, **attributes: Any) -> None:
         self.header, self.children = header, children
@@ -33,7 +33,7 @@ class Block:
 
 
 def quoted(text: str) -> str:
-    """`${` and `%{` would start a template."""
+    """Quote the text as an HCL string, in which `${` and `%{` start no template."""
 
     def escape(match: re.Match[str]) -> str:
         return f"\\{match[0]}" if match[0] in '"\\' else f"\\u{ord(match[0]):04x}"

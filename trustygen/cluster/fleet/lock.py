@@ -35,7 +35,7 @@ _LOCK_FORMAT = 1
 
 class Lock:
     def __init__(self, storage: Storage, cluster: str, command: str, project: str | None = None) -> None:
-        """Without a project it keeps out the runs of every project, as the lock of trustygen 0.2 does."""
+        """Name the lock. Without a project it keeps out the runs of every project."""
         self._storage, self._cluster, self._for_all = storage, cluster, f"locks/{cluster}.json"
         self.name = f"locks/{cluster}/{project}.json" if project else self._for_all
         self._holder = {

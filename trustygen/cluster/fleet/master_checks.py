@@ -69,7 +69,10 @@ def _check_shrinking(
 
 
 def check_quorum_of_disks(cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine]) -> Iterator[Finding]:
-    """One lost disk of three is made again blank, and its master catches up. More than that takes a restore."""
+    """Refuse if more than one of three disks is lost, which takes a restore.
+
+    One is made again blank, and catches up.
+    """
     paths = {data_disk_path(cluster, master): master for master in cluster.masters}
     kept = {disk.name for disk in live.of_kind(DISK)}  # one in another zone is refused as a move
     lost = [path for path in paths if last_part(path) not in kept]

@@ -25,7 +25,7 @@ MASTERS_UNHEALTHY = Code(
 
 @dataclass(frozen=True)
 class MasterRoller:
-    """`settle` waits until a master has passed its gate on its wanted release, and raises if it fails."""
+    """Changes masters in turn. `settle` waits until one has passed its gate on its wanted release, or raises."""
 
     cluster: Cluster
     applier: Applier
@@ -52,7 +52,7 @@ class MasterRoller:
         # The public address may still be the first master's.
         public = [change for change in changes if _is_public_rule(change)]
         self.applier.apply(c for c in changes if c.resource.kind.rank > INSTANCE.rank and c not in public)
-        in_turn.sort(key=lambda change: (self._is_sound(change.resource.name), change.resource.name))
+        in_turn.sort(key=lambda change: (self._is_ready(change.resource.name), change.resource.name))
         while in_turn:
             change = in_turn[0]
             require_others_healthy(self.cluster, self.waiter, change.resource.name, [c.resource.name for c in in_turn])
@@ -61,7 +61,7 @@ class MasterRoller:
         self.applier.apply(public)
 
     def shrink(self, changes: Sequence[Change], deletions: Sequence[Change]) -> list[Change]:
-        """The first master removes the other members as it updates. Returns the deletions that are left."""
+        """Go back to one master, which removes the other members as it updates. Returns the deletions that are left."""
         # The external address goes back to the master. Nodes use the internal balancer until they are replaced.
         early = [change for change in deletions if _is_public_rule(change)]
         self.applier.apply(early)
@@ -69,7 +69,7 @@ class MasterRoller:
         self.settle(self.cluster.masters[0])
         return [change for change in deletions if change not in early]
 
-    def _is_sound(self, name: str) -> bool:
+    def _is_ready(self, name: str) -> bool:
         return look_at(self.waiter.compute, name, wanted_release(self.waiter.compute, name)).outcome == "ready"
 
 
@@ -84,19 +84,19 @@ def require_others_healthy(cluster: Cluster, waiter: Waiter, name: str, outdated
         own = look_at(compute, name) if waited else own
         statuses = [look_at(compute, other, releases[other]) for other in others]
         # If all have the same fault beside etcd, the change may be what mends it.
-        unwell = [s for s in statuses if s.outcome != "ready" and not (_serves(s) and _shares_fault(own, s))]
-        if not unwell:
+        unhealthy = [s for s in statuses if s.outcome != "ready" and not (_serves(s) and _shares_fault(own, s))]
+        if not unhealthy:
             return
-        if failed := [status for status in unwell if status.state == "absent" or waiter.is_final(status, waited)]:
+        if failed := [status for status in unhealthy if status.state == "absent" or waiter.is_final(status, waited)]:
             break
-    blamed = (failed or unwell)[0]
+    blamed = (failed or unhealthy)[0]
     message = f"{name} is left as it is, because {blamed.name} is not healthy ({blamed.doing})"
     refusal = MASTERS_UNHEALTHY.error(message, hint=MASTERS_UNHEALTHY.cure)
     raise (MachineError if failed else DeadlineError)(refusal, *blamed.findings())
 
 
 def _shares_fault(own: MachineStatus, other: MachineStatus) -> bool:
-    """A master that has passed its gate shares only the very same wait."""
+    """Whether both masters have the same fault. One that has passed its gate shares only the very same wait."""
     return own.outcome != "ready" and (own.step == other.step or not own.awaits_cluster)
 
 

@@ -33,7 +33,7 @@ _MARK_FORMAT = 1
 
 @dataclass(frozen=True)
 class Resource:
-    """As the API spells it. In a wanted one, links are paths; so is an access config's natIP."""
+    """A cloud resource, as the API spells it. In a wanted one, links are paths; so is an access config's natIP."""
 
     kind: Kind
     path: str

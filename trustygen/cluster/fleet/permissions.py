@@ -33,7 +33,7 @@ _HINT = (
 def check_permissions(
     compute: Compute, cluster: Cluster, changes: Iterable[Change], account: str | None
 ) -> Iterator[Finding]:
-    """`account` is the machines' service account, if it is known."""
+    """Name the permissions that the user lacks. `account` is the machines' service account, if it is known."""
     needed, accounts, changes = set(_TO_READ), set(), list(changes)
     new_accounts = {c.resource.body["email"] for c in changes if c.action == "create" and c.resource.kind == ACCOUNT}
     for change in changes:

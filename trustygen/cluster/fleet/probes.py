@@ -78,7 +78,7 @@ def await_probes(
 
 
 def _awaits_first_probe(compute: Compute, shard: Shard, machines: list[Json]) -> bool:
-    """One healthy machine shows that probes reach all of its group, which are alike."""
+    """Whether no probe has reached the group yet. Its machines are alike, so one healthy one speaks for all."""
     states = set(map(health_of, machines))
     if states == {None}:  # a group that somebody else made may have no health check
         path = resource_path(compute.project, shard.zone, "zone", MANAGED_GROUP.collection, shard.name)
@@ -87,7 +87,7 @@ def _awaits_first_probe(compute: Compute, shard: Shard, machines: list[Json]) ->
 
 
 def _ready_for(status: MachineStatus) -> float:
-    """Seconds since its last step ended."""
+    """The seconds since the machine's last step ended."""
     assert status.report
     last_step = max((step.ended or 0 for step in status.report.steps), default=0)
     return status.report.uptime + (status.age or 0) - last_step

@@ -70,7 +70,7 @@ class Proposal(Difference):
 
 
 def approve_unless_lossy(proposal: Proposal, accepted: Collection[Finding] = ()) -> None:
-    """For callers that ask nobody. `accepted` are losses to which the user has consented."""
+    """Refuse a proposal with other losses than the `accepted` ones. For callers that ask nobody."""
     refuse_losses([loss for loss in proposal.losses if loss not in accepted])
 
 
@@ -81,7 +81,10 @@ def propose(
     checks: Preflight | None = None,
     selection: Selection | None = None,
 ) -> Proposal:
-    """Raises with everything that stands in the way: InputError, or OperationError if it is all on Google's side."""
+    """Compare the build with the cloud.
+
+    Raises with every obstacle: InputError, or OperationError if all are Google's.
+    """
     cluster, checks, selection = build.cluster, checks or Preflight(), selection or Selection()
     require_manageable(cluster)
     storage = Storage(cluster.gce.bucket or "")
@@ -168,7 +171,7 @@ def _check_bucket_access(storage: Storage, checks: Preflight) -> list[Finding]:
 
 
 def _check_permissions_to_create(compute: Compute, build: Build) -> Iterator[Finding]:
-    """Those for a new cluster, as what exists cannot be listed."""
+    """Check the permissions for a new cluster, as what exists cannot be listed."""
     account = build.cluster.gce.service_account
     creations = (Change("create", resource) for resource in resources_without_secrets(build))
     return check_permissions(compute, build.cluster, creations, None if account == "default" else account)

@@ -56,7 +56,7 @@ def contents_in(user_data: str, new: Bundle) -> dict[str, bytes] | None:
 
 
 def pruning_between(old: Mapping[str, bytes] | None, new: Bundle, fetch: Fetch = lambda url, digest: None) -> Pruning:
-    """`old` is the running release's files, or None if they are lost. Empty without prune_addons.
+    """The objects that prune_addons removes. `old` is the running release's files, or None if they are lost.
 
     A release without a table of add-ons recorded no objects, and so loses none.
     """

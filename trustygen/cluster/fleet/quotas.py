@@ -91,7 +91,7 @@ def _growth(
     live: Live,
     with_surge: bool,
 ) -> Counter[str]:
-    """By metric. Removed pools and other deletions free nothing, because they come last."""
+    """The growth in use, by metric. Removed pools and other deletions free nothing, because they come last."""
     growth: Counter[str] = Counter()
     for change in (change for change in changes if change.action != "delete"):
         resource, former = change.resource, live.ours.get(change.resource.path)

@@ -15,7 +15,10 @@ from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 
-_RAN, _GIVEN = "trustygen-release", "trustygen-next-release"  # they differ until the master has passed its gate
+_RUNNING_LABEL, _NEXT_LABEL = (
+    "trustygen-release",
+    "trustygen-next-release",
+)  # they differ until the master has passed its gate
 _BACKUPS = "trustygen-backups"  # how many the master keeps
 _LABEL_LENGTH = 63
 
@@ -33,7 +36,7 @@ class ReleaseName(NamedTuple):
 def recorded_releases(disk: Resource, bucket: str) -> list[ReleaseName]:
     """The last release that its master ran, and any that it was given since."""
     labels = disk.labels
-    values = dict.fromkeys(labels[key].partition("-") for key in (_RAN, _GIVEN) if key in labels)
+    values = dict.fromkeys(labels[key].partition("-") for key in (_RUNNING_LABEL, _NEXT_LABEL) if key in labels)
     return [ReleaseName(release_id, sha256, bucket) for release_id, _, sha256 in values]
 
 
@@ -43,7 +46,10 @@ def recorded_backups(disk: Resource) -> int:
 
 
 def record_update(compute: Compute, build: Build, live: Live, masters: Sequence[Group]) -> None:
-    """Before the masters get the build. Only on the first one's disk: the others may never have their turn."""
+    """Record the build before the masters get it.
+
+    Only on the first one's disk: the others may never have their turn.
+    """
     if not masters or (disk := data_disk_path(build.cluster, first := masters[0])) not in live.ours:
         return
     labels = _labels(build, first)
@@ -51,19 +57,19 @@ def record_update(compute: Compute, build: Build, live: Live, masters: Sequence[
         machine = LiveMachine.read(compute, instance.body)
         kube_env, report = kube_env_of(machine.metadata), machine.report
         if kube_env and report and report.release_id == kube_env.release_id:
-            labels[_RAN] = _label(kube_env.release_id, kube_env.release_sha256)
+            labels[_RUNNING_LABEL] = _label(kube_env.release_id, kube_env.release_sha256)
     add_labels(compute, disk, labels)
 
 
 def record_running(compute: Compute, build: Build, master: Group) -> None:
-    """Once the master has passed its gate on the build."""
+    """Record that the master has passed its gate on the build."""
     labels = _labels(build, master)
-    add_labels(compute, data_disk_path(build.cluster, master), labels | {_RAN: labels[_GIVEN]})
+    add_labels(compute, data_disk_path(build.cluster, master), labels | {_RUNNING_LABEL: labels[_NEXT_LABEL]})
 
 
 def _labels(build: Build, master: Group) -> dict[str, str]:
     bundle, backup = next(bundle for bundle in build.bundles if bundle.name == master.name), build.cluster.backup
-    return {_GIVEN: _label(bundle.release_id, bundle.sha256), _BACKUPS: str(backup.keep if backup else 0)}
+    return {_NEXT_LABEL: _label(bundle.release_id, bundle.sha256), _BACKUPS: str(backup.keep if backup else 0)}
 
 
 def _label(release_id: str, sha256: str) -> str:

@@ -47,7 +47,7 @@ NOT_REPLACEABLE = Code(
 
 @dataclass(frozen=True)
 class Replacer:
-    """`build` is of all roles. `server` is where this computer reaches the API, if not at its usual address."""
+    """Replaces machines. `build` is of all roles. `server` is where the API is, if not at its usual address."""
 
     build: Build
     secrets: Secrets
@@ -57,7 +57,7 @@ class Replacer:
     progress: Progress
 
     def replace(self, name: str, approve: Callable[[str], None], *, dry_run: bool = False) -> None:
-        """`approve` is told what will happen before anything changes, and raises to refuse it."""
+        """Replace a machine. `approve` is told what will happen before anything changes, and raises to refuse it."""
         cluster = self.build.cluster
         require_trustygen(cluster)
         require_manageable(cluster)

@@ -28,7 +28,7 @@ def check_revision(cluster: Cluster, live: Live, secrets: Secrets) -> None:
 
 
 def record_revision(compute: Compute, cluster: Cluster, secrets: Secrets) -> None:
-    """On the masters' disks, which outlive `down`, and in their metadata, where `inject` looks."""
+    """Record the folder's revision on the masters' disks, which outlive `down`, and in their metadata, for `inject`."""
     if not secrets.revision:
         return
     for group in cluster.masters:
@@ -39,7 +39,7 @@ def record_revision(compute: Compute, cluster: Cluster, secrets: Secrets) -> Non
 
 
 def destroy_unused_values(compute: Compute, cluster: Cluster, wanted: Iterable[Resource]) -> None:
-    """Those that no master and no template refers to any more. A running node has its own copy."""
+    """Destroy the values that no master and no template refers to. A running node has its own copy."""
     secrets = [resource for resource in wanted if resource.kind in (MACHINE_SECRET, TEAM_SECRET)]
     if not secrets:
         return

@@ -46,7 +46,10 @@ class Selection:
         return self.pool in (None, pool)
 
     def includes(self, change: Change, live: Live) -> bool:
-        """For one pool: its own resources, and the shared ones without which its machines would not stay up."""
+        """Whether the change is selected.
+
+        A pool takes its own resources, and the shared ones that its machines need.
+        """
         resource = change.resource
         if self.pool is None:
             return True

@@ -87,14 +87,14 @@ def _find_optional(session: Session, machines: Sequence[Json]) -> tuple[list[Res
     found: list[Resource] = []
     refusals: dict[str | None, Finding] = {}
     for kind in OPTIONAL_KINDS:
-        is_asked_for = kind.is_asked_for(session.cluster)
-        if is_asked_for or any(kind.is_used_by(session.cluster, machine) for machine in machines):
+        is_in_spec = kind.is_in_spec(session.cluster)
+        if is_in_spec or any(kind.is_used_by(session.cluster, machine) for machine in machines):
             try:
                 found += kind.find_live(session)
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise
-                if is_asked_for and error.status == 403:  # 404 is a missing bucket, which the preflight names
+                if is_in_spec and error.status == 403:  # 404 is a missing bucket, which the preflight names
                     finding = error.findings[0]
                     refusals[finding.hint if finding.code == API_DISABLED.name else finding.message] = finding
     return found, list(refusals.values())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from trustygen.cluster.deploy.backup_request import disarm_cluster
+from trustygen.cluster.deploy.backup_request import withdraw_cluster_restore
 from trustygen.cluster.deploy.retry import retry_failed_update
 from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.deploy.stage import stage
@@ -80,7 +80,7 @@ def up(
     compute: Compute | None = None,
     progress: Progress = SILENT,
 ) -> Outcome:
-    """`build` is of all roles. `approve` sees the proposal before anything changes, and raises to refuse it."""
+    """Apply a build of all roles. `approve` sees the proposal before anything changes, and raises to refuse it."""
     cluster, options = build.cluster, options or Options()
     require_trustygen(cluster)
     require_manageable(cluster)
@@ -98,7 +98,7 @@ def up(
         with progress.task("comparing the spec with Compute Engine"):
             proposal = propose(build, secrets, compute, checks, options.selection)
         approve(proposal)
-        disarm_cluster(compute, cluster, progress)
+        withdraw_cluster_restore(compute, cluster, progress)
         stage(build.bundles, progress=progress)
         return _Run(build, secrets, proposal, options, compute, lock, progress).carry_out()
 
@@ -185,7 +185,7 @@ class _Run:
                 self._retry(master.resource_name, master)
 
     def _retry_nodes(self) -> None:
-        """One at a time, as in a rollout. A node with an older template is left to that."""
+        """Have nodes retry a failed update, one at a time. A node with an older template is left to the rollout."""
         for group in self.groups:
             for machine in self.proposal.live.machines.get(group.path, ()):
                 if (name := machine["name"]) in self.lagging and template_of(machine) == template_of_group(group):
@@ -272,7 +272,7 @@ class _Run:
         return {master.resource_name: self.releases[master.name] for master in self.masters}
 
     def _await_masters(self) -> None:
-        """Only for their gates: a master's Node may need a pod network that needs the pools."""
+        """Wait for the masters' gates only: a master's Node may need a pod network that needs the pools."""
         if self.masters_are_ready:
             return
         if len(self.masters) > 1:

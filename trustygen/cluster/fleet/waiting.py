@@ -152,7 +152,7 @@ class Waiter:
                     failing_since = waited
                     self.progress.note(f"{errors[0]}; the group tries again")
                 is_overdue = waited >= min(self.timeout, failing_since + managed_groups.RETRY_SECONDS)
-                if lasting := [error for error in errors if is_overdue or not managed_groups.may_pass(error)]:
+                if lasting := [error for error in errors if is_overdue or not managed_groups.may_succeed_later(error)]:
                     raise lasting[0]
             else:
                 failing_since = None

@@ -26,7 +26,7 @@ MISSING_SETTING = Code(
 
 
 def wanted_resources(inputs: Inputs) -> list[Resource]:
-    """In an order in which they can be created."""
+    """The resources that the spec asks for, in an order in which they can be created."""
     require_manageable(inputs.cluster)
     return [resource for kind in (*OPTIONAL_KINDS, *KINDS, *BALANCER_KINDS) for resource in kind.wanted(inputs)]
 

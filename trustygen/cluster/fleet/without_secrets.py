@@ -25,7 +25,7 @@ NOT_COMPARED = "there is no secrets folder, so this plan takes every machine to 
 
 
 def secrets_if_present(cluster: Cluster, folder: Path, *, required: bool) -> Secrets | None:
-    """None if there is no folder, and it is not required."""
+    """Open the secrets folder. None if there is none, and it is not required."""
     return open_secrets(cluster, folder) if required or folder.exists() else None
 
 

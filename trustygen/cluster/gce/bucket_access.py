@@ -34,7 +34,7 @@ _TEAM = re.compile(r"project(Owner|Editor|Viewer):(.+)")
 
 
 class BucketAccess:
-    """A grant on a folder or an organisation is not seen, nor a policy that denies."""
+    """Judges access from policies. A grant on a folder or an organisation is not seen, nor a policy that denies."""
 
     def __init__(self, compute: Compute, storage: Storage) -> None:
         self._resource_manager = GoogleApi(compute, "cloudresourcemanager")
@@ -103,7 +103,10 @@ class BucketAccess:
         return (self._bucket or {}).get("projectNumber") or next((team[2] for team in teams if team), None)
 
     def _project_bindings(self, project: str | None) -> list[Json] | None:
-        """None if the user may not read them, or Resource Manager's API is off. Nothing else needs either."""
+        """The project's bindings.
+
+        None if they are hidden, or Resource Manager's API is off: nothing else needs either.
+        """
         if project and project not in self._projects:
             path, body = f"projects/{project}:getIamPolicy", {"options": {"requestedPolicyVersion": 3}}
             try:

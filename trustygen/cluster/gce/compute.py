@@ -38,7 +38,10 @@ Scope = Literal["global", "region", "zone"]
 
 
 class Compute(Rest):
-    """`endpoint`, or else TRUSTYGEN_COMPUTE_ENDPOINT, names a stand-in for Google, which gets no credentials."""
+    """A project's Compute Engine.
+
+    `endpoint` or TRUSTYGEN_COMPUTE_ENDPOINT names a stand-in, which gets no credentials.
+    """
 
     def __init__(self, project: str, zone: str, endpoint: str | None = None, *, zones: Iterable[str] = ()) -> None:
         """Instances are named without a zone, and looked for in `zone` and then in `zones`."""
@@ -60,7 +63,7 @@ class Compute(Rest):
         return self.find(self._instance_path(name), fields=fields)
 
     def instance_id(self, name: str) -> str | None:
-        """None if there is no such instance. One that is made again under the same name has another id."""
+        """The instance's id, or None if it does not exist. One that is made again under the same name has another."""
         return (self.find(self._instance_path(name), fields="id") or {}).get("id")
 
     def instances(self, filter: str | None = None, fields: str | None = None, zone: str | None = None) -> list[Json]:

@@ -69,7 +69,7 @@ class ComputeError(ApiError):
 
     @property
     def is_conflict(self) -> bool:
-        """Someone else changed the resource after we read its fingerprint. A policy refuses with the same status."""
+        """Whether someone changed the resource after we read its fingerprint. A policy refuses with the same status."""
         is_unmet = self.status == 412 and self.reason in ("conditionNotMet", "CONDITION_NOT_MET")
         return is_unmet and not constraint_in(self.detail)
 

@@ -30,7 +30,7 @@ _OPERATION_SECONDS = 1800
 
 
 def relative(link: str) -> str:
-    """`projects/...`, from that or from a full link."""
+    """The path `projects/...`, from that or from a full link."""
     return link.partition("/compute/v1/")[2] or link
 
 
@@ -49,13 +49,16 @@ class Rest(Transport):
         self.session.mount(self.endpoint, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
 
     def get(self, path: str, **query: Any) -> Json:
-        """A resource. It always has its name, so that an empty reply cannot pass for one without the `fields`."""
+        """Read a resource.
+
+        Its name is always asked for, so that an empty reply cannot pass for one without `fields`.
+        """
         if fields := query.get("fields"):
             query["fields"] = ",".join(dict.fromkeys(("name", *fields.split(","))))
         return self.read(path, "name", **query)
 
     def read(self, path: str, required: str, **query: Any) -> Json:
-        """Any reply to a GET, which must have the field `required`."""
+        """GET a reply, which must have the field `required`."""
         doing = f"read {_short(path)}"
         return require_fields(doing, self.call(doing, "GET", path, **query), required)
 
@@ -127,6 +130,6 @@ class Rest(Transport):
 
 
 def _short(path: str) -> str:
-    """`instances/web`, from projects/P/zones/Z/instances/web."""
+    """Shorten projects/P/zones/Z/instances/web to instances/web."""
     parts = path.split("/")
     return "/".join(parts[3:] if parts[2:3] == ["global"] else parts[4:]) or path

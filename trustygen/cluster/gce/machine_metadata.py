@@ -65,7 +65,7 @@ def endpoint_for_machines(endpoint: str | None = None) -> str | None:
 
 
 def kube_env_of(metadata: Mapping[str, str]) -> KubeEnv | None:
-    """None unless trustygen wrote it."""
+    """The machine's kube-env, or None unless trustygen wrote it."""
     return KubeEnv.parse(metadata.get(KUBE_ENV_KEY, ""))
 
 

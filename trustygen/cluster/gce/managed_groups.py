@@ -11,7 +11,7 @@ from trustygen.cluster.gce.transport import Json
 
 # A group retries a failed creation by itself. This is how long we wait for that before we report the error.
 RETRY_SECONDS = 120.0
-_PASSING = ("ZONE_RESOURCE_POOL_EXHAUSTED", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", "RESOURCE_ALREADY_EXISTS")
+_TRANSIENT = ("ZONE_RESOURCE_POOL_EXHAUSTED", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE", "RESOURCE_ALREADY_EXISTS")
 
 
 def is_leaving(machine: Mapping[str, Any]) -> bool:
@@ -19,7 +19,7 @@ def is_leaving(machine: Mapping[str, Any]) -> bool:
 
 
 def is_settled(machine: Mapping[str, Any]) -> bool:
-    """VERIFYING means running, and not yet seen by the health check."""
+    """Whether the group has nothing left to do to the machine. VERIFYING means running, and not yet probed."""
     return machine.get("currentAction") in ("NONE", "VERIFYING")
 
 
@@ -47,6 +47,6 @@ def creation_errors(owner: str, machines: Iterable[Mapping[str, Any]]) -> list[C
     ]
 
 
-def may_pass(error: ComputeError) -> bool:
+def may_succeed_later(error: ComputeError) -> bool:
     """Whether a retry can succeed without anybody changing anything."""
-    return error.is_transient_operation or error.reason.startswith(_PASSING)
+    return error.is_transient_operation or error.reason.startswith(_TRANSIENT)

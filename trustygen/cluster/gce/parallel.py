@@ -14,7 +14,7 @@ _Out = TypeVar("_Out")
 
 
 def in_parallel(action: Callable[[_In], _Out], items: Iterable[_In], threads: int = CONNECTIONS) -> list[_Out]:
-    """Results in the order of `items`. The first failure in that order, or Ctrl-C, drops what has not started."""
+    """Map `action` over `items` in threads. The first failure in their order, or Ctrl-C, drops what has not started."""
     pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(action, items))
@@ -23,7 +23,7 @@ def in_parallel(action: Callable[[_In], _Out], items: Iterable[_In], threads: in
 
 
 def each(action: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
-    """As `in_parallel`, but nothing new starts after any failure, and every failure is reported."""
+    """Map as `in_parallel` does, but start nothing new after any failure, and report every failure."""
     failures: list[TrustygenError] = []
 
     def attempt(item: _In) -> list[_Out]:

@@ -20,7 +20,7 @@ def missing_on_account(compute: Compute, account: str, permissions: Collection[s
 
 
 def _missing(compute: Compute, service: str, resource: str, permissions: Collection[str]) -> list[str]:
-    """Those known to be missing: none if the service does not answer."""
+    """The permissions that are known to be missing: none if the service does not answer."""
     body = {"permissions": sorted(permissions)}
     try:
         answer = GoogleApi(compute, service).send(f"ask {service}", "POST", f"{resource}:testIamPermissions", body)

@@ -57,7 +57,7 @@ def crc32c_of(chunks: Iterable[bytes]) -> str:
 
 
 class Storage:
-    """Names are relative to the prefix of `bucket_url`. `endpoint` defaults to $STORAGE_EMULATOR_HOST, else Google."""
+    """The objects under `bucket_url`, by relative name. `endpoint` defaults to $STORAGE_EMULATOR_HOST, else Google."""
 
     def __init__(self, bucket_url: str, endpoint: str | None = None) -> None:
         # The client would otherwise fetch the bucket from a background thread, only to label traces.
@@ -84,7 +84,7 @@ class Storage:
         return f"gs://{self.bucket_name}/{self.prefix}{name}"
 
     def stat(self, name: str) -> ObjectInfo | None:
-        """None also when the bucket is missing: `require_bucket` tells the two apart."""
+        """Describe the object. None if it or the bucket is missing: `require_bucket` tells the two apart."""
         with self._calling(f"read {self.url(name)}", "storage.objects.get"):
             blob = self._bucket.get_blob(self.prefix + name, retry=self._retry)
         return None if blob is None else _info(blob)
@@ -132,14 +132,14 @@ class Storage:
         generation: int = 0,
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> ObjectInfo | None:
-        """As `create`, from a stream whose size and checksum are known."""
+        """Write as `create` does, from a stream whose size and checksum are known."""
         for _ in range(_ATTEMPTS):
             blob = self._bucket.blob(self.prefix + name, chunk_size=CHUNK_BYTES)
             blob.crc32c = crc32c  # so that the server refuses other bytes
             with self._calling(f"write {self.url(name)}", "storage.objects.create"):
                 try:
                     blob.upload_from_file(
-                        _Reporting(stream, on_progress),
+                        _ProgressStream(stream, on_progress),
                         rewind=True,
                         size=size,
                         content_type=content_type,
@@ -166,7 +166,7 @@ class Storage:
         raise OperationError(UPLOAD_CORRUPTED.error(message, hint="check the network, and that the file is unchanged"))
 
     def delete(self, name: str, generation: int | None = None) -> bool:
-        """False if there is no such object, or it is of another generation."""
+        """Delete the object. Returns False if it does not exist, or is of another generation."""
         with self._calling(f"delete {self.url(name)}", "storage.objects.delete"), _ignoring(404, 412):
             self._bucket.delete_blob(self.prefix + name, if_generation_match=generation, retry=self._retry)
             return True
@@ -193,7 +193,7 @@ class Storage:
             raise plain from error
 
 
-class _Reporting:
+class _ProgressStream:
     """A stream that says how far it has been read. The client reads a chunk when the one before has arrived."""
 
     def __init__(self, stream: BinaryIO, on_progress: Callable[[int], None]) -> None:

@@ -71,7 +71,7 @@ def check_reply(response: Any, **_: Any) -> None:
 def plain_error(
     error: BaseException, action: str, permission: str, bucket: str, endpoint: str | None
 ) -> OperationError | None:
-    """None for an exception that is not the client's."""
+    """Translate one of the client's exceptions. None for any other."""
     import requests
     import urllib3
     from google.api_core.exceptions import RetryError

@@ -33,7 +33,7 @@ _BUSY = {429, 500, 502, 503, 504}
 
 
 class KubeError(OperationError):
-    """`status` is None when there was no answer. `reason` is the API's word, such as NotFound."""
+    """A failed request. `status` is None without an answer. `reason` is the API's word, such as NotFound."""
 
     def __init__(self, doing: str, status: int | None, reason: str, detail: str) -> None:
         self.status, self.reason, self.detail = status, reason, detail

@@ -30,7 +30,7 @@ class Connection:
 
 
 def read_kubeconfig(text: str, server: str | None = None, folder: Path = Path()) -> Connection:
-    """`server` takes the place of the kubeconfig's. Files that it names are relative to `folder`."""
+    """Read the current context. `server` overrides the kubeconfig's. Files that it names are relative to `folder`."""
     try:
         config = yaml.safe_load(text)
         context = _entry(config, "context", config["current-context"])

@@ -41,7 +41,7 @@ class Identity:
 def issue_identity(
     secrets: Secrets, user: str, groups: Sequence[str], lifetime: timedelta, server: str | None = None
 ) -> Identity:
-    """Without `server`, it reaches the API as admin.kubeconfig does. Nothing is stored."""
+    """Issue a kubeconfig, and store nothing. Without `server`, it reaches the API as admin.kubeconfig does."""
     if not secrets.files:
         message = f"trustygen has no CA to sign with for the external master {secrets.api_server}"
         raise InputError(EXTERNAL_SECRETS.error(message, hint="ask that master's administrator"))

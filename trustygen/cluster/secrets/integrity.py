@@ -91,7 +91,7 @@ class _Reader:
             return None
 
     def pair(self, name: str, signer: bytes | None) -> None:
-        """`signer` is the issuer's certificate; None for a CA, which signs its own."""
+        """Check a certificate and its key. `signer` is the issuer's certificate; None for a CA, which signs its own."""
         certificate, key = self.parse(f"{name}.crt", pki.load_certificate), self.parse(f"{name}.key", pki.load_key)
         if certificate is None or key is None:
             return

@@ -15,7 +15,7 @@ def admin_kubeconfig(cluster: str, files: Mapping[str, bytes], server: str, tls_
 def client_kubeconfig(
     cluster: str, user_name: str, leaf: str, files: Mapping[str, bytes], server: str, tls_server_name: str | None
 ) -> str:
-    """`files` has ca.crt, and the certificate and key of `leaf`."""
+    """A kubeconfig for one user. `files` has ca.crt, and the certificate and key of `leaf`."""
 
     def data(name: str) -> str:
         return base64.b64encode(files[name]).decode()
@@ -37,7 +37,7 @@ def client_kubeconfig(
 
 
 def server_of(kubeconfig: bytes | None) -> tuple[str, str | None] | None:
-    """Its server and tls-server-name; None if it is missing or damaged."""
+    """The kubeconfig's server and tls-server-name; None if it is missing or damaged."""
     try:
         entry = yaml.safe_load(kubeconfig or b"")["clusters"][0]["cluster"]
         return str(entry["server"]), entry.get("tls-server-name")

@@ -52,7 +52,7 @@ class Secrets:
 
     @property
     def revision(self) -> str:
-        """Empty unless these come from `open_secrets`."""
+        """The folder's revision. Empty unless the secrets come from `open_secrets`."""
         return self.revisions[-1] if self.revisions else ""
 
     @property
@@ -104,7 +104,7 @@ class Secrets:
         return list(dict.fromkeys(findings))
 
     def encryption_fingerprint(self, cluster: Cluster) -> str | None:
-        """That of the key which masters get; None if they get none."""
+        """The fingerprint of the encryption key that masters get; None if they get none."""
         return key_fingerprint(self.encryption) if cluster.encrypt_secrets and self.encryption else None
 
     def _files_of(self, cluster: Cluster, group: Group) -> dict[str, bytes]:

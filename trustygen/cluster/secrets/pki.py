@@ -71,7 +71,7 @@ def _issue(
 
 
 def new_service_account_key() -> dict[str, bytes]:
-    """RSA, because whoever verifies a service account's token can be relied on for RS256 only."""
+    """Make an RSA key, because whoever verifies a service account's token can be relied on for RS256 only."""
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     return {"sa.key": _private_pem(key), "sa.pub": public_pem(key)}
 

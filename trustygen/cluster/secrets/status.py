@@ -45,7 +45,7 @@ class Certificate:
 
     @property
     def days_left(self) -> int:
-        """Negative once it has expired."""
+        """The days until the certificate expires, negative once it has."""
         return (self.expires - pki.now()).days
 
 
@@ -63,7 +63,7 @@ def certificates_of(secrets: Secrets) -> list[Certificate]:
 
 
 def stale_leaves(cluster: Cluster, secrets: Secrets) -> list[Certificate]:
-    """Those for three masters also fit one: while a cluster shrinks, its nodes still call the balancer."""
+    """The leaves with outdated names. Those for three masters also fit one, whose nodes may still call the balancer."""
     fitting = (cluster, cluster.with_masters(3))
     return [
         item
@@ -84,7 +84,7 @@ def check_names(cluster: Cluster, secrets: Secrets) -> list[Finding]:
 
 
 def check_expiry(cluster: Cluster, secrets: Secrets) -> list[Finding]:
-    """At most one finding, for the certificate that expires first. On a tie it names the CA."""
+    """Report the certificate that expires first, if that is soon. On a tie it names the CA."""
     first = min(certificates_of(secrets), key=lambda item: item.expires, default=None)
     if first is None or first.days_left >= cluster.monitor.certificate_warning_days:
         return []

@@ -115,7 +115,7 @@ def renew_secrets(cluster: Cluster, folder: Path, *, forget_tokens: bool = False
 
 
 def mark_rolled_out(cluster: Cluster, secrets: Secrets) -> None:
-    """Every machine and template now has these secrets, so the next renewal need keep no older token."""
+    """Record that every machine and template has these secrets, so the next renewal need keep no older token."""
     if PREVIOUS_TOKENS not in secrets.files:
         return
     with _opened(cluster, secrets.folder) as index:

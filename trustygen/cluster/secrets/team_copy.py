@@ -29,7 +29,7 @@ Pulled = Literal["created", "updated", "current", "ahead"]
 
 
 def pack_folder(cluster: Cluster, secrets: Secrets) -> bytes:
-    """All but admin.kubeconfig, which follows from the rest and may name a tunnel on this computer."""
+    """Pack the folder without admin.kubeconfig, which follows from the rest and may name a tunnel on this computer."""
     with opened_for_change(cluster, secrets.folder) as index:
         revisions = disk.read_revisions(secrets.folder, index)
         if revisions[-1] != secrets.revision:

@@ -32,5 +32,5 @@ def throwaway_secrets(cluster: Cluster, folder: Path) -> Secrets | None:
 
 
 def placeholder(name: str) -> bytes:
-    """JSON, so that it also passes as YAML and as a registry login without entries."""
+    """A stand-in for a user's secret. It is JSON, so it also passes as YAML and as a registry login without entries."""
     return json.dumps({"placeholder": name}).encode() + b"\n"

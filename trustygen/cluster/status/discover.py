@@ -35,7 +35,7 @@ class Inventory:
 
 
 def take_inventory(compute: Compute, cluster: Cluster) -> Inventory:
-    """Raises only if no zone answers."""
+    """List the cluster's machines, and the missing ones. Raises only if no zone answers."""
     labelled: list[Json] = []
     members: dict[Shard, list[Json]] = {}
     unreachable: dict[str, OperationError] = {}
@@ -132,7 +132,7 @@ def creation_failures(
                 f"the pool {pool}", compute.managed_instances(shard.name, shard.zone)
             )
         ]
-        if not (errors and all(map(managed_groups.may_pass, errors))):
+        if not (errors and all(map(managed_groups.may_succeed_later, errors))):
             break
     findings = {error.findings[0].code: error.findings[0] for error in errors}
     return [replace(found, hint=found.hint or "the group keeps trying") for found in findings.values()]

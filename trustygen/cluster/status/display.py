@@ -66,7 +66,7 @@ def overview(statuses: Collection[MachineStatus], user_tasks: Collection[str] = 
 
 
 def _backup_lines(statuses: Iterable[MachineStatus]) -> Iterator[str]:
-    """Of three masters, the one that knows of the latest."""
+    """Show the newest backup that any master knows of."""
     known = [(status, status.report.backup) for status in statuses if status.report and status.report.backup]
     for status, backup in sorted(known, key=lambda pair: (not pair[1].newest, pair[0].backup_age))[:1]:
         newest = f"{backup.newest}, {duration(status.backup_age)} old" if backup.newest else "none yet"
@@ -143,12 +143,12 @@ class ChangePrinter:
         (self._ready.add if status.outcome == "ready" else self._ready.discard)(status.name)
         room = 2 * LARGE if status.outcome == "failed" else LARGE
         if status.name in self._said or len(self._said) < room:
-            self._tell(status)
+            self._show(status)
         elif len(self._ready) - self._ready_when_counted >= max(LARGE, len(self._latest) // 10):
             self._ready_when_counted = len(self._ready)
             self._emit(f"{len(self._ready)} machines are ready")
 
-    def _tell(self, status: MachineStatus) -> None:
+    def _show(self, status: MachineStatus) -> None:
         said = self._said.setdefault(status.name, {})
 
         def say(topic: str, line: str, more: Iterable[str] = ()) -> None:

@@ -9,7 +9,7 @@ from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.report import EtcdReport
 from trustygen.findings import Finding
 
-_FILLING = 0.8  # of the quota
+_WARNING_FRACTION = 0.8  # of the quota
 
 
 def member_rows(statuses: Iterable[MachineStatus]) -> list[tuple[str, ...]]:
@@ -29,7 +29,7 @@ def member_rows(statuses: Iterable[MachineStatus]) -> list[tuple[str, ...]]:
 
 
 def quota_findings(statuses: Collection[MachineStatus]) -> Iterator[Finding]:
-    """At most one, and none if a machine's own failure says it already."""
+    """Report a database that is full or nearly so, unless a machine's own failure says it already."""
     current = [(status.name, status.report) for status in statuses if status.report and status.state != "silent"]
     databases = {name: report.database for name, report in current if report.database}
     if not databases or any(status.code == codes.ETCD_QUOTA_FULL.name for status in statuses):
@@ -39,7 +39,7 @@ def quota_findings(statuses: Collection[MachineStatus]) -> Iterator[Finding]:
     if any(database.is_full for database in databases.values()):
         message = f"etcd has reached its quota and refuses all writes: {size}"
         yield codes.ETCD_QUOTA_FULL.error(message, hint=codes.ETCD_QUOTA_FULL.cure)
-    elif largest.used_mib >= _FILLING * largest.quota_mib:
+    elif largest.used_mib >= _WARNING_FRACTION * largest.quota_mib:
         yield codes.ETCD_QUOTA_FILLING.warning(f"etcd nears its quota: {size}", hint=codes.ETCD_QUOTA_FILLING.cure)
 
 

@@ -126,7 +126,7 @@ def _pod_logs(evidence: Evidence, kube: KubeClient, machine: str, pod: dict[str,
 
 
 def from_machine(evidence: Evidence, name: str, collect: Callable[[], bytes]) -> None:
-    """`collect` returns the output of collect.sh."""
+    """Add the machine's own files. `collect` returns the output of collect.sh."""
     with evidence.source(f"the files of {name}"), tarfile.open(fileobj=io.BytesIO(collect())) as archive:
         for member in archive.getmembers()[:_MOST_FILES]:
             if member.isfile() and (stream := archive.extractfile(member)):

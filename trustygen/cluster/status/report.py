@@ -87,7 +87,7 @@ class BackupAnswer:
 
 @dataclass(frozen=True)
 class EtcdReport:
-    """One of three masters gives this while its member serves."""
+    """The state of etcd, which each of three masters reports while its member serves."""
 
     name: str
     cluster: str  # etcd's id, which a restore changes
@@ -156,7 +156,7 @@ class Report:
 
 
 def parse_report(text: str) -> Report:
-    """Raises MachineError if it is not a whole report of a known format. Unknown lines are skipped."""
+    """Parse a report, and skip unknown lines. Raises MachineError unless it is whole and of a known format."""
     lines = [redact(line[:_LONGEST_LINE]).strip() for line in text.strip().split("\n")[:_MOST_LINES]]
     header = re.fullmatch(r"trustygen-report (\d{1,6})", lines[0])
     if header and int(header[1]) > REPORT_FORMAT:

@@ -17,7 +17,7 @@ _VALUE = re.compile(r"""[=:][ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'{\
 
 
 class SecretMask:
-    """It knows a secret whole, by line and by value, also in base64 or as JSON text. Other encodings escape it."""
+    """Masks a secret whole, by line and by value, also in base64 or as JSON text. Other encodings escape it."""
 
     def __init__(self, secrets: Iterable[bytes] = ()) -> None:
         parts = {part for secret in secrets for part in _parts(secret)}

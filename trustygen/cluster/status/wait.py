@@ -40,7 +40,7 @@ def look_at_all(
 
 
 def look_at_each(compute: Compute, names: Collection[str]) -> dict[str, MachineStatus]:
-    """Each machine against the release that its metadata names. One that cannot be asked is unknown."""
+    """Read each machine's status against the release in its metadata. One that cannot be asked is unknown."""
 
     def look(name: str) -> tuple[str, MachineStatus]:
         try:

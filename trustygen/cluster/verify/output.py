@@ -12,7 +12,7 @@ _BANNER_WIDTH = 72
 
 
 def as_lines(result: Verification) -> list[str]:
-    """Tables, and last the verdict."""
+    """The result as tables, and last the verdict."""
     return [*tables(result), *verdict(result)]
 
 

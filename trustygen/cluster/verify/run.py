@@ -48,7 +48,7 @@ def verify(
     timeout: float = 180,
     progress: Progress = SILENT,
 ) -> Verification:
-    """Raises nothing for a failed check: look at the result's `ok`.
+    """Test the cluster. A failed check raises nothing: see the result's `ok`.
 
     `pods` is the number of test pods to time; by default one per machine, on at most MOST_TESTED_NODES machines.
     A third of `timeout` at most goes to waiting for nodes, and as much to kube-system's pods.

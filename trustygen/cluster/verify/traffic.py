@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from trustygen.cluster.verify.verification import Verification
-from trustygen.cluster.verify.workload import PORT, Tracked, Workload
+from trustygen.cluster.verify.workload import PORT, TrackedPod, Workload
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code
 
@@ -97,10 +97,10 @@ wait
 class TrafficTest:
     def __init__(self, cluster: Cluster, workload: Workload, result: Verification) -> None:
         self._cluster, self._workload, self._result = cluster, workload, result
-        self._servers: dict[str, tuple[Tracked, str]] = {}  # by machine: a pod, and its Service's address
+        self._servers: dict[str, tuple[TrackedPod, str]] = {}  # by machine: a pod, and its Service's address
 
     def start_servers(self, nodes: Sequence[str], count: int) -> None:
-        """`count` pods in turn on `nodes`. All are timed, and each machine's first one serves."""
+        """Start `count` pods in turn on `nodes`. All are timed, and each machine's first one serves."""
         workload = self._workload
         pods = [workload.start_pod(f"server-{n}", nodes[n % len(nodes)], _SERVER, {}) for n in range(count)]
         workload.wait(pods, lambda pod: pod.is_serving or pod.is_over, self._judge_server)
@@ -132,7 +132,7 @@ class TrafficTest:
         clients = [workload.pods[name] for name in routes]
         workload.wait(clients, lambda pod: pod.is_over, lambda pod: self._judge_client(pod, routes[pod.name]))
 
-    def _judge_server(self, pod: Tracked) -> None:
+    def _judge_server(self, pod: TrackedPod) -> None:
         subject = f"{pod.name} on {pod.node}"
         if pod.is_serving and (startup := pod.startup()):
             self._result.startups.append(startup)
@@ -140,7 +140,7 @@ class TrafficTest:
         else:
             self._result.failed("pod-start", subject, TEST_POD_FAILED, self._workload.why_not_running(pod))
 
-    def _judge_client(self, pod: Tracked, route: str) -> None:
+    def _judge_client(self, pod: TrackedPod, route: str) -> None:
         if pod.vanished or pod.phase not in ("Running", "Succeeded"):
             reason = self._workload.why_not_running(pod)
             self._result.failed("pod-start", f"{pod.name} on {pod.node}", TEST_POD_FAILED, reason)

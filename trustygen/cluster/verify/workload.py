@@ -18,11 +18,11 @@ PORT = 8080
 _POLL_SECONDS = 0.15
 # Pods end by themselves after this long, and a later run removes what a killed one left.
 _LIFETIME = timedelta(hours=1)
-_HOPELESS = {"ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "RunContainerError"}
+_FATAL_REASONS = {"ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "RunContainerError"}
 
 
 @dataclass
-class Tracked:
+class TrackedPod:
     name: str
     node: str
     created: float
@@ -44,10 +44,12 @@ class Tracked:
 
     @property
     def is_over(self) -> bool:
-        return self.vanished or self.phase in ("Failed", "Succeeded") or unready_reason(self.latest)[0] in _HOPELESS
+        return (
+            self.vanished or self.phase in ("Failed", "Succeeded") or unready_reason(self.latest)[0] in _FATAL_REASONS
+        )
 
     def observe(self, pod: Json) -> None:
-        """A test pod, timed by this computer's clock: the API's timestamps are whole seconds from several clocks."""
+        """Time the pod by this computer's clock: the API's timestamps are whole seconds from several clocks."""
         self.latest = pod
         marks = {
             "scheduled": pod["spec"].get("nodeName"),
@@ -68,13 +70,13 @@ class Tracked:
 class Workload:
     def __init__(self, kube: KubeClient, namespace: str, image: str, deadline: float) -> None:
         self.namespace = namespace
-        self.pods: dict[str, Tracked] = {}
+        self.pods: dict[str, TrackedPod] = {}
         self._kube, self._image, self._deadline = kube, image, deadline
         self._base = f"/api/v1/namespaces/{namespace}"
         self._run = secrets.token_hex(3)
         self._polled = 0.0
 
-    def start_pod(self, role: str, node: str, script: str, environment: Mapping[str, str]) -> Tracked:
+    def start_pod(self, role: str, node: str, script: str, environment: Mapping[str, str]) -> TrackedPod:
         metadata = self._metadata(role)
         on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         container = {
@@ -101,12 +103,12 @@ class Workload:
             "containers": [container],
         }
         created, pod = self._post_pod({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-        tracked = self.pods[metadata["name"]] = Tracked(metadata["name"], node, created, pod)
+        tracked = self.pods[metadata["name"]] = TrackedPod(metadata["name"], node, created, pod)
         if time.monotonic() - self._polled > _POLL_SECONDS:
             self._poll()
         return tracked
 
-    def expose(self, pod: Tracked) -> str:
+    def expose(self, pod: TrackedPod) -> str:
         """A Service of the pod's name, for it alone. Returns its address."""
         spec = {"selector": {NAME_LABEL: pod.name}, "ports": [{"port": 80, "targetPort": PORT}]}
         metadata = {"name": pod.name, "labels": {RUN_LABEL: self._run}}
@@ -114,7 +116,7 @@ class Workload:
         return str(self._kube.post(f"{self._base}/services", body)["spec"]["clusterIP"])
 
     def wait(
-        self, pods: Sequence[Tracked], is_done: Callable[[Tracked], bool], then: Callable[[Tracked], None]
+        self, pods: Sequence[TrackedPod], is_done: Callable[[TrackedPod], bool], then: Callable[[TrackedPod], None]
     ) -> None:
         """Call `then` for each pod as soon as it is done, or when time is up."""
         waiting = list(pods)
@@ -128,10 +130,10 @@ class Workload:
         for pod in waiting:
             then(pod)
 
-    def log(self, pod: Tracked) -> str:
+    def log(self, pod: TrackedPod) -> str:
         return self._kube.text(f"{self._base}/pods/{pod.name}/log")
 
-    def why_not_running(self, pod: Tracked) -> str:
+    def why_not_running(self, pod: TrackedPod) -> str:
         if pod.vanished:
             return "something deleted it"
         reason, message = unready_reason(pod.latest)

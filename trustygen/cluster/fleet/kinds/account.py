@@ -30,7 +30,7 @@ class Account(OptionalKind):
     collection, title, rank = "serviceAccounts", "account", -4
     terraform_type = "google_service_account"
 
-    def is_asked_for(self, cluster: Cluster) -> bool:
+    def is_in_spec(self, cluster: Cluster) -> bool:
         return cluster.gce.iam == "managed"
 
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
@@ -86,7 +86,7 @@ ACCOUNT = Account()
 
 
 def managed_accounts(cluster: Cluster) -> dict[str, Group]:
-    """Their ids, each with one of the groups that use it."""
+    """The ids of the accounts that `up` makes, each with one of the groups that use it."""
     return {name: group for group in cluster.groups if (name := managed_account_id(cluster, group))}
 
 

@@ -24,7 +24,7 @@ _LOCAL_SSD = {"type": "SCRATCH", "interface": "NVME", "autoDelete": True, "initi
 
 
 def fields(group: Group) -> Json:
-    """Only those that are in use, so that a template without them keeps its name."""
+    """The fields of the features that are in use, so that a template without them keeps its name."""
     options, body = group.options, Json()
     if options.spot or options.accelerators or has_accelerators(group.hardware.machine_type):
         body["scheduling"] = {"onHostMaintenance": "TERMINATE", **(_SPOT if options.spot else {})}
@@ -54,7 +54,10 @@ def scratch_disks(body: Mapping[str, Any]) -> list[Any]:
 
 
 def summary(body: Mapping[str, Any]) -> dict[str, str]:
-    """For comparing. An instance also lists the GPUs and SSDs of its type, so only templates count those."""
+    """The features, for comparing.
+
+    An instance also lists the GPUs and SSDs of its type, so only templates count those.
+    """
     features = {"Secure Boot": "on" if body.get("shieldedInstanceConfig", {}).get("enableSecureBoot") else "off"}
     if "/" not in body["machineType"]:
         features["spot"] = "on" if is_spot(body) else "off"

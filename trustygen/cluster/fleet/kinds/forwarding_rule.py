@@ -18,7 +18,7 @@ from trustygen.compiler.layout import API_PORT
 
 
 class ForwardingRule(Kind):
-    """A wanted one names its address by its path, and a live one by its value."""
+    """A balancer's forwarding rule. A wanted one names its address by path, and a live one by value."""
 
     collection, title, scope, rank = "forwardingRules", "forwarding rule", "region", 6
     terraform_type = "google_compute_forwarding_rule"

@@ -45,8 +45,8 @@ class Grant(OptionalKind):
     collection, title, rank = "bucketGrants", "grant", -3
     terraform_type = "google_storage_bucket_iam_member"
 
-    def is_asked_for(self, cluster: Cluster) -> bool:
-        return ACCOUNT.is_asked_for(cluster)
+    def is_in_spec(self, cluster: Cluster) -> bool:
+        return ACCOUNT.is_in_spec(cluster)
 
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
         return ACCOUNT.is_used_by(cluster, machine)

@@ -68,12 +68,12 @@ def kubelet_check_path(cluster: Cluster, port: int) -> str:
 
 
 def kubelet_ports(cluster: Cluster) -> list[int]:
-    """Those of all pools."""
+    """The kubelet ports of all pools."""
     return sorted({kubelet_port(cluster, group) for group in cluster.node_groups.values()})
 
 
 def kubelet_port(cluster: Cluster, group: Group | None = None) -> int:
-    """The group's, or else the one that pools have by default."""
+    """The group's kubelet port, or else the one that pools have by default."""
     kubelet = (cluster.as_seen_by(group) if group else cluster).components["kubelet"]
     port = str((kubelet.flags.get("port") or (kubelet.config.get("port"),))[-1])
     return int(port) if port.isdecimal() else _KUBELET_PORT

@@ -121,7 +121,10 @@ class Instance(Kind):
         super().delete(session, resource)
 
     def replace(self, session: Session, resource: Resource) -> None:
-        """If Google refuses the new master, as when the zone has none to spare, bring back the former hardware."""
+        """Recreate the master.
+
+        If Google refuses, as when the zone has none to spare, bring back the former hardware.
+        """
         former = session.compute.find(resource.path)
         self.delete(session, resource)
         try:

@@ -28,7 +28,7 @@ MEMBERSHIP_TYPE = "google_compute_instance_group_membership"
 
 
 class InstanceGroup(Kind):
-    """`instance` is no field of the API's: it is added and listed by calls of its own."""
+    """A master's unmanaged group. `instance` is no field of the API's: it is added and listed by calls of its own."""
 
     collection, title, scope, rank = "instanceGroups", "instance group", "zone", 4
     terraform_type = "google_compute_instance_group"

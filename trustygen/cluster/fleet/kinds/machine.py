@@ -180,7 +180,7 @@ def gcloud_flags(body: Fields, group: Group) -> Flags:
 
 
 def terraform_blocks(body: Fields, module: Module) -> Iterator[Block]:
-    """All but the disks, which the two kinds spell differently."""
+    """The machine's blocks, apart from the disks, which instances and templates spell differently."""
     interface, account = body["networkInterfaces"][0], body["serviceAccounts"][0]
     alias, configs = interface["aliasIpRanges"][0], interface.get("accessConfigs", ())
     for config in configs:

@@ -14,7 +14,7 @@ class OptionalKind(Kind):
     scope = "global"
 
     @abstractmethod
-    def is_asked_for(self, cluster: Cluster) -> bool:
+    def is_in_spec(self, cluster: Cluster) -> bool:
         """Whether the spec asks for resources of this kind."""
 
     @abstractmethod

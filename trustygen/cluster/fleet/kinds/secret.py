@@ -40,7 +40,7 @@ class _Secret(OptionalKind):
     collection, title = "secrets", "secret"
     terraform_type = "google_secret_manager_secret"
 
-    def is_asked_for(self, cluster: Cluster) -> bool:
+    def is_in_spec(self, cluster: Cluster) -> bool:
         return cluster.uses_secret_manager
 
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
@@ -75,7 +75,7 @@ class _Secret(OptionalKind):
         return Command("secrets create", resource.name, flags)
 
     def _terraform_secret(self, resource: Resource, module: Module) -> Block:
-        """Empty: `secrets push` fills it, so that no value is in the state."""
+        """Declare an empty secret. `secrets push` fills it, so that no value is in the state."""
         pushed = Block("lifecycle", ignore_changes=[Expression("version_aliases"), Expression("annotations")])
         return module.block(resource, Block("replication", Block("auto")), pushed, name=None, secret_id=resource.name)
 
@@ -84,7 +84,7 @@ class TeamSecret(_Secret):
     rank = -2  # before any machine's: a folder that loses a race with a colleague's must not reach one
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
-        if self.is_asked_for(inputs.cluster):
+        if self.is_in_spec(inputs.cluster):
             yield self.new(inputs.cluster, secret_id(inputs.cluster, TEAM), revision=inputs.secrets_revision)
 
     def find_live(self, session: Session) -> list[Resource]:
@@ -113,7 +113,7 @@ class MachineSecret(_Secret):
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
         cluster = inputs.cluster
-        for name, groups in _groups_by_secret(cluster).items() if self.is_asked_for(cluster) else ():
+        for name, groups in _groups_by_secret(cluster).items() if self.is_in_spec(cluster) else ():
             readers = sorted({f"serviceAccount:{account_of(cluster, group)}" for group in groups})
             digest = referenced_digest(inputs.metadata[groups[0].name].get(SECRETS_KEY))
             yield self.new(cluster, name, readers=readers, digest=digest)
