@@ -20,7 +20,7 @@ THEIRS = {  # of a cluster with the same name in another project
         "expression": "true",
     },
 }
-REFUSED = "failed kube-release download-denied the bucket refuses the machine"
+REFUSED = "failed kube-release release-denied the bucket refuses the machine"
 
 
 def test_a_spec_that_does_not_ask_calls_neither_api(demo, running):
@@ -76,7 +76,7 @@ def test_up_waits_while_a_new_grant_has_not_reached_the_bucket(demo, cloud, monk
     demo.run("down", "--yes", *MANAGED)
     monkeypatch.setattr(iam, "PROPAGATION_SECONDS", 0)
     monkeypatch.setattr(cloud.compute.instances, "on_metadata", lambda machine: None)
-    assert outcome(demo.json("up", "--yes", *MANAGED))[:2] == (4, "download-denied")
+    assert outcome(demo.json("up", "--yes", *MANAGED))[:2] == (4, "release-denied")
 
 
 def test_the_preflight_names_all_that_is_missing(demo, cloud):

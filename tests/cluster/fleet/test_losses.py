@@ -7,7 +7,7 @@ import pytest
 from tests.cluster.backup.test_commands import OLD, backed, lose_master_and_disk  # noqa: F401 (a fixture)
 from tests.cluster.fleet.cloud import SPEC, outcome
 from tests.cluster.fleet.test_masters import THREE, report_etcd
-from trustygen.cluster.fleet import access, bare_pods, drain
+from trustygen.cluster.fleet import access, drain
 from trustygen.cluster.fleet.up import up
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.compiler.pipeline import build_spec
@@ -106,7 +106,7 @@ def test_a_restore_that_applies_the_spec_needs_the_same_consent(demo, cloud):
 
 
 def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud, monkeypatch):
-    monkeypatch.setattr(bare_pods.Drainer, "bare_pods", lambda self, nodes: [f"default/on-{name}" for name in nodes])
+    monkeypatch.setattr(access.Drainer, "bare_pods", lambda self, nodes: [f"default/on-{name}" for name in nodes])
     demo.spec(SPEC + "  db: {size: 2}\n")
     start(demo, cloud)
     assert sorted(demo.json("diff", "--set=pools.web.instance.labels.a=b")["bare_pods"]) == pods_on(cloud.nodes())

@@ -88,7 +88,6 @@ def test_a_folder_of_format_1_opens_and_is_written_in_format_2(project, secrets,
     index = json.loads((folder / "index.json").read_bytes())
     del index["user"], index["encryption"]
     (folder / "index.json").write_text(json.dumps(index | {"format": 1}))
-    project.spec(SPEC)
     assert outcome(project.json("secrets", "status")) == (0, [])
     add(project, "one", b"1")
     assert json.loads((folder / "index.json").read_bytes()) == index | {

@@ -1,4 +1,4 @@
-"""etcd's rule for upgrades, held against a live master. machine/etcd-upgrade.sh holds it against the master's disk."""
+"""etcd's rule for upgrades, held against a live master. The agent holds it against the master's disk."""
 
 from __future__ import annotations
 

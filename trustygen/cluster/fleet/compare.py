@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.fleet.model import Difference, Remedy
+from trustygen.cluster.fleet.model import Difference, Remedy, Resource, Session
 from trustygen.cluster.gce.compute_rest import last_part, relative
 
 
@@ -20,6 +20,11 @@ def differences(wanted: Mapping[str, Any], live: Any, remedy: Remedy, *keys: str
 def difference(name: str, live: Any, wanted: Any, remedy: Remedy) -> Iterator[Difference]:
     """Compare one value, and show it as `name`."""
     return (Difference(text, remedy) for text in _walk(wanted, live, name))
+
+
+def overwrite(session: Session, resource: Resource) -> None:
+    """The remedy for a kind whose whole body can be PUT."""
+    session.compute.change("PUT", resource.path, resource.body)
 
 
 def _walk(wanted: Any, live: Any, place: str) -> Iterator[str]:

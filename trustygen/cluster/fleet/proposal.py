@@ -41,7 +41,7 @@ from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import require_manageable, resources_without_secrets, wanted_resources
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of, require_room
+from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of
 from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
@@ -105,10 +105,7 @@ def propose(
         group.name: live.ours.get(INSTANCE.path(cluster, group.resource_name, group=group)) for group in cluster.masters
     }
     masters = {name: LiveMachine.read(compute, instance.body) for name, instance in instances.items() if instance}
-    inputs = _inputs(build, secrets, live, masters)
-    for name, metadata in inputs.metadata.items():
-        require_room(name, metadata)
-    wanted = wanted_resources(inputs)
+    wanted = wanted_resources(_inputs(build, secrets, live, masters))
     if preflight.has_own_nat(compute, cluster):
         wanted = [resource for resource in wanted if resource.kind != ROUTER]
     changes, refusals = resource_changes(wanted, Comparison(cluster, live, account))

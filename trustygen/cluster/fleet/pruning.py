@@ -15,6 +15,7 @@ from trustygen.agent.addons.inventory import NEVER_PRUNED
 from trustygen.agent.base.redact import redact
 from trustygen.artifacts.mirror.downloads import Downloads
 from trustygen.cluster.deploy.fixed_settings import files_in
+from trustygen.cluster.gce.objects import download_object
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.cloud_config import DELIVERED
@@ -96,7 +97,7 @@ def fetch_addon(new: Bundle, url: str, digest: str) -> bytes | None:
         if url.startswith(STAGED):
             stored = Storage(new.bucket or "").read(url.removeprefix(STAGED))
             return stored[0] if stored else None
-        return Downloads(Path(folder), SILENT).from_addresses([url], digest).read_bytes()
+        return Downloads(Path(folder), SILENT, read_bucket=download_object).from_addresses([url], digest).read_bytes()
     return None
 
 

@@ -17,7 +17,14 @@ from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
-from trustygen.cluster.status.machine_codes import ETCD_CANNOT_JOIN, ETCD_NO_QUORUM, WAIT_TIMED_OUT
+from trustygen.cluster.status.machine_codes import (
+    DOWNLOAD_DENIED,
+    ETCD_CANNOT_JOIN,
+    ETCD_NO_QUORUM,
+    RELEASE_DENIED,
+    SECRETS_UNAVAILABLE,
+    WAIT_TIMED_OUT,
+)
 from trustygen.cluster.status.wait import findings_of, look_at_all, wait_for_machines
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.findings import Code
@@ -40,7 +47,7 @@ SECRETS_GRACE_SECONDS = 45.0
 # How long masters may still lack a quorum once all of them are up.
 QUORUM_GRACE_SECONDS = 90.0
 # The codes with which a machine reports that a grant has not taken effect yet.
-_ACCESS_DENIED = ("release-denied", "download-denied", "secrets-unavailable")
+_ACCESS_DENIED = (RELEASE_DENIED.name, DOWNLOAD_DENIED.name, SECRETS_UNAVAILABLE.name)
 
 
 @dataclass(frozen=True)

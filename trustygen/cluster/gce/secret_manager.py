@@ -1,7 +1,7 @@
 """Values of any size in Secret Manager, each found by its digest.
 
 A version holds 64 KiB, so a value is a row of versions with the aliases `sDIGEST-1`, `sDIGEST-2` and so on.
-machine/secret-manager.sh reads the same aliases.
+agent/clients/secret_manager.py reads the same aliases.
 """
 
 from __future__ import annotations

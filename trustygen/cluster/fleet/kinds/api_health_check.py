@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
+from trustygen.cluster.fleet.compare import differences, overwrite
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.kinds.health_check import overwrite, timing_attributes, timing_flags
+from trustygen.cluster.fleet.kinds.health_check import timing_attributes, timing_flags
 from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json

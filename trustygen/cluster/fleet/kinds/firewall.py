@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
+from trustygen.cluster.fleet.compare import differences, overwrite
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port, kubelet_ports
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource, Session
+from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler import layout
@@ -34,8 +34,8 @@ class Firewall(Kind):
             yield from firewall_rules(inputs.cluster)
 
     def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        yield from differences(body, found, _overwrite)
-        yield from differences(_DEFAULTS, found, _overwrite)
+        yield from differences(body, found, overwrite)
+        yield from differences(_DEFAULTS, found, overwrite)
 
     def creation_details(self, resource: Resource, context: Comparison) -> Iterator[str]:
         ports = resource.body["allowed"][0].get("ports")
@@ -94,7 +94,3 @@ def firewall_rules(cluster: Cluster) -> Iterator[Resource]:
         yield rule("api-health", checkers, ("master",), API_PORT)
     if cluster.gce.api_networks:
         yield rule("api", [str(network) for network in cluster.gce.api_networks], ("master",), API_PORT)
-
-
-def _overwrite(session: Session, rule: Resource) -> None:
-    session.compute.change("PUT", rule.path, rule.body)

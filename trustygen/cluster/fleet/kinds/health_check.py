@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
+from trustygen.cluster.fleet.compare import differences, overwrite
 from trustygen.cluster.fleet.fields import Fields
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.model import (
@@ -16,7 +16,6 @@ from trustygen.cluster.fleet.model import (
     Kind,
     Module,
     Resource,
-    Session,
 )
 from trustygen.cluster.gce.compute_rest import last_part
 from trustygen.cluster.gce.transport import Json
@@ -95,7 +94,3 @@ def timing_attributes(body: Fields) -> dict[str, int]:
         "healthy_threshold": body["healthyThreshold"],
         "unhealthy_threshold": body["unhealthyThreshold"],
     }
-
-
-def overwrite(session: Session, check: Resource) -> None:
-    session.compute.change("PUT", check.path, check.body)

@@ -324,7 +324,7 @@ def _set_scopes(session: Session, master: Resource) -> None:
 def _set_metadata(session: Session, master: Resource) -> None:
     def edit(live: Json) -> dict[str, str]:
         gone = {DECLARED_KEY, *declared.withdrawn(live, master.group, "metadata")}
-        return {key: value for key, value in metadata_of(live).items() if key not in gone} | metadata_of(master.body)
+        return {key: value for key, value in metadata_of(live).items() if key not in gone} | master.metadata
 
     session.compute.edit_metadata(master.name, edit)
 
