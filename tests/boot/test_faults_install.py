@@ -13,15 +13,21 @@ pytestmark = pytest.mark.boot
 DEADLINES = {"deadlines": {"metadata": 5, "download": 10, "stall": 3, "disk": 2}}
 DISK = "/dev/disk/by-id/google-master-pd"
 ARTIFACTS = "/artifacts/"
-# By machine: what goes wrong for as long as the test likes, and the step, the code and the words that must say so.
-LASTING = {
+# By machine: what goes wrong for as long as the test likes, and the code and the words that must say so.
+AT_DOWNLOAD = {
     "corrupt": (("storage", "corrupt-download", ARTIFACTS), "digest-mismatch", "its digest is"),
     "truncated": (("storage", "truncate", ARTIFACTS), "download-failed", "transfer closed"),
     "trickling": (("storage", "trickle", ARTIFACTS), "download-failed", "too slow"),
-    "no-bucket": (("storage", "unavailable", ARTIFACTS), "download-failed", "503"),
+    "no-artifacts": (("storage", "unavailable", ARTIFACTS), "download-failed", "503"),
+}
+# These come before there is an agent to report them.
+AT_RELEASE = {
+    "no-bucket": (("storage", "unavailable", ""), "release-unavailable", "503"),
+    "denied": (("storage", "unavailable", "", 403), "release-denied", "403"),
     # All but what cloud-init asks for, so the report has to take the serial console.
     "no-metadata": (("metadata", "unavailable", "kube-env|guest-attributes"), "metadata-unreachable", "no answer"),
 }
+LASTING = AT_DOWNLOAD | AT_RELEASE
 
 
 @pytest.fixture(scope="module", params=both(DEFAULT))
@@ -35,12 +41,14 @@ def cloud(request, tmp_path_factory):
 def boot(cloud):
     booted = []
 
+    def fail(machine, server, kind, path, status=503):
+        cloud.sandbox.fail(server, kind, machine=machine, path=path, status=status, times=None)
+
     def start(machine, fault=None, disk=None):
         cloud.rehearsal.add(machine, disk=disk)
         cloud.rehearsal.inject(machine)
         if fault:
-            server, kind, path = fault
-            cloud.sandbox.fail(server, kind, machine=machine, path=path, times=None)
+            fail(machine, *fault)
         cloud.sandbox.power_on(machine)
         booted.append(machine)
 
@@ -57,7 +65,7 @@ def test_lasting_faults_are_named_and_the_report_clears_when_they_end(cloud, boo
         boot(machine, fault)
     for machine, (_, code, words) in LASTING.items():
         status = failure(cloud, machine, code, words)
-        assert status.step == ("kube-release" if machine == "no-metadata" else "kube-download")
+        assert status.step == ("kube-release" if machine in AT_RELEASE else "kube-download")
         assert not holds(cloud, machine, "test -e /opt/kubernetes/bin/kubelet")
     done = cloud.trustygen("status", "--wait", "--instance", "corrupt")
     assert done.returncode == 4

@@ -1,4 +1,4 @@
-"""A cluster with its own network, moved folders and a full user-data. The tests share it, and run in order."""
+"""A cluster with its own network and moved folders. The tests share it, and run in order."""
 
 import pytest
 
@@ -24,10 +24,10 @@ def cluster(request, tmp_path_factory):
         **SPECS[request.param],
         "network": {"cni": "none"},
         "components": {"kubelet": {"flags": {"cert-dir": "/var/lib/kubelet/moved"}}, **MOVED[request.param]},
-        "files": [{"path": "/etc/filler", "file": "filler"}, {"path": "/etc/issue", "content": "ours"}],
+        "files": [{"path": "/etc/issue", "content": "ours"}],
         "addons": ["refused.yaml", {"file": "files/network.yaml", "template": False}, "later.yaml"],
     }
-    files = FILES | {"filler": ("x" * 99 + "\n") * 800, "refused.yaml": REFUSED, "later.yaml": LATER}
+    files = FILES | {"refused.yaml": REFUSED, "later.yaml": LATER}
     with BootedCluster.open(tmp_path_factory.mktemp("own"), spec, files) as cluster:
         cluster.spec = spec
         for machine in BOTH:
@@ -43,11 +43,6 @@ def test_an_addon_that_is_refused_holds_no_other(cluster):
         *["applied"] * 2,
     ]
     assert "Odd" in addons["refused.yaml"].message
-
-
-def test_a_full_user_data_needs_no_release_from_the_bucket(cluster):
-    assert b"bzip2 -d" in cluster.rehearsal.bundle_for("master").cloud_config
-    assert not [ask for ask in cluster.sandbox.requests("storage") if ask["machine"] and "releases" in ask["path"]]
 
 
 def test_an_addon_provides_the_pod_network(cluster):
