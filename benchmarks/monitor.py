@@ -14,7 +14,7 @@ from trustygen.lab.rehearse.rehearsal import MASTER, start, wait_until_ready
 
 # Threads take process ids too, so the count of processes is an upper bound.
 AT_REST = """
-pid=$(cat $RUN/monitor/pid)
+pid=$(job_pid kube-health-monitor)
 sample() { echo $(cat /proc/sys/kernel/ns_last_pid) $(cut -d ' ' -f 14-17 /proc/$pid/stat); }
 before=$(sample); sleep $1; echo $before $(sample) $(grep VmHWM /proc/$pid/status) | awk -v s=$1 '{
   printf "at rest: %.2f processes a second; the agent takes %.2f%% of a core and %.1f MB\\n",

@@ -79,6 +79,7 @@ def test_an_update_waits_for_the_service_and_says_so(fleet):
     fleet.succeed("secrets", "add", "login", "login")
     fleet.sandbox.fail("secret-manager", "unavailable", machine=fleet.master, times=None)
     fleet.succeed("up", "--yes", "--no-wait")
-    until(lambda: "waits for the secret demo-master" in fleet.sh(fleet.master, "cat /run/trustygen/steps/* || true"))
+    said = "waits: cannot fetch the secret demo-master"
+    until(lambda: said in fleet.sh(fleet.master, "cat /run/trustygen/steps/* || true"))
     fleet.sandbox.heal("secret-manager")
     until(lambda: fleet.sh(fleet.master, "cat /etc/login") == "a third password", 180)
