@@ -81,7 +81,7 @@ def _cache_name(artifact: Artifact) -> str:
 def _download(artifact: Artifact, folder: Path, progress: Progress) -> Path:
     from trustygen.artifacts.mirror.downloads import Downloads  # spares requests
 
-    return Downloads(folder, progress, None, NO_BINARIES).from_addresses(artifact.urls, artifact.digest)
+    return Downloads(folder, progress, code=NO_BINARIES).from_addresses(artifact.urls, artifact.digest)
 
 
 def _extract(stream: IO[bytes], names: Collection[str], folder: Path, depth: int = 0) -> None:

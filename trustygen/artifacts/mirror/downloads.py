@@ -66,7 +66,7 @@ def fetch_file(urls: Sequence[str], digest: str, progress: Progress = SILENT) ->
     name = urlsplit(urls[0]).path.rpartition("/")[2] or "download"
     path = cache_folder() / "downloads" / digest.partition(":")[2][:16] / name
     with writing(path):
-        return make_once(path, lambda scratch: Downloads(scratch, progress, None).from_addresses(urls, digest))
+        return make_once(path, lambda scratch: Downloads(scratch, progress).from_addresses(urls, digest))
 
 
 def fetch_document(url: str, timeout: float = 30) -> bytes:
@@ -119,19 +119,13 @@ def _shown(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def _read_bucket(url: str, write: Callable[[bytes], object]) -> bool:
-    from trustygen.cluster.gce.objects import download_object
-
-    return download_object(url, write)
-
-
 @dataclass(frozen=True)
 class Downloads:
     """A folder of verified downloads, named by digest. Only one process may use it at a time."""
 
     folder: Path
     progress: Progress
-    read_bucket: BucketReader | None = _read_bucket
+    read_bucket: BucketReader | None = None  # without one, gs:// addresses fail
     code: Code = FETCH_FAILED  # of its errors
     session: requests.Session = field(default_factory=_Session, init=False)
 

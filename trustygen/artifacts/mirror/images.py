@@ -91,7 +91,7 @@ def archive_of(image: Image, scratch: ScratchFolder) -> Blob:
 
 
 def _layer_note(digest: str, offset: int) -> Blob:
-    """The note that tells machines its format, the only layer's digest, and that layer's offset."""
+    """The note for agent/boot/importers.py: its format, the only layer's digest, and that layer's offset."""
     return Blob.of(f"{_NOTE_FORMAT} {digest} {offset}\n".encode())
 
 
