@@ -70,7 +70,7 @@ def registry(tmp_path_factory):
 def world(project, registry, monkeypatch, tmp_path):
     stay_on_loopback(monkeypatch, tmp_path)
     monkeypatch.setattr(waiting, "PAUSE_SCALE", 0.01)
-    table = copy.deepcopy(downloads._table())
+    table = copy.deepcopy(downloads.schema_table("downloads.json"))
     components = {
         "cni": gzip.compress(tar_of({f"./{name}": name.encode() for name in PLUGINS})),
         "docker": gzip.compress(tar_of({"docker/dockerd": b"dockerd"})),
@@ -86,6 +86,6 @@ def world(project, registry, monkeypatch, tmp_path):
         for version in map(downloads.pinned_version, MINORS):
             content = web.files[f"/{version}"] = server_tarball(version)
             table["kubernetes"][version.series][str(version.patch)]["digest"] = digest_of(content, "sha512")
-        monkeypatch.setattr(downloads, "_table", lambda: table)
+        monkeypatch.setattr(downloads, "schema_table", lambda name: table)
         project.spec("gce: {bucket: gs://bucket}")
         yield World(project, web, registry)
