@@ -76,6 +76,7 @@ def terraform(run: Run, out: Path) -> None:
     build = run.build()
     run.result["files"] = [str(out / name) for name in write_terraform(out, build)]
     run.say(f"Wrote a module to {out}. Next:\n  {run.command('stage')}")
+    run.say(f"  {run.command('up', '--dry-run', '--no-preflight', '--no-deep')}  # can machines read the bucket?")
     for variable, group in secrets_variables(build.cluster).items():
         export = run.command("export", "metadata", "--role", "node", "--pool", str(group.pool), "-o", "DIR")
         run.say(f"  {export}  # DIR/kube-secrets is var.{variable}")

@@ -11,10 +11,9 @@ from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.master import group_of, master_at
-from trustygen.cluster.fleet.deployed import injected_machine
 from trustygen.cluster.fleet.display import pruning_lines
+from trustygen.cluster.fleet.injection import await_injection, pruning_changes
 from trustygen.cluster.fleet.losses import blind_pruning
-from trustygen.cluster.fleet.releases import against_deployed
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import compute_for, location_of
 from trustygen.findings import Finding
@@ -59,8 +58,7 @@ def cli(
     compute = compute_for(cluster)
 
     def approve(losses: Sequence[Finding]) -> None:
-        may_prune = role == "master" and cluster.prune_addons
-        releases = against_deployed(injected_machine(compute, cluster, instance, bundle)) if may_prune else []
+        releases = pruning_changes(compute, cluster, instance, bundle)
         losses = (*losses, *blind_pruning(cluster, releases))
         run.result["pruned"] = [name for release in releases for name in release.pruning.deleted]
         show(run, [*pruning_lines(releases), *(f"! loss: {loss.message}" for loss in losses)])
@@ -91,9 +89,7 @@ def cli(
     )
     _describe(run, done, f"the {bundle.name} release {bundle.release_id}", f"--project {project} --zone {zone}")
     if wait and not run.dry_run:
-        waiter, earlier = Waiter(compute, timeout, run.progress), [done.earlier_boot] if done.earlier_boot else []
-        waiter.updated(instance, bundle.release_id, secrets.metadata_value(cluster, group_of(cluster, bundle)), earlier)
-        waiter.ready({instance: bundle.release_id}, earlier)
+        await_injection(Waiter(compute, timeout, run.progress), done, cluster, bundle, secrets)
         run.say(f"{instance} is ready on release {bundle.release_id}.")
     if bundle.role == "master" and "kube-secrets" in done.changed and not (run.dry_run or cluster.uses_secret_manager):
         scrub = run.command("secrets", "scrub", "--instance", instance)

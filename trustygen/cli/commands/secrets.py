@@ -1,4 +1,4 @@
-"""Only the subcommands that call Google import its libraries."""
+"""`trustygen secrets`. Only the subcommands that call Google import its libraries."""
 
 from __future__ import annotations
 

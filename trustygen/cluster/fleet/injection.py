@@ -1,0 +1,28 @@
+"""What `inject` shares with `up` around the change itself: foreseeing pruned objects, and waiting for the machine."""
+
+from __future__ import annotations
+
+from trustygen.cluster.deploy.inject import Injection
+from trustygen.cluster.deploy.master import group_of
+from trustygen.cluster.fleet.deployed import injected_machine
+from trustygen.cluster.fleet.releases import ReleaseChange, against_deployed
+from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.spec.model import Cluster
+
+
+def pruning_changes(compute: Compute, cluster: Cluster, instance: str, bundle: Bundle) -> list[ReleaseChange]:
+    """The change of the instance's release, if that can prune add-ons' objects."""
+    if bundle.role != "master" or not cluster.prune_addons:
+        return []
+    return against_deployed(injected_machine(compute, cluster, instance, bundle))
+
+
+def await_injection(waiter: Waiter, done: Injection, cluster: Cluster, bundle: Bundle, secrets: Secrets) -> None:
+    """Wait until the machine has stored its secrets, and is ready on the bundle's release."""
+    earlier = [done.earlier_boot] if done.earlier_boot else []
+    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    waiter.updated(done.instance, bundle.release_id, value, earlier)
+    waiter.ready({done.instance: bundle.release_id}, earlier)
