@@ -175,23 +175,17 @@ def _conflicting_keys(name: str, metadata: Mapping[str, str], bundle: Bundle) ->
         objections.append(
             FOREIGN_METADATA.error(f"trustygen did not write the {' and '.join(keys)} of {name}", hint=hint)
         )
-    if kube_env and (kube_env.cluster_name, kube_env.role, kube_env.pool) != (
-        bundle.cluster,
-        bundle.role,
-        bundle.pool or "",
-    ):
-        present, wanted = (
-            _describe(kube_env.cluster_name, kube_env.role, kube_env.pool),
-            _describe(bundle.cluster, bundle.role, bundle.pool),
-        )
-        objections.append(OTHER_MACHINE.error(f"{name} is {present}, not {wanted}", hint=f"to change that, {hint}"))
+    wanted = bundle.cluster, bundle.role, bundle.pool or ""
+    if kube_env and (present := (kube_env.cluster_name, kube_env.role, kube_env.pool)) != wanted:
+        message = f"{name} is {_describe(*present)}, not {_describe(*wanted)}"
+        objections.append(OTHER_MACHINE.error(message, hint=f"to change that, {hint}"))
         keys += [
             key for key in (USER_DATA_KEY, KUBE_ENV_KEY, SECRETS_KEY, HISTORY_KEY, REVISION_KEY) if key in metadata
         ]
     return tuple(dict.fromkeys(keys)), objections
 
 
-def _describe(cluster: str, role: str, pool: str | None) -> str:
+def _describe(cluster: str, role: str, pool: str) -> str:
     return f"a node of {cluster} in the pool {pool}" if role == "node" else f"the master of {cluster}"
 
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from trustygen.cluster.fleet.backups import latest_candidates, list_entries, of_project
-from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, data_disk_path
+from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE, keep_attached_disks
 from trustygen.cluster.fleet.model import Live, mark
 from trustygen.cluster.gce.compute import Compute, location_of
@@ -34,7 +34,7 @@ BACKUPS_UNUSED = Code(
 
 
 def check_unused_backups(storage: Storage, cluster: Cluster, live: Live) -> Iterator[Finding]:
-    has_run = live.of_kind(INSTANCE) or any(VERSION_LABEL in d.labels for d in live.of_kind(DISK))
+    has_run = live.of_kind(INSTANCE) or any(map(has_passed_gate, live.of_kind(DISK)))
     if not cluster.backup or has_run or _is_lost(live):
         return
     if found := latest_candidates(of_project(list_entries(storage, cluster.name), cluster.gce.project)):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from trustygen.cluster.deploy.master import LiveMachine, master_at
 from trustygen.cluster.fleet.changes import Change
-from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, data_disk_path
+from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
@@ -141,7 +141,7 @@ def _masters(
             yield found
     for group in () if masters else cluster.masters:  # new masters will find the former ones' data
         disk, bucket = live.ours.get(data_disk_path(cluster, group)), cluster.gce.bucket or ""
-        if disk and VERSION_LABEL in disk.labels:
+        if disk and has_passed_gate(disk):
             for release in recorded_releases(disk, bucket) or [ReleaseName("", "", bucket)]:
                 yield Deployed(group.name, release, bundles[group.name], "replaced")
 

@@ -14,7 +14,7 @@ from trustygen.cluster.fleet.proposal import propose
 from trustygen.cluster.fleet.releases import against_deployed, between_builds, unstaged
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present
-from trustygen.cluster.gce.compute import Compute, compute_for
+from trustygen.cluster.gce.compute import compute_for
 from trustygen.compiler.emit.dist import Dist
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.targets import Version
@@ -28,12 +28,11 @@ def against_live(
     secrets_folder: Path,
     *,
     require_secrets: bool = False,
-    compute: Compute | None = None,
     progress: Progress = SILENT,
 ) -> tuple[Difference, bool]:
     """The difference, and whether the secrets were compared."""
     cluster = build.cluster
-    compute = compute or compute_for(cluster)
+    compute = compute_for(cluster)
     with progress.task("comparing the spec with Compute Engine"):
         live = survey(compute, cluster)
         injected = injected_machines(compute, build, live)

@@ -17,7 +17,7 @@ from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.model import Kind, Live, Session
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import MISSING_SETTING
-from trustygen.cluster.gce.compute import Compute, compute_for
+from trustygen.cluster.gce.compute import compute_for
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND
@@ -47,12 +47,11 @@ def down(
     delete_releases: bool = False,
     dry_run: bool = False,
     approve: Callable[[Removal], None] = lambda removal: None,
-    compute: Compute | None = None,
     progress: Progress = SILENT,
 ) -> Removal:
     """Delete the cluster's resources. `approve` sees the list before anything is deleted, and raises to refuse it."""
     require_trustygen(cluster)
-    client = compute or compute_for(cluster)
+    compute = compute_for(cluster)
     if not cluster.gce.bucket:
         raise InputError(MISSING_SETTING.error("down needs gce.bucket, which holds the lock", cluster.origin("gce")))
     storage = Storage(cluster.gce.bucket)
@@ -60,7 +59,7 @@ def down(
 
     def propose() -> tuple[Removal, Live]:
         with progress.task("looking for what `up` made"):
-            live = survey(client, cluster)
+            live = survey(compute, cluster)
             releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
             Change("keep", resource, (f"it holds {_PRESERVED[resource.kind]}; --delete-disk deletes it",))
@@ -76,8 +75,8 @@ def down(
         return propose()[0]
     with Lock(storage, cluster.name, "down", cluster.gce.project).held() if has_bucket else nullcontext() as lock:
         removal, live = propose()
-        protect_data_disks(client, live)
-        Applier(Session(client, cluster), lock, progress).apply(
+        protect_data_disks(compute, live)
+        Applier(Session(compute, cluster), lock, progress).apply(
             change for change in removal.changes if change.action == "delete"
         )
         each(storage.delete, removal.releases)

@@ -10,7 +10,7 @@ from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.data_safety import DATA_DISK_MISSING
 from trustygen.cluster.fleet.kinds.address import balancer_address_path
-from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, data_disk_path
+from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.gce.compute import zone_in
@@ -79,7 +79,7 @@ def check_quorum_of_disks(cluster: Cluster, live: Live, masters: Mapping[str, Li
     if not lost or len(lost) == len(paths) or not any(item.kind.rank > DISK.rank for item in live.ours.values()):
         return  # check_data_disks names the loss of all; and a first `up` makes the disks before anything else
     has_data = any(
-        VERSION_LABEL in live.ours[path].labels or (master.name in masters and masters[master.name].is_ready)
+        has_passed_gate(live.ours[path]) or (master.name in masters and masters[master.name].is_ready)
         for path, master in paths.items()
         if path in live.ours
     )

@@ -38,13 +38,10 @@ def check_permissions(
     new_accounts = {c.resource.body["email"] for c in changes if c.action == "create" and c.resource.kind == ACCOUNT}
     for change in changes:
         for action in ("delete", "create") if change.action == "replace" else (change.action,):
-            permissions, group = (
-                set(change.resource.kind.permissions(change.resource, action)),
-                change.resource.made_for,
-            )
+            permissions = set(change.resource.kind.permissions(change.resource, action))
             needed |= permissions
             if ACT_AS in permissions:
-                own = account_of(cluster, group) if group else None
+                own = account_of(cluster, group) if (group := change.resource.made_for) else None
                 accounts.add(account if own in (None, "default") else own)
     # An account that does not exist yet can only inherit the permission from the project.
     if missing := missing_on_project(compute, needed if accounts & new_accounts else needed - {ACT_AS}):

@@ -152,10 +152,8 @@ def _check_image(compute: Compute, cluster: Cluster, path: str) -> Iterator[Find
 
 def _check_hardware(compute: Compute, cluster: Cluster, group: Group) -> list[Finding]:
     name, (project, zone) = group.hardware.machine_type, location_of(cluster, group)
-    origin, listing = (
-        cluster.origin(*group.spec_path, "machine_type"),
-        f"see `gcloud compute machine-types list --zones {zone}`",
-    )
+    origin = cluster.origin(*group.spec_path, "machine_type")
+    listing = f"see `gcloud compute machine-types list --zones {zone}`"
     found = compute.find(resource_path(project, zone, "zone", "machineTypes", name))
     if found is None or found.get("deprecated", {}).get("state") in ("OBSOLETE", "DELETED"):
         return [MACHINE_TYPE_NOT_OFFERED.error(f"{zone} has no machine type {name}", origin, listing)]

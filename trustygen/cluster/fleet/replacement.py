@@ -120,6 +120,7 @@ class Replacer:
 
     def _replace_master(self, master: Resource, drainer: Drainer, lock: Lock) -> None:
         cluster, name = self.build.cluster, master.name
+        lock.require_held()
         try:
             drainer.drain({name: self.compute.instance_id(name) or ""})
         except KubeError as error:  # a master that does not answer is the likeliest to need this

@@ -10,7 +10,7 @@ from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET, TEAM_SECRET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
 from trustygen.cluster.fleet.model import Live, Resource
-from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.machine_metadata import REVISION_KEY
 from trustygen.cluster.gce.secret_manager import SecretManager
 from trustygen.cluster.secrets.model import Secrets
@@ -43,9 +43,8 @@ def destroy_unused_values(compute: Compute, cluster: Cluster, wanted: Iterable[R
     secrets = [resource for resource in wanted if resource.kind in (MACHINE_SECRET, TEAM_SECRET)]
     if not secrets:
         return
-    machines = [found.body["properties"] for found in TEMPLATE.list_live(compute, cluster)]
-    machines += [found.body for found in INSTANCE.list_live(compute, cluster)]
-    used = {referenced_digest(metadata_of(machine).get(SECRETS_KEY)) for machine in machines}
+    machines = (*TEMPLATE.list_live(compute, cluster), *INSTANCE.list_live(compute, cluster))
+    used = {referenced_digest(machine.metadata.get(SECRETS_KEY)) for machine in machines}
     client = SecretManager(compute)
     for secret in secrets:
         if secret.kind == MACHINE_SECRET:

@@ -17,7 +17,7 @@ from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Rollout
 from trustygen.cluster.fleet.data_safety import protect_data_disks
 from trustygen.cluster.fleet.drain import Drainer
-from trustygen.cluster.fleet.kinds.disk import DISK, VERSION_LABEL, record_passed_gate
+from trustygen.cluster.fleet.kinds.disk import DISK, has_passed_gate, record_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.kinds.optional import OptionalKind
@@ -199,7 +199,7 @@ class _Run:
         retry_failed_update(self.compute, name, self.releases[group.name], value, self.progress)
 
     def _has_run_before(self) -> bool:
-        has_passed = any(VERSION_LABEL in disk.labels for disk in self.proposal.live.of_kind(DISK))
+        has_passed = any(map(has_passed_gate, self.proposal.live.of_kind(DISK)))
         return has_passed or bool(self.proposal.rollouts)
 
     def _roll(self) -> None:

@@ -8,10 +8,6 @@ from collections.abc import Mapping
 import yaml
 
 
-def admin_kubeconfig(cluster: str, files: Mapping[str, bytes], server: str, tls_server_name: str | None) -> str:
-    return client_kubeconfig(cluster, "admin", "admin", files, server, tls_server_name)
-
-
 def client_kubeconfig(
     cluster: str, user_name: str, leaf: str, files: Mapping[str, bytes], server: str, tls_server_name: str | None
 ) -> str:

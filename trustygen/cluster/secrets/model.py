@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
 from trustygen.cluster.secrets.folder import KUBECONFIG
-from trustygen.cluster.secrets.kubeconfig import admin_kubeconfig
+from trustygen.cluster.secrets.kubeconfig import client_kubeconfig
 from trustygen.cluster.secrets.profiles import MASTER_FILES, NODE_FILES
 from trustygen.cluster.secrets.reference import format_reference
 from trustygen.cluster.secrets.value import format_value, user_entry, value_digest
@@ -119,4 +119,4 @@ class Secrets:
         if not self.files:
             message = f"trustygen has no administrator's credentials for the external master {self.api_server}"
             raise InputError(EXTERNAL_SECRETS.error(message, hint="use that master's own kubeconfig"))
-        return admin_kubeconfig(self.cluster, self.files, server or self.api_server, tls_server_name)
+        return client_kubeconfig(self.cluster, "admin", "admin", self.files, server or self.api_server, tls_server_name)

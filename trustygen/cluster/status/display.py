@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from trustygen.cluster.status.etcd import member_rows
 from trustygen.cluster.status.machine import MachineStatus
@@ -157,8 +158,7 @@ class ChangePrinter:
                 for text in (line, *more):
                     self._emit(f"{status.name}: {text}")
 
-        step = None if status.outcome == "ready" else status.step
-        say("state", ": ".join(part for part in (status.state, step, status.message) if part))
+        say("state", (replace(status, step=None) if status.outcome == "ready" else status).doing)
         if status.report is None:
             return
         for code, message in status.report.warnings:

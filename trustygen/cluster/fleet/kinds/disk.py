@@ -108,6 +108,11 @@ def record_passed_gate(compute: Compute, cluster: Cluster, master: Group) -> Non
     add_labels(compute, data_disk_path(cluster, master), _proven_labels(cluster) | {_ZONES_LABEL: zones})
 
 
+def has_passed_gate(disk: Resource) -> bool:
+    """Whether a master has ever passed its gate on this disk, which then holds a cluster's data."""
+    return VERSION_LABEL in disk.labels
+
+
 def recorded_zones(disk: Resource) -> set[str]:
     """The zones that the cluster had when this disk's master last passed its gate."""
     letters = disk.labels.get(_ZONES_LABEL, "").split("-")

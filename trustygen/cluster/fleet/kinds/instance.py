@@ -150,12 +150,9 @@ class Instance(Kind):
         boot, data = machine.boot_disk_parameters(body), body["disks"][1]
         data.expect(autoDelete=False)
         # A refresh would copy the secrets that `inject` brought into the state. A plan that fails stores nothing.
-        guards = [
-            _forbid_key(
-                SECRETS_KEY, "The master's secrets are still in its metadata. Run `trustygen secrets scrub` first."
-            )
-        ]
-        guards = [] if module.cluster.uses_secret_manager else guards  # `inject` then brings only a reference
+        message = "The master's secrets are still in its metadata. Run `trustygen secrets scrub` first."
+        # With Secret Manager, `inject` brings only a reference.
+        guards = [] if module.cluster.uses_secret_manager else [_forbid_key(SECRETS_KEY, message)]
         ignored = [
             Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY, RETRY_KEY)
         ]
