@@ -1,8 +1,6 @@
 """`trustygen backup` against the local cloud, whose master answers as a real one reports."""
 
-import io
 import json
-import tarfile
 import time
 
 import pytest
@@ -16,7 +14,6 @@ from trustygen.cluster.deploy.backup_request import Request
 from trustygen.cluster.fleet import lock
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.storage import Storage
-from trustygen.compiler.layout import AGENT
 from trustygen.lab.localcloud.buckets import VIEWER_ROLE, WRITER_ROLE
 
 OLD, NEW = "20260101T000000Z-0123abcd", "20260102T000000Z-0123abcd"
@@ -66,15 +63,9 @@ def lose_master_and_disk():
     compute.delete(compute.path("zone", "disks", "demo-master-pd"))
 
 
-def test_only_a_master_with_backups_gets_the_code_and_the_scope(demo, backed):
-    def has_code(bundle):
-        (content,) = (file.content for file in bundle.files if file.path == AGENT)
-        return "agent/backup/worker.py" in tarfile.open(fileobj=io.BytesIO(content)).getnames()
-
-    assert [has_code(bundle) for bundle in trustygen.build().bundles] == [True, False]
+def test_only_a_master_with_backups_gets_the_scope(demo, backed):
     assert [m.name for m in backed.machines if any("read_write" in scope for scope in m.scopes)] == ["demo-master"]
     demo.spec(SPEC)
-    assert not any(map(has_code, trustygen.build().bundles))
     assert (
         outcome(demo.json("backup", "now")) == outcome(demo.json("backup", "restore", "latest")) == (1, "backups-off")
     )

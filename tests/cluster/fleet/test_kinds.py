@@ -52,7 +52,7 @@ def test_neither_export_drops_a_new_field(wanted):
             with pytest.raises(UnhandledFieldError, match=r"gcloud form .*newField"):
                 list(gcloud._commands(cluster, changed))
             with pytest.raises(UnhandledFieldError, match=r"Terraform form .*newField"):
-                list(terraform.Module(cluster, [changed if r is resource else r for r in resources]).blocks())
+                list(terraform._blocks(cluster, [changed if r is resource else r for r in resources]))
 
 
 def test_a_new_field_is_compared_or_is_an_error(wanted):
