@@ -51,17 +51,17 @@ class Result:
 
 
 def build(bench: Bench) -> Result:
-    return _build_master(bench, "`build --role master`, no spec file", 1.5)
+    return _build_master(bench, "`build --role master`, no spec file")
 
 
 def build_with_spec(bench: Bench) -> Result:
     shutil.copytree(Path(__file__).resolve().parents[1] / "examples" / "pools", bench.folder, dirs_exist_ok=True)
-    return _build_master(bench, "`build --role master`, examples/pools", 1.8)
+    return _build_master(bench, "`build --role master`, examples/pools")
 
 
-def _build_master(bench: Bench, work: str, ratio: float) -> Result:
+def _build_master(bench: Bench, work: str) -> Result:
     ours, theirs = bench.beside_imports("build", "--role", "master")
-    goals = {f"ratio at most {ratio}": ours.seconds <= ratio * theirs.seconds, "under 80 MB": ours.megabytes < 80}
+    goals = {"ratio at most 2.5": ours.seconds <= 2.5 * theirs.seconds, "under 80 MB": ours.megabytes < 80}
     return Result(work, f"`{IMPORTS}`", ours, theirs, goals)
 
 

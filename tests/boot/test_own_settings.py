@@ -1,4 +1,4 @@
-"""A cluster with its own network and moved folders. The tests share it, and run in order."""
+"""A cluster with its own network, moved folders and a large file. The tests share it, and run in order."""
 
 import pytest
 
@@ -15,6 +15,7 @@ MOVED = {
 }
 # Only the API server knows that this type does not exist.
 REFUSED = "apiVersion: v1\nkind: Service\nmetadata: {name: bad}\nspec: {type: Odd, ports: [{port: 80}]}\n"
+FILLER = ("x" * 99 + "\n") * 3000  # more than any user-data may hold
 LATER = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: later}\n"
 
 
@@ -24,10 +25,10 @@ def cluster(request, tmp_path_factory):
         **SPECS[request.param],
         "network": {"cni": "none"},
         "components": {"kubelet": {"flags": {"cert-dir": "/var/lib/kubelet/moved"}}, **MOVED[request.param]},
-        "files": [{"path": "/etc/issue", "content": "ours"}],
+        "files": [{"path": "/etc/filler", "file": "filler"}, {"path": "/etc/issue", "content": "ours"}],
         "addons": ["refused.yaml", {"file": "files/network.yaml", "template": False}, "later.yaml"],
     }
-    files = FILES | {"refused.yaml": REFUSED, "later.yaml": LATER}
+    files = FILES | {"filler": FILLER, "refused.yaml": REFUSED, "later.yaml": LATER}
     with BootedCluster.open(tmp_path_factory.mktemp("own"), spec, files) as cluster:
         cluster.spec = spec
         for machine in BOTH:
@@ -43,6 +44,10 @@ def test_an_addon_that_is_refused_holds_no_other(cluster):
         *["applied"] * 2,
     ]
     assert "Odd" in addons["refused.yaml"].message
+
+
+def test_a_file_that_does_not_fit_the_user_data_arrives(cluster):
+    assert cluster.sh("master", "cat /etc/filler") == FILLER.strip()
 
 
 def test_an_addon_provides_the_pod_network(cluster):
