@@ -114,7 +114,7 @@ def test_damaged_leaves_are_all_named_and_renewal_mends_them(project, secrets, f
 @pytest.mark.parametrize(("name", "field"), [("secrets/index.json", '"format": '), ("demo.ca-fingerprint", "format: ")])
 def test_a_newer_format_is_refused(project, secrets, name, field):
     path = project.folder / name
-    path.write_text(path.read_text().replace(f"{field}1", f"{field}9"))
+    path.write_text(path.read_text().replace(field, f"{field}9"))
     assert outcome(project.json("secrets", "init")) == (1, ["newer-format"])
 
 
