@@ -21,9 +21,6 @@ SERVER_FILES = "/srv/kubernetes"
 KUBELET_KUBECONFIG = "/var/lib/kubelet/kubeconfig"
 PROXY_KUBECONFIG = "/var/lib/kube-proxy/kubeconfig"
 
-# 1.9 writes route_localnet even when it is set already, and exits if it cannot. Those in between are untried.
-FIRST_MINOR_WITH_UNPRIVILEGED_PROXY = 17
-
 FLAGS: dict[str, tuple[Default, ...]] = {
     "kubelet": (
         Default("config", layout.MANIFESTS, until=3),
