@@ -15,7 +15,7 @@ def test_a_command_whose_lease_has_run_out_changes_nothing(demo, running, monkey
     with monkeypatch.context() as patch:
         patch.setattr(lock, "LEASE_SECONDS", -1)
         assert outcome(demo.json(*line.split(), "--yes")) == (3, "lock-lost")
-    assert running.compute.writes == []
+    assert (running.compute.writes, running.events) == ([], [])
     assert outcome(demo.json(*line.split(), "--yes")) == (0,)
 
 
