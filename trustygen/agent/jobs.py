@@ -62,15 +62,9 @@ _prepare_host = in_order(
     network.set_firewall,
     lambda machine: os.makedirs(machine.path(MANIFESTS), exist_ok=True),
 )
+prepare_etcd = in_order(etcd.check_upgrade_rule, encryption.check_still_on, expect_restore, etcd.prepare)
 _prepare_storage = in_order(
-    when(
-        _is_master,
-        disk.mount_master_disk,
-        etcd.check_upgrade_rule,
-        encryption.check_still_on,
-        expect_restore,
-        etcd.prepare,
-    ),
+    when(_is_master, disk.mount_master_disk, prepare_etcd),
     disk.mount_local_ssds,
     secrets.adopt,
     secrets.unpack,

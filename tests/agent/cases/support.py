@@ -63,6 +63,9 @@ class Init(InitSystem):
     def reload(self):
         self.calls.append("reload")
 
+    def is_shutting_down(self):
+        return False
+
 
 class Containers(Runtime):
     def __init__(self):

@@ -24,7 +24,7 @@ from trustygen.agent.datastore import etcd, peers, seat
 from trustygen.agent.datastore.member import Member
 from trustygen.agent.datastore.membership import Membership
 from trustygen.agent.health.gate import Look
-from trustygen.agent.health.report import ETCD_LINES
+from trustygen.agent.base.machine import ETCD_LINES
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
 from trustygen.compiler.emit.release import make_bundle
 from trustygen.compiler.plan.planner import plan_group

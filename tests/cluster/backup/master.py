@@ -16,7 +16,7 @@ from trustygen.agent.base.system import Clock, read_text, write_file
 from trustygen.agent.clients.runtime import Container
 from trustygen.agent.clients.web import Client, Unreachable
 from trustygen.agent.datastore import etcd
-from trustygen.agent.health.report import BACKUP_LINES
+from trustygen.agent.base.machine import BACKUP_LINES
 from trustygen.cluster.deploy.backup_request import Request
 
 

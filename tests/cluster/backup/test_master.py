@@ -11,11 +11,11 @@ import pytest
 
 import trustygen
 from tests.cluster.backup.master import Master, encoded
-from trustygen.agent.__main__ import prepare_etcd
 from trustygen.agent.backup import history, request, restore, saving
 from trustygen.agent.base.system import Failure
 from trustygen.agent.clients.kube import Api
 from trustygen.agent.datastore import etcd, snapshots
+from trustygen.agent.jobs import prepare_etcd
 from trustygen.agent.update.switch import Update
 from trustygen.cluster.deploy.backup_request import Request
 from trustygen.cluster.secrets.store import open_secrets

@@ -12,7 +12,7 @@ from ..clients.kube import Api
 from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import etcd, seat, snapshots
-from ..health.report import BACKUP_LINES
+from ..base.machine import BACKUP_LINES
 from . import archive, history, request, saving
 from .archive import BackupId
 from .bucket import Bucket

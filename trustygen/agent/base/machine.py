@@ -19,6 +19,7 @@ PKI = "/etc/kubernetes/pki"
 MANIFESTS = "/etc/kubernetes/manifests"
 BIN = "/opt/kubernetes/bin"
 MASTER_DISK = "/mnt/master-pd"
+BACKUP_LINES, ETCD_LINES = RUN + "/monitor/backup", RUN + "/monitor/etcd"  # what the report says of each
 PAUSED = RUN + "/paused"
 UPDATING = RUN + "/updating"  # empty on the way forward, and `back` in a rollback
 RESTORING = RUN + "/restoring"

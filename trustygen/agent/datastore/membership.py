@@ -13,7 +13,7 @@ from ..clients.init_system import InitSystem
 from ..clients.runtime import Container, Runtime
 from ..clients.web import Unreachable
 from ..health.gate import Look
-from ..health.report import ETCD_LINES
+from ..base.machine import ETCD_LINES
 from . import etcd, fence, joining, peers, seat, space
 from .member import Member, Status, peer_url
 from .seat import Seat

@@ -6,7 +6,7 @@ The API servers compact the history every five minutes, which frees pages but do
 from ..base.machine import Machine
 from ..base.system import log, read_text, try_lock, write_file
 from ..clients.web import Unreachable
-from ..health.report import ETCD_LINES
+from ..base.machine import ETCD_LINES
 from . import etcd, turn
 from .member import Member, Status
 

@@ -29,7 +29,8 @@ from .healer import Healer
 from .notices import Notices
 from .publisher import Publisher
 from .repair import Repairer
-from .report import BACKUP_LINES, ETCD_LINES, Report, installed
+from ..base.machine import BACKUP_LINES, ETCD_LINES
+from .report import Report, installed
 from .services import Services
 
 TYPE_CHECKING = False

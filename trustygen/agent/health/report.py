@@ -3,7 +3,7 @@
 import json
 
 from ..addons import addon_states
-from ..base.machine import RUN, STATE, Machine
+from ..base.machine import BACKUP_LINES, ETCD_LINES, RUN, STATE, Machine
 from ..base.records import UPDATE_JOB, Record, starts
 from ..base.system import read_text
 from ..base.verdicts import FAILED, WAITING, Part
@@ -13,8 +13,6 @@ from .gate import Look
 from .pods import PodState
 from .services import ServiceState
 
-BACKUP_LINES = RUN + "/monitor/backup"
-ETCD_LINES = RUN + "/monitor/etcd"
 
 
 class Report:
