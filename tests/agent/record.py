@@ -15,9 +15,9 @@ import time
 
 from agent.base.machine import Machine
 from agent.base.system import read_text, run, write_file
+from agent.clients.containers import runtime_of
 from agent.clients.runtime import RuntimeBroken
 from agent.clients.web import Unreachable, connect_unix
-from agent.health.gate import runtime_of
 
 MANIFESTS = "/etc/kubernetes/manifests/"
 TAP = "/tmp/tap.sock"

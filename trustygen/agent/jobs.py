@@ -27,9 +27,9 @@ from .boot import (
 )
 from .clients.containers import restart_pods
 from .datastore import encryption, etcd
-from .health.evidence import collect
-from .health.monitor import serve
-from .health.pause import pause
+from .monitor.evidence import collect
+from .monitor.pause import pause
+from .monitor.service import serve
 from .nodes.shutdown import end_pods_at_shutdown
 from .update.verdict import print_verdict
 from .update.watch import watch

@@ -3,9 +3,9 @@
 import time
 
 from agent.base import records
+from agent.clients.containers import stop_pods
 from agent.clients.runtime import RuntimeBroken
 from agent.health import logs
-from agent.health.pods import stop_pods
 from support import MonitorCase, recorded
 
 READY = "ready gate -"

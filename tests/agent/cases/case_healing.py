@@ -95,7 +95,7 @@ class Restarts(MonitorCase):
 
     def test_a_broken_image_is_loaded_again_once(self):
         self.boot("node")
-        self.patch("agent.health.broken_images.run", lambda command, capture: self.init.calls.append(command[-1]))
+        self.patch("agent.monitor.broken_images.run", lambda command, capture: self.init.calls.append(command[-1]))
         for attempt in range(3):
             self.run_container("kube-proxy", attempt, 1, "exec /usr/local/bin/kube-proxy: exec format error", "u2")
             self.look(100 * attempt + 10)

@@ -1,8 +1,8 @@
 """When the report is sent, and what it must not hold."""
 
 from agent.base import records
-from agent.health.publisher import Publisher
-from agent.health.report import Report
+from agent.monitor.publisher import Publisher
+from agent.monitor.report import Report
 from support import MachineCase
 
 
@@ -12,7 +12,7 @@ class Publishing(MachineCase):
         self.install("node")
         self.write("/dev/ttyS0", "")
         self.sent, self.status = [], 200
-        self.patch("agent.health.publisher._put", lambda text: self.sent.append((self.clock.now, text)) or self.status)
+        self.patch("agent.monitor.publisher._put", lambda text: self.sent.append((self.clock.now, text)) or self.status)
         self.publisher = Publisher(self.machine)
 
     def test_never_more_than_five_reports_a_minute_even_across_restarts(self):

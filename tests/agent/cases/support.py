@@ -22,7 +22,7 @@ from agent.base.system import Clock, read_bytes, read_text
 from agent.clients.init_system import InitSystem
 from agent.clients.runtime import Container, Runtime
 from agent.clients.web import HEALTHY, UNHEALTHY, Unreachable
-from agent.health.monitor import Monitor
+from agent.monitor.service import Monitor
 
 BUILT = os.environ["BUILT"]
 
@@ -168,8 +168,8 @@ class MonitorCase(MachineCase):
         text += "".join("{}={}\n".format(*item) for item in settings.items())
         self.install(name, {"/etc/trustygen/release.env": text.encode()})
         self.down, self.runtime = set(), Containers()
-        for module in ("gate", "pods", "healer"):
-            self.patch("agent.health.{}.probe".format(module), self._probe)
+        for module in ("health.gate", "health.pods", "monitor.healer"):
+            self.patch("agent.{}.probe".format(module), self._probe)
         self.patch("agent.nodes.node_controller.kubelet_answers", lambda address, port: "port" not in self.down)
         for pod in (pod for pod in self.machine.pods if pod.component):
             self.run_container(pod.name)

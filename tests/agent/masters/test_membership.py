@@ -13,7 +13,8 @@ from tests.boot.cluster import until
 from trustygen.agent.base.machine import PKI, RUN
 from trustygen.agent.base.system import Failure, write_file
 from trustygen.agent.clients.web import Client, Unreachable, tls_context
-from trustygen.agent.datastore import etcd, joining, membership, peers, seat, space, turn
+from trustygen.agent.datastore import etcd, joining, peers, seat, space, turn
+from trustygen.agent.monitor import membership
 from trustygen.compiler.pipeline import load_cluster
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the agent needs Linux")

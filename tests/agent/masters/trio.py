@@ -16,15 +16,14 @@ from pathlib import Path
 
 import yaml
 
-from trustygen.agent.base.machine import MASTER_DISK, PKI, RUN, STATE, Machine
+from trustygen.agent.base.machine import ETCD_LINES, MASTER_DISK, PKI, RUN, STATE, Machine
 from trustygen.agent.base.system import read_text, write_file
 from trustygen.agent.clients.runtime import Container
 from trustygen.agent.clients.web import Unreachable
 from trustygen.agent.datastore import etcd, peers, seat
 from trustygen.agent.datastore.member import Member
-from trustygen.agent.datastore.membership import Membership
 from trustygen.agent.health.gate import Look
-from trustygen.agent.base.machine import ETCD_LINES
+from trustygen.agent.monitor.membership import Membership
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
 from trustygen.compiler.emit.release import make_bundle
 from trustygen.compiler.plan.planner import plan_group

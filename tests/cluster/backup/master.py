@@ -11,12 +11,11 @@ from pathlib import Path
 
 from tests.cluster.fleet.test_drain import free_port
 from trustygen.agent.backup.worker import Worker
-from trustygen.agent.base.machine import MASTER_DISK, RUN, STATE, Machine
+from trustygen.agent.base.machine import BACKUP_LINES, MASTER_DISK, RUN, STATE, Machine
 from trustygen.agent.base.system import Clock, read_text, write_file
 from trustygen.agent.clients.runtime import Container
 from trustygen.agent.clients.web import Client, Unreachable
 from trustygen.agent.datastore import etcd
-from trustygen.agent.base.machine import BACKUP_LINES
 from trustygen.cluster.deploy.backup_request import Request
 
 

@@ -5,14 +5,13 @@ import os
 import traceback
 
 from ..base import records
-from ..base.machine import RESTORING, Machine
+from ..base.machine import BACKUP_LINES, RESTORING, Machine
 from ..base.system import Failure, log, read_text, remove, write_file
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import etcd, seat, snapshots
-from ..base.machine import BACKUP_LINES
 from . import archive, history, request, saving
 from .archive import BackupId
 from .bucket import Bucket

@@ -3,10 +3,9 @@
 The API servers compact the history every five minutes, which frees pages but does not shrink the file.
 """
 
-from ..base.machine import Machine
+from ..base.machine import ETCD_LINES, Machine
 from ..base.system import log, read_text, try_lock, write_file
 from ..clients.web import Unreachable
-from ..base.machine import ETCD_LINES
 from . import etcd, turn
 from .member import Member, Status
 

@@ -1,1 +1,1 @@
-"""Judges, heals and reports on the machine."""
+"""The gate: whether the runtime, kubelet and the static pods are healthy."""

@@ -4,9 +4,9 @@ import re
 
 from ..base.machine import Machine
 from ..base.system import read_bytes
-from ..base.verdicts import OK
 from ..datastore import etcd
 from .gate import Look
+from .verdicts import OK
 
 _DOWNGRADE = re.compile("cannot be downgraded|invalid downgrade")
 

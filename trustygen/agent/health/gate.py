@@ -3,11 +3,11 @@
 from ..base.machine import Job, Machine
 from ..base.records import is_installing, starts
 from ..base.system import read_text
-from ..base.verdicts import FAILED, OK, WAITING, Deadlines, Part, Verdict, failed
 from ..clients.runtime import Runtime, RuntimeBroken
 from ..clients.web import HEALTHY, TIMED_OUT, UNHEALTHY, Unreachable, probe
 from . import logs
 from .pods import PodJudge, PodState
+from .verdicts import FAILED, OK, WAITING, Deadlines, Part, Verdict, failed
 
 STABLE_SECONDS = 5  # a daemon may answer just before it exits
 CRASH_LOOP_STARTS = 3

@@ -6,12 +6,12 @@ import re
 from ..base.machine import Machine, StaticPod
 from ..base.records import Record, planned_restarts, started_at
 from ..base.system import changed_at, read_text
-from ..base.verdicts import EXCUSED, OK, WAITING, Deadlines, Part, Verdict, failed
 from ..clients.containers import containers_of, mirror_name
 from ..clients.runtime import Container, Runtime
 from ..clients.web import HEALTHY, probe
 from ..datastore.member import lacks_quorum
 from . import logs
+from .verdicts import EXCUSED, OK, WAITING, Deadlines, Part, Verdict, failed
 
 # A container older than its manifest is the earlier release's, until kubelet has had this long to replace it.
 _REPLACEMENT_SECONDS = 60

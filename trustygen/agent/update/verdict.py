@@ -5,13 +5,13 @@ import os
 
 from ..base.machine import Machine
 from ..base.redact import redact
-from ..base.verdicts import EXCUSED, FAILED, Deadlines, Part
 from ..clients.containers import runtime_of
 from ..clients.web import Unreachable
 from ..datastore.member import Member
 from ..datastore.space import Keeper
 from ..health.etcd_version import VersionWatch
 from ..health.gate import Gate
+from ..health.verdicts import EXCUSED, FAILED, Deadlines, Part
 
 WITHOUT_QUORUM = "TRUSTYGEN_WITHOUT_QUORUM"  # set if etcd had none before the update
 _GOOD_LOOKS = 3  # a daemon may answer once before it exits, and kubelet needs a moment to refuse a pod

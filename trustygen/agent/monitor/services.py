@@ -4,8 +4,8 @@ from ..base.machine import Job, Machine
 from ..base.processes import state_of
 from ..base.records import starts
 from ..clients.init_system import InitSystem
-from . import logs
-from .gate import CRASH_LOOP_STARTS, STABLE_SECONDS, log_of
+from ..health import logs
+from ..health.gate import CRASH_LOOP_STARTS, STABLE_SECONDS, log_of
 
 
 class ServiceState:

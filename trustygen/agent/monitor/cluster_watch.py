@@ -5,15 +5,15 @@ import traceback
 from ..base.machine import Machine
 from ..base.records import Record, starts
 from ..base.system import Failure, log
-from ..base.verdicts import OK, Deadlines, Part, failed
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, seat
 from ..health.gate import Look
-from ..health.healer import Healer
-from . import lost_nodes, node, node_controller, serving_certificates
-from .identity import Identity
+from ..health.verdicts import OK, Deadlines, Part, failed
+from ..nodes import lost_nodes, node, node_controller, serving_certificates
+from ..nodes.identity import Identity
+from .healer import Healer
 from .readiness import NODE, WRITE, Readiness
 
 TYPE_CHECKING = False

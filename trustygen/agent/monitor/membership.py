@@ -5,18 +5,17 @@ import threading
 import traceback
 
 from ..base import records
-from ..base.machine import Machine
+from ..base.machine import ETCD_LINES, Machine
 from ..base.system import Failure, changed_at, log, read_text, remove, try_lock, write_file
-from ..base.verdicts import EXCUSED, Deadlines, Part, failed
 from ..clients.containers import containers_of, stop_pods
 from ..clients.init_system import InitSystem
 from ..clients.runtime import Container, Runtime
 from ..clients.web import Unreachable
+from ..datastore import etcd, fence, joining, peers, seat, space
+from ..datastore.member import Member, Status, peer_url
+from ..datastore.seat import Seat
 from ..health.gate import Look
-from ..base.machine import ETCD_LINES
-from . import etcd, fence, joining, peers, seat, space
-from .member import Member, Status, peer_url
-from .seat import Seat
+from ..health.verdicts import EXCUSED, Deadlines, Part, failed
 
 NO_QUORUM, CANNOT_JOIN = "etcd-no-quorum", "etcd-cannot-join"
 _STEP = "pod/etcd"

@@ -8,8 +8,8 @@ from ..base import x509
 from ..base.machine import PKI, Machine
 from ..base.records import starts
 from ..base.system import file_version, read_text
-from ..base.verdicts import Part, failed
-from .gate import Look
+from ..health.gate import Look
+from ..health.verdicts import Part, failed
 
 
 class Certificates:

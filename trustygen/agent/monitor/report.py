@@ -6,13 +6,12 @@ from ..addons import addon_states
 from ..base.machine import BACKUP_LINES, ETCD_LINES, RUN, STATE, Machine
 from ..base.records import UPDATE_JOB, Record, starts
 from ..base.system import read_text
-from ..base.verdicts import FAILED, WAITING, Part
 from ..boot.first_boot import is_unflushed
-from . import logs
-from .gate import Look
-from .pods import PodState
+from ..health import logs
+from ..health.gate import Look
+from ..health.pods import PodState
+from ..health.verdicts import FAILED, WAITING, Part
 from .services import ServiceState
-
 
 
 class Report:

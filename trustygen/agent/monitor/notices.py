@@ -5,7 +5,7 @@ import os
 from ..base.machine import MASTER_DISK, Machine
 from ..base.records import planned_restarts, starts
 from ..base.system import read_text
-from .gate import Look
+from ..health.gate import Look
 
 
 class Notices:

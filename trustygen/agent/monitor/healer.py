@@ -8,13 +8,13 @@ from ..base import processes
 from ..base.machine import Job, Machine
 from ..base.records import Record, may_start, starts
 from ..base.system import log
-from ..base.verdicts import OK, Part
 from ..clients.init_system import InitSystem
 from ..clients.runtime import Runtime
 from ..clients.web import HEALTHY, TIMED_OUT, Unreachable, probe
-from .gate import Gate, Look
+from ..health.gate import Gate, Look
+from ..health.pods import PodState
+from ..health.verdicts import OK, Part
 from .notices import Notices
-from .pods import PodState
 from .services import Services
 
 TYPE_CHECKING = False

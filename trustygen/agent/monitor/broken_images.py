@@ -6,7 +6,7 @@ from ..base.machine import Machine
 from ..base.system import run
 from ..clients.init_system import InitSystem
 from ..clients.runtime import Runtime
-from .gate import Look
+from ..health.gate import Look
 
 _BROKEN = re.compile("exec format error|file too short|invalid ELF header|error while loading shared libraries")
 _BROKEN_PROGRAM_STATUSES = (132, 135, 139)  # SIGILL, SIGBUS and SIGSEGV

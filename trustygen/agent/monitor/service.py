@@ -6,10 +6,9 @@ import signal
 import threading
 
 from ..backup.worker import Worker
-from ..base.machine import RESTORING, RUN, Machine
+from ..base.machine import BACKUP_LINES, ETCD_LINES, RESTORING, RUN, Machine
 from ..base.records import starts
 from ..base.system import Failure, log, read_text, remove, run, write_file
-from ..base.verdicts import OK
 from ..boot import cloud_init, disk
 from ..boot.first_boot import finish_when_due
 from ..clients.containers import runtime_of
@@ -17,19 +16,19 @@ from ..clients.init_system import InitSystem, init_system
 from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import etcd, seat, snapshots
-from ..datastore.membership import Membership
 from ..datastore.space import Keeper
+from ..health.etcd_version import VersionWatch
+from ..health.gate import Gate, Look
+from ..health.verdicts import OK
 from ..nodes import forwarded
-from ..nodes.watch import ClusterWatch
 from .broken_images import broken_images, reload_images
 from .certificates import Certificates
-from .etcd_version import VersionWatch
-from .gate import Gate, Look
+from .cluster_watch import ClusterWatch
 from .healer import Healer
+from .membership import Membership
 from .notices import Notices
 from .publisher import Publisher
 from .repair import Repairer
-from ..base.machine import BACKUP_LINES, ETCD_LINES
 from .report import Report, installed
 from .services import Services
 

@@ -1,7 +1,7 @@
 """What one look at the machine concludes about each of its parts."""
 
+from ..base.system import Clock
 from ..clients.web import HEALTHY
-from .system import Clock
 
 OK, WAITING, FAILED = "ok", "waiting", "failed"
 EXCUSED = "excused"  # not healthy, through another part's fault

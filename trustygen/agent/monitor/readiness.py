@@ -8,10 +8,10 @@ import time
 from ..base.machine import Machine
 from ..base.records import UPDATE_JOB, Record, starts
 from ..base.system import Failure
-from ..base.verdicts import Deadlines, Part
 from ..clients.kube import Api, ApiError
 from ..clients.web import Unreachable
-from . import node
+from ..health.verdicts import Deadlines, Part
+from ..nodes import node
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
