@@ -12,6 +12,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from trustygen.artifacts.binaries import find_binaries
 from trustygen.artifacts.mirror.make import Options, make_mirror
 from trustygen.artifacts.pack.blob import Blob
 from trustygen.artifacts.pack.output import write_blob
@@ -19,7 +20,6 @@ from trustygen.artifacts.pack.server import read_server, server_archive
 from trustygen.compiler.downloads import image_for
 from trustygen.compiler.layout import API_PORT, CONTAINERD_CONFIG
 from trustygen.compiler.pipeline import build_cluster, load_cluster
-from trustygen.lab.deep.binaries import find_binaries
 from trustygen.lab.rehearse.prepare import Prepared, prepare
 from trustygen.lab.rehearse.rehearsal import MASTER, NODE, Rehearsal, start
 

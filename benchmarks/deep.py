@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trustygen.lab.deep.binaries import cache_folder
-from trustygen.lab.deep.guest import process_family
+from trustygen.artifacts.cache import cache_folder
+from trustygen.lab.linux import process_family
 
 NOBLE = ("os=noble", 'kubernetes="1.34"')
 SOUND_FLAGS = """

@@ -12,7 +12,7 @@ import yaml
 
 from benchmarks.measure import Command, Cost, in_turns, output_of
 from tests.compiler.saltbase import real_salt
-from trustygen.artifacts.pack.tree import find_program
+from trustygen.artifacts.system_programs import find_program
 from trustygen.compiler.layout import MANIFESTS
 
 IMPORTS = "import jinja2, yaml, jsonschema"

@@ -14,7 +14,7 @@ from trustygen.cluster.status.machine import look_at, wanted_release
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.lab.rehearse import kept
-from trustygen.lab.rehearse.host import host_lacks
+from trustygen.lab.rehearse.host import missing_requirements
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare
 from trustygen.lab.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
@@ -24,7 +24,7 @@ BOTH = ("master", "node")
 
 
 def skip_unless_host_can(*, virtual=False):
-    if lacks := [need for need, _ in host_lacks(virtual=virtual)]:
+    if lacks := [need for need, _ in missing_requirements(virtual=virtual)]:
         pytest.skip(f"a rehearsal needs {'; '.join(lacks)}")
 
 
@@ -52,7 +52,7 @@ def load_spec(folder, spec, files=None):
 
 
 class BootedCluster:
-    """`sandbox` (rehearse.kept.Kept) has the rest: fail, heal, requests, console, edit_metadata, power_off..."""
+    """`sandbox` (a SandboxClient) has the rest: fail, heal, requests, console, edit_metadata, power_off..."""
 
     def __init__(self, folder, rehearsal):
         self.folder, self.rehearsal, self.sandbox = folder, rehearsal, rehearsal.sandbox

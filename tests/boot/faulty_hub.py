@@ -2,7 +2,7 @@
 
 from tests import faults
 from trustygen.lab.rehearse import hub, sandbox
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 
 
 class FaultyHub(hub.Hub):
@@ -27,4 +27,4 @@ def main():
     hub.main(FaultyHub)
 
 
-sandbox.HUB_MODULE, Kept.fail, Kept.heal = __name__, fail, heal
+sandbox.HUB_MODULE, SandboxClient.fail, SandboxClient.heal = __name__, fail, heal

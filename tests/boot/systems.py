@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from trustygen.artifacts.binaries import find_binaries
 from trustygen.compiler.targets import OPERATING_SYSTEMS
-from trustygen.lab.deep.binaries import find_binaries
 from trustygen.lab.rehearse.bootstrap import extract_debian_package
 from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE, choose_rootfs, make_rootfs
 

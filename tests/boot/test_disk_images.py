@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.boot.cluster import skip_unless_host_can
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import InputError
 from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
-from trustygen.lab.rehearse.tools import find_tool, run_tool
+from trustygen.lab.rehearse.tools import run_tool
 from trustygen.lab.rehearse.vm.kernel import fetch_kernel, kernel_version
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]

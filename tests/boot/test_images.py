@@ -11,7 +11,7 @@ import pytest
 from tests.boot.cluster import BOTH, skip_unless_host_can, until
 from tests.boot.systems import plain_root
 from tests.lab.rehearse.downloads import serving, write_tarball
-from trustygen.artifacts.pack.tree import find_program
+from trustygen.artifacts.system_programs import find_program
 from trustygen.compiler.downloads import Download
 from trustygen.lab.rehearse import runtime
 from trustygen.lab.rehearse.bootstrap import extract_debian_package

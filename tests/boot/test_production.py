@@ -12,9 +12,9 @@ import yaml
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, until
 from tests.boot.faults import failure, output, reported, starts, warning
 from tests.boot.systems import SPECS, both
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import MachineError
 from trustygen.lab.rehearse.host_settings import PROXY_LOG
-from trustygen.lab.rehearse.tools import find_tool
 
 pytestmark = pytest.mark.boot
 

@@ -8,7 +8,7 @@ import requests
 
 from tests.boot.cluster import until
 from trustygen.cluster.kube.client import KubeClient
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 
 _MAPS = "/api/v1/namespaces/default/configmaps"
 _PATIENCE, _PAUSE = 2, 0.2

@@ -79,7 +79,7 @@ def _cache_name(artifact: Artifact) -> str:
 
 
 def _download(artifact: Artifact, folder: Path, progress: Progress) -> Path:
-    from trustygen.artifacts.mirror.downloads import Downloads  # spares requests
+    from trustygen.artifacts.downloads import Downloads  # spares requests
 
     return Downloads(folder, progress, code=NO_BINARIES).from_addresses(artifact.urls, artifact.digest)
 

@@ -11,13 +11,13 @@ import click
 from trustygen.cli.run import Run
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 from trustygen.lab.rehearse.rehearsal import build_for
 
 
 @dataclass(kw_only=True)
 class RehearsedRun(Run):
-    sandbox: Kept
+    sandbox: SandboxClient
     in_sandbox: ExitStack  # holds `sandbox.entered()`
 
     def __post_init__(self) -> None:

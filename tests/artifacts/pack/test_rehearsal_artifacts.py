@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from trustygen.artifacts.binaries import find_binaries
 from trustygen.compiler.downloads import image_for
 from trustygen.compiler.spec.load import read_spec
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError, OperationError
-from trustygen.lab.deep.binaries import find_binaries
 from trustygen.lab.rehearse.artifacts import for_rehearsal
 
 

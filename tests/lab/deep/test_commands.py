@@ -12,8 +12,9 @@ import pytest
 import trustygen
 from tests.cluster.fleet.conftest import cloud, demo, made_secrets, new_cloud, no_pauses  # noqa: F401
 from tests.lab.deep.real import deep
-from trustygen.lab.deep import linux, sandbox
-from trustygen.lab.deep.linux import process_family
+from trustygen.lab import linux
+from trustygen.lab.deep import sandbox
+from trustygen.lab.linux import process_family
 
 SPEC = 'os: noble\nkubernetes: "1.34"\n'
 BAD_ETCD = "--set=components.etcd.flags.auto-compaction-retention=1d"

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from trustygen.artifacts.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads
 from trustygen.artifacts.mirror import programs, registry
 from trustygen.artifacts.mirror.archives import ScratchFolder
-from trustygen.artifacts.mirror.downloads import MIRROR_FETCH_FAILED, BucketReader, Downloads
 from trustygen.artifacts.mirror.images import Image, archive_of, images_in
 from trustygen.artifacts.mirror.layer import LAYER, PreviousMirror, layer_text, read_previous
 from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images

@@ -17,7 +17,7 @@ import requests
 from oras.auth import get_auth_backend
 from oras.container import Container
 
-from trustygen.artifacts.mirror.downloads import Downloads, cannot_fetch, require_success
+from trustygen.artifacts.downloads import Downloads, cannot_fetch, require_success
 from trustygen.compiler.plan.images import DOCKER_HUB, ImageName
 
 _MANIFEST_TYPES = (

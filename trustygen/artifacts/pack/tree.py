@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.elf import read_needs
-from trustygen.artifacts.system_programs import find_program, resolve_in  # noqa: F401
+from trustygen.artifacts.system_programs import resolve_in
 from trustygen.errors import InputError
 from trustygen.findings import Code
 

@@ -20,7 +20,7 @@ from trustygen.cluster.verify.output import as_lines
 from trustygen.compiler.layout import KUBE_ENV_KEY
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
 from trustygen.lab.rehearse.boot_test import boot, verify_booted
-from trustygen.lab.rehearse.kept import Kept, end, require
+from trustygen.lab.rehearse.kept import SandboxClient, end, require
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
 from trustygen.lab.rehearse.rehearsal import Rehearsal, start, wait_until_ready
@@ -127,7 +127,7 @@ def cli(
         _finish(run, rehearsal.sandbox, observer, keep)
 
 
-def _allowing_for_emulation(timeout: float, sandbox: Kept) -> float:
+def _allowing_for_emulation(timeout: float, sandbox: SandboxClient) -> float:
     is_default = click.get_current_context().get_parameter_source("timeout") == click.core.ParameterSource.DEFAULT
     return timeout * sandbox.settings.slowdown if is_default else timeout
 
@@ -150,7 +150,7 @@ def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout
     observer.passed("verified")
 
 
-def _finish(run: Run, sandbox: Kept, observer: Observer, keep: bool) -> None:
+def _finish(run: Run, sandbox: SandboxClient, observer: Observer, keep: bool) -> None:
     run.result |= {"milestones": observer.milestones, "kept": keep}
     if not keep:
         return
@@ -162,14 +162,14 @@ def _finish(run: Run, sandbox: Kept, observer: Observer, keep: bool) -> None:
         run.say("To practise a change, edit the spec and run `trustygen rehearse run -- up`")
 
 
-def _wait(run: Run, sandbox: Kept, machines: Sequence[str], observer: Observer, timeout: float) -> None:
+def _wait(run: Run, sandbox: SandboxClient, machines: Sequence[str], observer: Observer, timeout: float) -> None:
 
     with _reporting_machines(run, sandbox, observer):
         wait_until_ready(sandbox, machines, timeout=timeout, on_change=observer)
 
 
 @contextmanager
-def _reporting_machines(run: Run, sandbox: Kept, observer: Observer) -> Iterator[None]:
+def _reporting_machines(run: Run, sandbox: SandboxClient, observer: Observer) -> Iterator[None]:
     """Put what the observer saw into the result, and show the logs of machines that fail or run out of time."""
     try:
         yield

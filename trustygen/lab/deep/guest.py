@@ -21,8 +21,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from trustygen.lab.deep import linux
-from trustygen.lab.deep.linux import process_family
+from trustygen.lab import linux
+from trustygen.lab.linux import process_family
 
 Files = Mapping[str, tuple[bytes, int]]  # path -> content and mode
 

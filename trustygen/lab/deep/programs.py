@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trustygen.artifacts.binaries import KUBERNETES_PROGRAMS, RUNTIME_PROGRAMS, Binaries
 from trustygen.artifacts.unpack import NO_BINARIES
 from trustygen.compiler import downloads
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding
-from trustygen.lab.deep.binaries import KUBERNETES_PROGRAMS, RUNTIME_PROGRAMS, Binaries
 from trustygen.lab.deep.launches import PROGRAM_NAMES, Program, pod_of, tool_launch
 from trustygen.lab.deep.sandbox import Sandbox
 from trustygen.progress import Progress

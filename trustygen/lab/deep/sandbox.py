@@ -16,7 +16,7 @@ from pathlib import Path
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.lab.deep.guest import CANNOT_START, Files, Launch, receive, send
-from trustygen.lab.deep.linux import process_family
+from trustygen.lab.linux import process_family
 
 NO_USER_NAMESPACES = Code(
     "no-user-namespaces",

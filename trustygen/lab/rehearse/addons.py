@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from trustygen.artifacts.mirror.downloads import fetch_file
+from trustygen.artifacts.downloads import fetch_file
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.spec.model import Cluster, RemoteAddon, Template
 from trustygen.errors import OperationError

@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from trustygen.artifacts.system_programs import SYSTEM_PATH
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse.settings import METADATA_NAME, SEARCH_DOMAINS, Settings
 
 _HOME = Path("/usr/lib/rehearsal")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from trustygen.artifacts.binaries import Binaries
 from trustygen.artifacts.cache import cache_folder, cache_key
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.image import Image, image_archive
@@ -22,7 +23,6 @@ from trustygen.compiler.layout import CONTROL_PLANE
 from trustygen.compiler.plan.images import ImageName, containers_in
 from trustygen.compiler.plan.planner import plan_group
 from trustygen.compiler.spec.model import Artifacts, ArtifactSource, Cluster
-from trustygen.lab.deep.binaries import Binaries
 from trustygen.progress import SILENT, Progress
 from trustygen.version import __version__
 

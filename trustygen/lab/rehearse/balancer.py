@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from trustygen.errors import TrustygenError
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import router
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.waiting import polls

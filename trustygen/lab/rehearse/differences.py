@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trustygen.compiler.spec.model import Cluster
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import cgroups
 from trustygen.lab.rehearse.rootfs import Rootfs
 from trustygen.lab.rehearse.settings import DISK_MB, Settings

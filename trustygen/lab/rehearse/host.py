@@ -11,7 +11,7 @@ from pathlib import Path
 from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import OperationError
 from trustygen.findings import Code
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import cgroups
 
 CANNOT_REHEARSE = Code(
@@ -34,12 +34,12 @@ _CAPABILITIES = ("sys_admin", "net_admin", "mknod", "sys_boot")
 
 
 def require_host(*, making_rootfs: bool = False, virtual: bool = False) -> None:
-    if lacks := list(host_lacks(making_rootfs=making_rootfs, virtual=virtual)):
+    if lacks := list(missing_requirements(making_rootfs=making_rootfs, virtual=virtual)):
         message = "a rehearsal needs " + "; ".join(need for need, _ in lacks)
         raise OperationError(CANNOT_REHEARSE.error(message, hint="; ".join(cure for _, cure in lacks)))
 
 
-def host_lacks(*, making_rootfs: bool = False, virtual: bool = False) -> Iterator[tuple[str, str]]:
+def missing_requirements(*, making_rootfs: bool = False, virtual: bool = False) -> Iterator[tuple[str, str]]:
     """Each requirement that the host does not meet, with its cure."""
     if sys.platform != "linux" or platform.machine() != "x86_64":
         yield "Linux on x86-64", "run it in a virtual machine"

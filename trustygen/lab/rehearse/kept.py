@@ -13,7 +13,7 @@ from typing import Any, Literal
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, InputError, OperationError
 from trustygen.findings import Code
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import control
 from trustygen.lab.rehearse.adjust import guest_environment
 from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE
@@ -54,17 +54,17 @@ class GuestState:
     labels: dict[str, str] = field(default_factory=dict)
 
 
-def find(folder: Path) -> Kept | None:
+def find(folder: Path) -> SandboxClient | None:
     """The rehearsal that was started in `folder`, if it still runs."""
     state = state_folder(folder)
-    return Kept(state) if _is_listening(state) else None
+    return SandboxClient(state) if _is_listening(state) else None
 
 
 def _is_listening(state: Path) -> bool:
     return is_alive(state) and (state / control.SOCKET).exists()
 
 
-def require(folder: Path) -> Kept:
+def require(folder: Path) -> SandboxClient:
     if kept := find(folder):
         return kept
     hint = "start one with `trustygen rehearse --keep`" + (", or use sudo if root did" if os.geteuid() else "")
@@ -122,7 +122,7 @@ def in_local_cloud(cluster: Cluster) -> Cluster:
     return replace(cluster, gce=gce, master=master, pools=pools)
 
 
-class Kept:
+class SandboxClient:
     """A client of a rehearsal's running hub, with or without --keep."""
 
     project = PROJECT

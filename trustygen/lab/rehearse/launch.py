@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trustygen.errors import InputError
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import cgroups
 from trustygen.lab.rehearse.adjust import adjust_guest, guest_environment
 from trustygen.lab.rehearse.settings import Settings

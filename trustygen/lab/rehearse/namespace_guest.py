@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trustygen.errors import OperationError
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.localcloud.machines import Machine
 from trustygen.lab.rehearse import cgroups, router
 from trustygen.lab.rehearse.guest import Guest

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.status.machine import MachineStatus
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 from trustygen.progress import SILENT, Progress
 
 _LOG_LINES = 40
@@ -54,14 +54,14 @@ class Observer:
         if status.outcome == "ready":
             self.passed(f"{status.name}/ready")
 
-    def logs(self, sandbox: Kept) -> Iterator[JobLog]:
+    def logs(self, sandbox: SandboxClient) -> Iterator[JobLog]:
         """The logs of the jobs that failed, or else of the jobs that unready machines are waiting for."""
         unready = [status for status in self.statuses.values() if status.outcome != "ready"]
         for status in [status for status in unready if status.outcome == "failed"] or unready:
             yield _log_of(sandbox, status)
 
 
-def _log_of(sandbox: Kept, status: MachineStatus) -> JobLog:
+def _log_of(sandbox: SandboxClient, status: MachineStatus) -> JobLog:
     job = status.step or ("cloud-init" if status.report is None else "kubelet")
     if status.report and sandbox.look(status.name).pid:
         # A static pod and the gate have no log of their own.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from trustygen.artifacts.binaries import find_binaries
 from trustygen.artifacts.cache import cache_folder
 from trustygen.compiler.layout import DEFAULT_POOL
 from trustygen.compiler.pipeline import Build, build_cluster, choose_pool
@@ -13,7 +14,6 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import InputError
 from trustygen.findings import Code
-from trustygen.lab.deep.binaries import find_binaries
 from trustygen.lab.rehearse.addons import with_rehearsed_addons
 from trustygen.lab.rehearse.artifacts import for_rehearsal
 from trustygen.lab.rehearse.differences import sandbox_differences

@@ -30,7 +30,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, InputError
 from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.addons import stage_addons
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, build_with
 from trustygen.lab.rehearse.sandbox import open_sandbox
 from trustygen.lab.rehearse.scaling import scaled_down
@@ -43,7 +43,11 @@ _POLL_SECONDS = 0.5
 
 
 def build_for(
-    sandbox: Kept, cluster: Cluster, binaries: Path | None = None, role: str = "all", progress: Progress = SILENT
+    sandbox: SandboxClient,
+    cluster: Cluster,
+    binaries: Path | None = None,
+    role: str = "all",
+    progress: Progress = SILENT,
 ) -> Build:
     """Build a spec as it is now, for a sandbox that already runs."""
     settings = sandbox.settings
@@ -59,7 +63,7 @@ def build_for(
     return replace(build, cluster=local)
 
 
-def _supply(sandbox: Kept, cluster: Cluster) -> None:
+def _supply(sandbox: SandboxClient, cluster: Cluster) -> None:
     """Give the sandbox what a real cluster has from outside its release."""
     throwaway_secrets(cluster, sandbox.secrets)
     with sandbox.entered():
@@ -67,14 +71,14 @@ def _supply(sandbox: Kept, cluster: Cluster) -> None:
 
 
 class Rehearsal:
-    def __init__(self, sandbox: Kept, build: Build) -> None:
+    def __init__(self, sandbox: SandboxClient, build: Build) -> None:
         self.sandbox, self.cluster = sandbox, sandbox.localize(build.cluster)
         self.build = replace(build, cluster=self.cluster)
         self.disk_notes: list[str] = []  # what the virtual machines' disk lacks, and they can do without
 
     @classmethod
     def of(
-        cls, sandbox: Kept, cluster: Cluster, binaries: Path | None = None, progress: Progress = SILENT
+        cls, sandbox: SandboxClient, cluster: Cluster, binaries: Path | None = None, progress: Progress = SILENT
     ) -> Rehearsal:
         """Build a changed spec for a sandbox that already runs."""
         return cls(sandbox, build_for(sandbox, cluster, binaries, progress=progress))
@@ -182,7 +186,7 @@ def start(prepared: Prepared, progress: Progress = SILENT) -> Iterator[Rehearsal
         yield rehearsal
 
 
-def _with_base_disk(sandbox: Kept, prepared: Prepared, progress: Progress) -> Rehearsal:
+def _with_base_disk(sandbox: SandboxClient, prepared: Prepared, progress: Progress) -> Rehearsal:
     """Make the virtual machines' disk. If it has no runtime, build again with one for the machines to install."""
     build, runtime = prepared.build, prepared.cluster.runtime
     lacks = make_base_disk(sandbox.state, runtime, progress)
@@ -197,13 +201,13 @@ def _with_base_disk(sandbox: Kept, prepared: Prepared, progress: Progress) -> Re
     return rehearsal
 
 
-def compute_of(sandbox: Kept) -> Compute:
+def compute_of(sandbox: SandboxClient) -> Compute:
     """A client of the rehearsal's Compute API. Use it inside `sandbox.entered()`."""
     zones = zones_near(sandbox.zone) if sandbox.settings.is_fleet else []  # a pair is in one zone
     return Compute(sandbox.project, sandbox.zone, sandbox.compute_endpoint, zones=zones)
 
 
-def statuses_of(sandbox: Kept) -> list[MachineStatus]:
+def statuses_of(sandbox: SandboxClient) -> list[MachineStatus]:
     """The status of each machine, sorted by name."""
     with sandbox.entered():
         compute = compute_of(sandbox)
@@ -212,7 +216,7 @@ def statuses_of(sandbox: Kept) -> list[MachineStatus]:
 
 
 def wait_until_ready(
-    sandbox: Kept,
+    sandbox: SandboxClient,
     machines: Iterable[str],
     *,
     timeout: float,

@@ -8,7 +8,7 @@ from itertools import permutations, product
 
 from trustygen.errors import InputError
 from trustygen.findings import Code
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.localcloud.machines import Machine
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.tools import run_tool

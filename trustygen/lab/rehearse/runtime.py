@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from trustygen.artifacts.cache import cache_folder, cache_key
-from trustygen.artifacts.mirror.downloads import fetch_file
+from trustygen.artifacts.downloads import fetch_file
 from trustygen.artifacts.system_programs import find_program
 from trustygen.atomic import new_file, write_file
 from trustygen.compiler.downloads import runtime_downloads

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trustygen.errors import OperationError
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.state import claim, state_folder, sweep
 from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command
@@ -19,14 +19,14 @@ READY = "ready"
 
 
 @contextmanager
-def open_sandbox(settings: Settings) -> Iterator[Kept]:
+def open_sandbox(settings: Settings) -> Iterator[SandboxClient]:
     """A network and a local cloud, with no machines yet. Unless told to stay, it ends with the block."""
     folder = Path(settings.folder)
     state, log = state_folder(folder), state_folder(folder) / "hub.log"
     lock = claim(folder)
     try:
         settings.write(state)
-        sandbox = Kept(state)
+        sandbox = SandboxClient(state)
         sandbox.secrets.parent.mkdir()
         with log.open("wb") as errors:
             hub = subprocess.Popen(

@@ -13,7 +13,7 @@ from trustygen.compiler.layout import SCRIPTS
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import OperationError
-from trustygen.lab.rehearse.kept import Kept
+from trustygen.lab.rehearse.kept import SandboxClient
 from trustygen.progress import Progress
 
 _COLLECT_SECONDS = 120
@@ -22,7 +22,7 @@ _COLLECT_SECONDS = 120
 class RehearsalTarget(Target):
     """A cluster in a sandbox. Use it inside `sandbox.entered()`."""
 
-    def __init__(self, sandbox: Kept, cluster: Cluster) -> None:
+    def __init__(self, sandbox: SandboxClient, cluster: Cluster) -> None:
         super().__init__(sandbox.localize(cluster), sandbox.secrets, poll_seconds=0.5)
         self._sandbox = sandbox
 

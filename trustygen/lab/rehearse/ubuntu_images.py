@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from trustygen.artifacts.mirror.downloads import fetch_document, fetch_file
+from trustygen.artifacts.downloads import fetch_document, fetch_file
 from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code

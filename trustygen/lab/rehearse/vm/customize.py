@@ -16,7 +16,7 @@ from pathlib import Path
 
 from trustygen.artifacts.system_programs import SYSTEM_PATH
 from trustygen.errors import OperationError, TrustygenError
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse import adjust
 from trustygen.lab.rehearse.adjust import write_text
 from trustygen.lab.rehearse.rootfs import missing_for_boot

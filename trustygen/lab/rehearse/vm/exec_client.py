@@ -14,7 +14,7 @@ import threading
 import tty
 from collections.abc import Callable, Iterator, Sequence
 
-from trustygen.lab.deep import linux
+from trustygen.lab import linux
 from trustygen.lab.rehearse.vm.exec_server import EXIT, PORT, REQUEST, STDERR, STDIN, Channel, write_all
 
 LOST = 255  # as ssh exits
