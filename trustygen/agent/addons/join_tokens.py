@@ -20,7 +20,8 @@ def await_signer(machine: Machine, api: Api) -> None:
 
 def publish(machine: Machine, api: Api) -> None:
     """A token never expires: a group may make a machine years later."""
-    tokens = [read_text(path).strip().split(".") for path in sorted(glob.glob(machine.path(PKI, "join-token*")))]
+    paths = sorted(glob.glob(machine.path(PKI, "join-token*")))
+    tokens = [line.split(".") for path in paths for line in read_text(path).split()]
     for token_id, secret in tokens:
         body = {
             "metadata": {"name": "bootstrap-token-" + token_id, "labels": {_LABEL: token_id}},

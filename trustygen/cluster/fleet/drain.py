@@ -132,7 +132,8 @@ class Drainer:
         except KubeError as error:
             if error.status == 404:
                 return None
-            if error.status == 429 and _is_broken_dns(pod):
+            # Before 1.27 our budget cannot say that an unready pod may always go.
+            if error.status == 429 and _is_dns(pod) and (not is_ready(pod) or self._dns_has_nowhere_to_go()):
                 self.kube.delete(path.removesuffix("/eviction"))
                 return None
             # 429: a budget is used up. 403: its namespace is being deleted, and takes the pod along.
@@ -142,6 +143,15 @@ class Drainer:
         if _is_bare(pod):
             self.progress.note(f"evicted {_name(pod)}, which no controller will bring back")
         return None
+
+    def _dns_has_nowhere_to_go(self) -> bool:
+        """Whether our own budget waits for a replica of CoreDNS that no Node can take, as in a cluster of one."""
+        policy = "v1" if self.version.has_policy_v1 else "v1beta1"
+        if not self.kube.find(f"/apis/policy/{policy}/namespaces/kube-system/poddisruptionbudgets/trustygen-coredns"):
+            return False
+        pods = self.kube.items("/api/v1/namespaces/kube-system/pods", labelSelector="k8s-app=kube-dns")
+        conditions = (condition for pod in pods for condition in pod.get("status", {}).get("conditions", ()))
+        return any(condition.get("reason") == "Unschedulable" for condition in conditions)
 
 
 def _must_move(pod: Json) -> bool:
@@ -158,11 +168,9 @@ def _is_bare(pod: Json) -> bool:
     return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
 
 
-def _is_broken_dns(pod: Json) -> bool:
-    """Whether the pod is an unready CoreDNS. Before 1.27 our budget cannot say that such a pod may always go."""
+def _is_dns(pod: Json) -> bool:
     metadata = pod["metadata"]
-    is_dns = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
-    return is_dns and not is_ready(pod)
+    return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
 
 
 def _name(pod: Json) -> str:
