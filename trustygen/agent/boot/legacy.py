@@ -79,7 +79,8 @@ def write_server_files(machine: Machine) -> None:
         os.chmod(folder, 0o700)
     files = {name: read_text(machine.path(PKI, source)) for name, source in _SERVER_FILES.items()}
     # The trees' policy knows the user kubelet, and lets it do anything.
-    tokens = (read_text(path).strip() for path in sorted(glob.glob(machine.path(PKI, "join-token*"))))
+    paths = sorted(glob.glob(machine.path(PKI, "join-token*")))
+    tokens = (token for path in paths for token in read_text(path).split())
     files["known_tokens.csv"] = "".join(token + ",kubelet,kubelet\n" for token in tokens)
     # The API server wants the file. Nobody gets a password, unless the spec's own files say so.
     if not os.path.exists(machine.path(_SERVER_FOLDER, "basic_auth.csv")):
