@@ -1,11 +1,16 @@
 """What the machine concludes from what it sees."""
 
+import io
 import time
+from unittest import mock
 
 from agent.base import records
+from agent.base.machine import UPDATING
 from agent.clients.containers import stop_pods
 from agent.clients.runtime import RuntimeBroken
+from agent.clients.web import Unreachable
 from agent.health import logs
+from agent.update.verdict import print_verdict
 from support import MonitorCase, recorded
 
 READY = "ready gate -"
@@ -196,3 +201,25 @@ class Pods(MonitorCase):
         self.boot()
         self.touch_manifest("etcd.manifest")
         self.assertEqual(self.look(10, 71), READY)
+
+
+class DuringAnUpdate(MonitorCase):
+    def restarts(self, kubelet_starts_the_pod):
+        self.boot()
+        self.write(UPDATING, "")
+        self.patch("agent.update.verdict.runtime_of", lambda machine: self.runtime)
+        self.patch("agent.update.verdict.init_system", lambda machine: self.init)
+        self.patch("agent.update.verdict.Member", mock.Mock(side_effect=Unreachable("refused")))
+        self.patch("sys.stdout", io.StringIO())
+        self.runtime.runs["kube-proxy"] = []
+        self.touch_manifest("kube-proxy.manifest")
+        if kubelet_starts_the_pod:
+            self.run_container("kube-proxy", uid="u2")
+        print_verdict(self.machine)
+        return self.init.calls
+
+    def test_a_kubelet_that_never_starts_a_changed_pod_is_restarted_once(self):
+        self.assertEqual(self.restarts(False), ["restart kubelet"])
+
+    def test_a_kubelet_that_starts_it_is_left_alone(self):
+        self.assertEqual(self.restarts(True), [])

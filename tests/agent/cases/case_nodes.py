@@ -28,6 +28,15 @@ class Joining(MachineCase):
         self.install("master")
         self.assertEqual([self.seconds_waited(start) for start in (0, 2, 600)], [0, 2, 5])
 
+    def test_every_token_is_published_after_several_renewals(self):
+        self.install("master")
+        self.write(PKI + "/join-token", "third.c")
+        self.write(PKI + "/join-token.previous", "second.b\nfirst.a\n")
+        posted = []
+        api = SimpleNamespace(attempt=lambda method, path, body: posted.append(body), send=lambda *request: None)
+        join_tokens.publish(self.machine, api)
+        self.assertEqual([body["stringData"]["token-id"] for body in posted], ["third", "second", "first"])
+
 
 class Declarations(MachineCase):
     def test_they_are_read_from_the_release(self):

@@ -34,11 +34,12 @@ def test_no_credentials_is_a_named_failure(old):
     assert old.call(legacy.write_kubeconfigs).startswith("failed secrets-missing ")
 
 
-def test_an_old_master_knows_the_present_and_the_previous_token(old):
+def test_an_old_master_knows_the_present_and_the_previous_tokens(old):
     old.put(f"{PKI}/join-token", b"new.1")
-    old.put(f"{PKI}/join-token.previous", b"old.1")
+    old.put(f"{PKI}/join-token.previous", b"old.1\nolder.1\n")
     assert old.call(legacy.write_server_files) == "done -"
-    assert old.path("/srv/kubernetes/known_tokens.csv").read_text() == "new.1,kubelet,kubelet\nold.1,kubelet,kubelet\n"
+    known = old.path("/srv/kubernetes/known_tokens.csv").read_text().splitlines()
+    assert known == [token + ",kubelet,kubelet" for token in ("new.1", "old.1", "older.1")]
 
 
 def test_a_kubelet_before_1_7_gets_a_single_cni_plugin(old):

@@ -133,7 +133,7 @@ def test_a_pods_name_resolves_also_after_coredns_is_told_to_end(project, api):
         (1, {"a": True}, ["a"]),
     ],
 )
-def test_the_budget_keeps_the_last_of_several_replicas_and_blocks_nothing_else(project, api, replicas, ready, drained):
+def test_the_budget_keeps_the_last_replica_only_while_another_can_start(project, api, replicas, ready, drained):
     kube, minor, _ = api
     system = "noble" if minor > 23 else "trusty"
     objects = addon(f"os={system}", f"kubernetes=1.{minor}", f"components.coredns.replicas={replicas}")
@@ -157,6 +157,11 @@ def test_the_budget_keeps_the_last_of_several_replicas_and_blocks_nothing_else(p
     if ready.keys() - set(drained):
         with pytest.raises(DeadlineError, match="disruption budget"):
             Drainer(kube, Version(minor, 0), 0, SILENT).drain({"b": "2"})
+    if replicas > len(ready):
+        nowhere = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        kube.patch(f"{PODS}/dns-{replicas - 1}/status", {"status": {"conditions": [nowhere]}})
+        Drainer(kube, Version(minor, 0), 30, SILENT).drain({"b": "2"})
+        assert not any(pod["spec"].get("nodeName") for pod in kube.items(PODS))
 
 
 @pytest.mark.parametrize(("minor", "version"), [(20, "v1beta1"), (21, "v1"), (26, "v1"), (27, "v1"), (37, "v1")])
