@@ -1,6 +1,7 @@
 """Awkward values reach a machine's files unchanged, and what cannot fit is refused at its line."""
 
 import shlex
+import ssl
 from pathlib import Path
 
 import pytest
@@ -68,9 +69,10 @@ def test_a_variable_that_nothing_sets_is_found_in_the_users_pod(project):
 
 
 def test_user_data_that_cannot_hold_what_fetches_the_release_names_the_limit(project):
-    project.write(
-        "ca.pem", (Path(__file__).parents[1] / "examples/production/files/corporate-ca.pem").read_bytes() * 500
-    )
+    pem = (Path(__file__).parents[1] / "examples/production/files/corporate-ca.pem").read_text()
+    der = ssl.PEM_cert_to_DER_cert(pem[pem.index("-----BEGIN") :])
+    # Copies would count once, so each ends in another signature.
+    project.write("ca.pem", "".join(ssl.DER_cert_to_PEM_cert(der[:-2] + n.to_bytes(2, "big")) for n in range(600)))
     project.spec("name: demo\nhost: {ca_certificates: [ca.pem]}")
     finding = project.json("build", "--role", "node")["findings"][0]
     assert finding["code"] == "user-data-too-large"
@@ -81,3 +83,17 @@ def test_names_that_fit_alone_may_not_fit_together(project):
     project.spec(f"name: {'c' * 30}\npools:\n  {'p' * 20}: {{}}")
     finding = refusal(project)
     assert (finding["code"], finding["line"]) == ("name-too-long", 1)
+
+
+def test_a_diff_names_the_role_that_only_one_build_has(project):
+    project.spec("name: demo")
+    project.run("build", "--role", "master", "-o", "old")
+    output = project.run("diff", "old", "--set", "pools.default.size=5").output
+    assert "The role node is not compared" in output and "No changes" not in output
+
+
+@pytest.mark.parametrize(("role", "scope"), [("master", "storage-rw"), ("node", "storage-ro")])
+def test_exported_metadata_asks_for_the_scope_that_backups_need(project, role, scope):
+    project.spec("name: demo\ngce: {bucket: 'gs://bucket/r'}\nmaster: {backup: {every: 1h}}")
+    project.run("secrets", "init")
+    assert f"--scopes {scope}" in project.run("export", "metadata", "--role", role, "-o", "out").output

@@ -205,7 +205,7 @@ def test_a_backup_that_the_released_version_dated_ahead_counts_from_its_arrival(
     ahead = master.bucket.put(f"{FOLDER}20990101T000000Z-{saving.lineage_of(master.machine)}.backup", b"")
     master.restart_worker()
     master.work()
-    taken = [master.work(3600)["backup"].split()[0] for _ in range(2)]
+    taken = [master.work(3660)["backup"].split()[0] for _ in range(2)]
     assert stored(master) == taken and ahead.name not in master.bucket.objects
 
 

@@ -49,6 +49,11 @@ def only_warning(project, spec):
     return finding
 
 
+@pytest.mark.parametrize("run", [["tool", "--password", WORD], f"tool --db-password '{WORD}' --token $TOKEN"])
+def test_after_a_flag_of_a_job(project, run):
+    assert "a password" in only_warning(project, {"jobs": [{"name": "j", "run": run}]})["message"]
+
+
 @pytest.mark.parametrize("text", TEXTS)
 def test_in_a_file(project, text):
     finding = only_warning(project, {"files": [{"path": "/etc/a", "content": text}]})

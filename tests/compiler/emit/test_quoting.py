@@ -38,7 +38,7 @@ def run_shell(script):
 @example("/a", b" indented\nnot\n", 0o644)
 @example("/a", b"---\n...\n# end\n", 0o644)
 def test_a_file_survives_the_cloud_config(path, content, mode):
-    user_data, _ = cloud_config("test", "upstart", "0" * 16, [File(path, content, mode)], b"list\n")
+    user_data, _ = cloud_config("test", "upstart", "0" * 16, [File(path, content, mode)], (), ())
     assert bytes(user_data).isascii()
     assert written_files(bytes(user_data))[path] == (content, mode)
 

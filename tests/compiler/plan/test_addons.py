@@ -81,7 +81,8 @@ def test_what_the_user_data_cannot_hold_is_in_the_release_alone(project):
     first, second = (trustygen.build(role="master").bundles[0] for _ in range(2))
     assert first.release == second.release
     assert len(first.cloud_config) <= MAX_USER_DATA_BYTES
-    (left_out,) = {file.path for file in first.files} - set(written_files(first.cloud_config))
+    shown = {file.path for file in first.files if not file.path.startswith("/opt/trustygen/")}
+    (left_out,) = shown - set(written_files(first.cloud_config))
     assert released("master")[left_out].content == large.encode()
     assert f"in the release alone: {left_out}" in project.run("build", "--role", "master").output
 

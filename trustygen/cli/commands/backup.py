@@ -99,7 +99,7 @@ def restore(
         run.result.update(backup=as_json(backup), makes_master=proposal is not None)
         run.note(intent.warnings)
         moment = f"{time_of(backup):%Y-%m-%d %H:%M:%S} UTC, {duration(max(0, time.time() - backup.time))} ago"
-        source = f"from {backup.project}" if backup.project else "from before backups recorded their project"
+        source = f"from project {backup.project}" if backup.project else "from before backups recorded their project"
         lines = [
             f"! restore {backup.id.text}, which is whole, and {source}",
             f"    Every change to Kubernetes objects since {moment}, is lost, and pods made since are stopped.",

@@ -86,4 +86,5 @@ def terraform(run: Run, out: Path) -> None:
     steps = [*injects, run.command("secrets", "scrub")]
     if build.cluster.uses_secret_manager:
         steps = [run.command("secrets", "push"), *injects]
-    run.say("\n  ".join(["  terraform apply", *steps]))
+    terraform_in = shlex.join(["terraform", f"-chdir={out}"])
+    run.say("\n  ".join([f"  {terraform_in} init", f"{terraform_in} apply", *steps]))

@@ -66,8 +66,9 @@ def _runs_without_backups(master: str) -> Finding:
 
 def require_backups(cluster: Cluster) -> None:
     if not cluster.backup:
-        hint = "add `backup: {every: 1h, keep: 48}` under master" if cluster.can_back_up else None
-        raise InputError(BACKUPS_OFF.error(f"{cluster.name} takes no backups", cluster.origin("master"), hint))
+        hint = "add `backup: {every: 1h, keep: 48}` under master, or the -c that has it"
+        message = f"the spec of {cluster.name} has no master.backup"
+        raise InputError(BACKUPS_OFF.error(message, cluster.origin("master"), hint if cluster.can_back_up else None))
 
 
 def back_up_now(

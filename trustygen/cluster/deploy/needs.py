@@ -54,9 +54,10 @@ class Need:
 
 
 def needs_of(cluster: Cluster, group: Group) -> list[Need]:
-    needs = [_pod_network(cluster), _storage_scope(), *(_master_needs(group) if group.is_master else ())]
+    storage = "storage-rw" if group.is_master and cluster.backup else "storage-ro"
+    needs = [_pod_network(cluster), _storage_scope(storage), *(_master_needs(group) if group.is_master else ())]
     needs += [_own_account(cluster, group)] if cluster.uses_secret_manager else []
-    return [*needs, _compute_scope()] if cluster.network.mode == "routes" else needs
+    return [*needs, _compute_scope(storage)] if cluster.network.mode == "routes" else needs
 
 
 def unmet_needs(cluster: Cluster, group: Group, instance: Mapping[str, Any]) -> Iterator[Finding]:
@@ -86,12 +87,13 @@ def _pod_network(cluster: Cluster) -> Need:
     )
 
 
-def _storage_scope() -> Need:
+def _storage_scope(storage: str) -> Need:
+    """Reading is enough to boot. A master that cannot write its backups says so in its report."""
     return Need(
         NO_SCOPE,
         "a service account with a storage scope, to read the bucket",
-        "--scopes storage-ro",
-        "stop it, then run `gcloud compute instances set-service-account {name} --zone {zone} --scopes storage-ro`",
+        f"--scopes {storage}",
+        f"stop it, then run `gcloud compute instances set-service-account {{name}} --zone {{zone}} --scopes {storage}`",
         lambda instance: _has_scope(instance, _STORAGE_SCOPES),
     )
 
@@ -110,13 +112,13 @@ def _own_account(cluster: Cluster, group: Group) -> Need:
     )
 
 
-def _compute_scope() -> Need:
+def _compute_scope(storage: str) -> Need:
     return Need(
         NO_SCOPE,
         "a service account with a compute scope, for kubelet's cloud provider",
-        "--scopes compute-ro,storage-ro",
+        f"--scopes compute-ro,{storage}",
         "stop it, then run `gcloud compute instances set-service-account {name} --zone {zone} "
-        "--scopes compute-ro,storage-ro`",
+        f"--scopes compute-ro,{storage}`",
         lambda instance: _has_scope(instance, _COMPUTE_SCOPES),
     )
 

@@ -68,6 +68,12 @@ def between_dists(old: Dist, new: Dist, version_origin: Origin | None = None) ->
     return Difference(releases=releases, settings=tuple(sorted(settings))), recorded == names
 
 
+def roles_not_compared(old: Dist, new: Dist) -> set[str]:
+    """The roles that only one build has. Builds that share no role are compared whole."""
+    before, after = ({str(bundle.role) for bundle in dist.bundles} for dist in (old, new))
+    return before ^ after if before & after else set()
+
+
 def _check_versions(old: Dist, new: Dist, origin: Origin | None) -> Iterator[Finding]:
     if not (wanted := _master_version(new)):
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -37,10 +38,14 @@ def check_settings(values: Values) -> Iterator[Finding]:
             continue
         if any(path[:length] in values.rejected for length in range(1, len(path) + 1)):
             continue
+        if (*path, 0) in values.nodes:  # a string that stands for a list of one
+            continue
         name = next(step for step in reversed(path) if isinstance(step, str))
         kind = next((found.kind for found in find_credentials(node.value)), None)
         if kind is None and _FREE_NAMES & set(path) and "feature-gates" not in path:
             kind = kind_of_setting(name, node.value)
+        if kind is None and name == "run":
+            kind = _kind_after_a_flag(values, path, node.value)
         if kind is None:
             continue
         hint = USE_A_SECRET
@@ -51,3 +56,12 @@ def check_settings(values: Values) -> Iterator[Finding]:
         elif path[0] in ("artifacts", "addons"):
             hint = f"download it yourself and name the local file; as for other secrets, {USE_A_SECRET}"
         yield credential_warning(dotted(path), kind, node.origin, hint)
+
+
+def _kind_after_a_flag(values: Values, path: tuple[str | int, ...], text: str) -> str | None:
+    """The kind of credential in a command's `--password VALUE`, whether that is one string or two of a list."""
+    before = values.nodes.get((*path[:-1], path[-1] - 1)) if isinstance(path[-1], int) else None
+    if before and isinstance(before.value, str):
+        text = f"{before.value.rpartition(' ')[2]} {text}"
+    pairs = re.findall(r"""(?<!\S)(--[\w-]+) +["']?([^\s"'<>|&;-]\S*)""", text)
+    return next(filter(None, (kind_of_setting(flag, value) for flag, value in pairs)), None)
