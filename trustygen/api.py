@@ -7,28 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.dist import write_dist
 from trustygen.compiler.pipeline import Build, build_spec
 from trustygen.errors import InputError
-from trustygen.findings import Finding, Origin
+from trustygen.findings import Finding
 from trustygen.lab.deep.verdict import Verdict
-
-__all__ = [
-    "Build",
-    "Bundle",
-    "Finding",
-    "Origin",
-    "Verdict",
-    "add_secret",
-    "build",
-    "check",
-    "deep_check",
-    "init_secrets",
-    "remove_secret",
-    "stage",
-    "write",
-]
 
 
 def build(

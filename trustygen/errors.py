@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from trustygen.findings import Code, Finding, Origin
 
 NEWER_FORMAT = Code(
@@ -45,6 +48,15 @@ class DeadlineError(TrustygenError):
     """The error for an operation whose time ran out before its outcome was known."""
 
     exit_status = 5
+
+
+@contextmanager
+def collecting(findings: list[Finding]) -> Iterator[None]:
+    """Add the findings of an InputError to `findings` and go on, so that one run reports every problem."""
+    try:
+        yield
+    except InputError as error:
+        findings += error.findings
 
 
 def require_format(what: object, found: int, known: int, origin: Origin | None = None) -> None:

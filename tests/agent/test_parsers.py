@@ -14,7 +14,7 @@ from trustygen.agent.base import x509
 from trustygen.agent.base.machine import Machine, shell_variables
 from trustygen.agent.boot.cloud_init import erase_secrets
 from trustygen.agent.clients.protobuf import Message, field, map_field
-from trustygen.compiler.emit.quote import shell_variables as emitted_variables
+from trustygen.compiler.quoting import shell_variables as emitted_variables
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 

@@ -1,6 +1,11 @@
-"""Names and paths shared by the generator, the machines and the cloud commands."""
+"""Names and paths shared by the generator, the machines and the cloud commands.
+
+A machine's paths are compared as text, since they name no file on this computer.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 API_PORT = 6443
 # Compute Engine's limit on a metadata value. That on all values, 512,000 bytes, leaves room for the rest of ours.
@@ -92,3 +97,14 @@ def user_command_path(job: str) -> str:
 def local_ssd_names(count: int) -> list[str]:
     """As /dev/disk/by-id has them, after `google-`."""
     return [f"local-nvme-ssd-{number}" for number in range(count)]
+
+
+def is_within(path: str, *folders: str) -> bool:
+    """Whether `path` is one of the folders, or lies under one."""
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def parents(path: str) -> Iterator[str]:
+    """Yield the folders above `path`, nearest first, without the root."""
+    while path := path.rpartition("/")[0]:
+        yield path

@@ -23,6 +23,13 @@ def list_at(data: Any, *keys: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def merged(lower: Any, upper: Any) -> Any:
+    """Merge mappings recursively. Any other value of `upper` replaces, None too."""
+    if isinstance(lower, Mapping) and isinstance(upper, Mapping):
+        return {**lower, **{key: merged(lower.get(key), value) for key, value in upper.items()}}
+    return upper
+
+
 def texts_in(data: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
     """Yield every string value, at any depth, with its path."""
     if isinstance(data, str):

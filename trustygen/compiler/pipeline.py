@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trustygen.compiler.checks import suite
 from trustygen.compiler.checks.cluster.check import check_cluster
-from trustygen.compiler.checks.secret_copies import check_secret_copies
+from trustygen.compiler.checks.credentials import check_secret_copies
 from trustygen.compiler.checks.waivers import without_waived
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.release import make_bundle
@@ -18,7 +18,7 @@ from trustygen.compiler.plan.planner import Planner
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.load import read_spec
 from trustygen.compiler.spec.model import Cluster
-from trustygen.errors import InputError
+from trustygen.errors import InputError, collecting
 from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_reading_order
 
 NOTHING_TO_BUILD = Code(
@@ -67,7 +67,7 @@ def build_cluster(
     waivable = list(check_cluster(cluster))
     plans: list[Plan] = []
     bundles: list[Bundle] = []
-    try:
+    with collecting(planner.problems):
         for group in _groups(cluster, role):
             plans.append(planner.plan(group))
             seen = cluster.as_seen_by(group)
@@ -77,8 +77,6 @@ def build_cluster(
                 break  # it would use up its time limit again for every pool
         else:
             planner.check_state_names()
-    except InputError as error:
-        planner.problems += error.findings
     waivable += check_secret_copies(cluster, (file for bundle in bundles for file in bundle.files), secrets)
     warnings = _warnings_or_raise(cluster, waivable, [*earlier, *planner.problems])
     return Build(cluster, tuple(plans), tuple(bundles), tuple(warnings))

@@ -102,8 +102,7 @@ class Composer(ABC):
             value = self._sequence(span, depth) if kind is yaml.SequenceStartEvent else self._mapping(span, depth)
         if event.anchor:
             self._anchors[event.anchor] = value, self._values - values_before, self._deepest - depth
-        if deepest_before > self._deepest:
-            self._deepest = deepest_before
+        self._deepest = max(self._deepest, deepest_before)
         return span, value
 
     def _sequence(self, span: Span, depth: int) -> Any:
@@ -136,8 +135,7 @@ class Composer(ABC):
 
     def _count(self, values: int, depth: int, span: Span) -> None:
         self._values += values
-        if depth > self._deepest:
-            self._deepest = depth
+        self._deepest = max(self._deepest, depth)
         if depth > self.max_depth:
             raise LimitError(f"this is nested deeper than the limit of {self.max_depth} levels", span)
         if self._values > self.max_values:

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.compiler.checks.jobs import check as jobs
-from trustygen.compiler.checks.jobs.upstart_syntax import JobSyntaxError, parse_job
+from trustygen.compiler.checks import jobs
+from trustygen.compiler.checks.upstart_syntax import JobSyntaxError, parse_job
 from trustygen.compiler.emit.files import machine_files
 from trustygen.compiler.plan.planner import Planner
 from trustygen.compiler.spec.load import read_spec

@@ -18,9 +18,9 @@ from trustygen.compiler.emit.archive import tar_gz
 from trustygen.compiler.emit.cloud_config import cloud_config
 from trustygen.compiler.emit.files import daemon_files
 from trustygen.compiler.emit.kube_env import KubeEnv
-from trustygen.compiler.emit.quote import json_file, shell_variables, toml_file
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.compiler.plan.model import Daemon, File
+from trustygen.compiler.quoting import json_file, shell_variables, toml_file
 
 TRICKY = st.text(st.sampled_from(list("$()'\"\\`&@<>|;#%{}*?~: \t\n\r-=a\x7f\x85\u2028\ufeffé😀")))
 VALUES = TRICKY | st.text(st.characters(codec="utf-8", exclude_characters="\0"))

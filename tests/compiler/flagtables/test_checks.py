@@ -8,10 +8,10 @@ import trustygen
 from tests.compiler.flagtables.support import cluster_of, findings_of
 from tests.output import plan_of
 from trustygen.compiler.checks.flags.check import check_plan
-from trustygen.compiler.checks.flags.config import check_keys
+from trustygen.compiler.checks.flags.names import check_keys
 from trustygen.compiler.checks.flags.programs import programs_of
 from trustygen.compiler.checks.flags.runtime import check_runtime
-from trustygen.compiler.flagtables.configkeys import config_keys
+from trustygen.compiler.flagtables.catalog import config_keys
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.targets import NEWEST_MINOR, OLDEST_MINOR, Version
 

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests import output
 from tests.compiler.flagtables.support import binary, cluster_of, minors
 from trustygen.compiler import layout
-from trustygen.compiler.emit.quote import json_file
 from trustygen.compiler.plan.defaults import as_arguments
+from trustygen.compiler.quoting import json_file
 from trustygen.lab.learn.binary import STOP
 
 FACTS = {"NODE_NAME": "demo-master", "NODE_ADDRESS": "10.0.0.10", "RESOLV_CONF": "/etc/resolv.conf"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.cluster.secrets.value import parse_value
-from trustygen.compiler.kubeenv.arguments import parse_flags
+from trustygen.compiler.kubeenv.read import parse_flags
 from trustygen.compiler.pipeline import build_spec, load_cluster
 
 

@@ -134,9 +134,9 @@ def test_a_template_cannot_change_the_pillar():
     assert text_of("{{ pillar.team }}{{ pillar.hosts | length }}") == "web2"
 
 
-def test_the_same_input_is_rendered_once():
+def test_only_the_same_input_renders_the_same():
     first = render_text("t", "{{ v }}", {"v": 1})
-    assert render_text("t", "{{ v }}", {"v": 1}) is first
+    assert render_text("t", "{{ v }}", {"v": 1}) == first
     assert render_text("t", "{{ v }}", {"v": True}).text == "True"
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.compiler.spec.quantity import parse_quantity
+from trustygen.compiler.spec.formats import parse_quantity
 
 
 @pytest.mark.parametrize(

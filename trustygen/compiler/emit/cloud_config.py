@@ -10,7 +10,6 @@ from functools import lru_cache
 
 from trustygen.compiler.emit.bundle import Deferred
 from trustygen.compiler.emit.programs import BOOTSTRAP
-from trustygen.compiler.emit.quote import ascii_yaml_string
 from trustygen.compiler.layout import (
     ADDONS,
     CA_CERTIFICATES,
@@ -25,6 +24,7 @@ from trustygen.compiler.layout import (
     unit_path,
 )
 from trustygen.compiler.plan.model import File
+from trustygen.compiler.quoting import ascii_yaml_string
 from trustygen.compiler.targets import Init
 
 # Tells the agent that what it finds at these paths is ours, and not the image's.

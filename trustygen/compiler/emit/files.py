@@ -10,10 +10,10 @@ from dataclasses import replace
 from trustygen.compiler import layout
 from trustygen.compiler.emit.jobs import job_files, job_table, logrotate_file, restarts_column
 from trustygen.compiler.emit.programs import machine_file, program_files
-from trustygen.compiler.emit.quote import json_file, json_rows, shell_table, shell_variables, toml_file
-from trustygen.compiler.plan import cni
 from trustygen.compiler.plan.defaults import as_arguments
 from trustygen.compiler.plan.model import Artifact, Daemon, File, Job, Plan
+from trustygen.compiler.plan.network import MTU
+from trustygen.compiler.quoting import json_file, json_rows, shell_table, shell_variables, toml_file
 from trustygen.compiler.spec.model import Cluster
 from trustygen.data_folders import data_folder
 
@@ -57,7 +57,7 @@ def _tables(cluster: Cluster, plan: Plan) -> Iterator[File]:
     yield File(layout.POD_TABLE, shell_table((pod.namespace, pod.name, pod.probe or "-", pod.path) for pod in pods))
     if plan.cni:
         # The MTU is a number, so its placeholder stands without quotes.
-        yield File(layout.CNI_TEMPLATE, json_file(plan.cni).replace(f'"{cni.MTU}"'.encode(), cni.MTU.encode()))
+        yield File(layout.CNI_TEMPLATE, json_file(plan.cni).replace(f'"{MTU}"'.encode(), MTU.encode()))
     if plan.group.is_master:
         rows = [
             {"name": addon.name, "user": addon.user}

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from string import Template
 
-from trustygen.compiler.emit.quote import json_rows
 from trustygen.compiler.layout import SCRIPTS, SYSTEMD_TARGET, unit_path
 from trustygen.compiler.plan.model import File, Job, Pod
+from trustygen.compiler.quoting import json_rows
 from trustygen.compiler.targets import Init
 from trustygen.data_folders import data_folder
 

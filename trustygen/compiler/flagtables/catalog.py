@@ -1,15 +1,19 @@
-"""Finds a component's table: the one that the user learned, else the one that we ship."""
+"""Finds a component's tables: its flags, learned by the user or shipped, and its configuration keys."""
 
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from trustygen.compiler.flagtables.table import Table, file_name, load_tables
-from trustygen.data_folders import data_folder
+from trustygen.data_folders import data_folder, schema_table
 
 LEARNED_FOLDER = "flag-tables"  # beside the spec
+
+EACH = "*"  # in a path: any item of a list, or any key of a map
 
 
 def shipped_folder() -> Path:
@@ -54,3 +58,28 @@ def catalog_for(spec_folder: Path) -> Catalog:
 @lru_cache(maxsize=8)
 def _catalog(learned: Path | None, state: object) -> Catalog:
     return Catalog(learned, shipped_folder()) if learned else Catalog(shipped_folder())
+
+
+class Key(NamedTuple):
+    type: str  # object, map, list, string, bool, integer, number, duration or any
+    since: int  # the first and last minor that has it
+    until: int
+
+
+class ConfigKeys(NamedTuple):
+    oldest: int
+    newest: int
+    keys: Mapping[tuple[str, ...], Key]
+
+
+@cache
+def config_keys(component: str) -> ConfigKeys:
+    content = schema_table(f"flags/config/{component}.json")
+    keys = {tuple(path.split("/")): Key(*entry) for path, entry in content["keys"].items()}
+    return ConfigKeys(content["oldest"], content["newest"], keys)
+
+
+def runtime_options(runtime: str) -> Mapping[str, list[str]]:
+    """The `flags`, and for Docker the `keys`, of all releases together, as a machine may use its image's own."""
+    options: Mapping[str, list[str]] = schema_table("flags/config/runtimes.json")[runtime]
+    return options

@@ -1,4 +1,4 @@
-"""Says in which version a missing name was added or removed."""
+"""Says in which version a missing name was added or removed, and why."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from trustygen.compiler.flagtables.catalog import Catalog, series_key
-from trustygen.compiler.flagtables.notes import note_on
 from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, LOCKED_ON, Kind, Table
 from trustygen.findings import nearest
 
@@ -41,13 +40,13 @@ def explain_absence(catalog: Catalog, table: Table, kind: Kind, name: str) -> Ab
         return Absence(True, f"it was added {_between(without, first)}")
     if removal := removal_without_table(table.component, table.series, name):
         return Absence(True, removal)
-    if advice := note_on(table.component, name).advice:
+    if advice := _note_on(table.component, name).advice:
         return Absence(table.complete, advice)
     return Absence(table.complete, _guess(catalog, table, kind, name))
 
 
 def removal_without_table(component: str, series: str, name: str) -> str | None:
-    note = note_on(component, name)
+    note = _note_on(component, name)
     if note.removed is None or series_key(series) < series_key(note.removed):
         return None
     return f"it was removed in {note.removed}; {note.advice or 'delete the line'}"
@@ -60,7 +59,7 @@ def _between(before: tuple[int, ...], by: tuple[int, ...]) -> str:
 
 
 def _removal(table: Table, kind: Kind, name: str, when: str, last: Table) -> str:
-    note = note_on(table.component, name)
+    note = _note_on(table.component, name)
     successors = [*last.deprecated.get(name, ()), name.removeprefix("experimental-")]
     if kind == "flag" and (usable := [f"--{other}" for other in dict.fromkeys(successors) if other in table.flags]):
         advice = f"use {' or '.join(usable)}"
@@ -79,3 +78,76 @@ def _guess(catalog: Catalog, table: Table, kind: Kind, name: str) -> str | None:
             return f"it belongs to {' and '.join(owners)}"
     similar = nearest(name, table.names(kind))
     return f"did you mean {spelt(kind, similar)}?" if similar else None
+
+
+class Note(NamedTuple):
+    """What the tables do not show about a removed flag or admission plugin."""
+
+    removed: str | None = None  # the first version without it
+    reason: str | None = None  # follows "it was removed in 1.N, "
+    advice: str | None = None
+
+
+def _all(names: str, note: Note) -> dict[str, Note]:
+    return dict.fromkeys(names.split(), note)
+
+
+def _use(flag: str) -> Note:
+    return Note(advice=f"use --{flag}")
+
+
+_EVERYWHERE = {
+    **_all(
+        "add-dir-header alsologtostderr log-backtrace-at log-dir log-file log-file-max-size logtostderr one-output "
+        "skip-headers skip-log-headers stderrthreshold",
+        Note(reason="with the other flags for log files", advice="delete the line: logs go to stderr"),
+    ),
+}
+_INSECURE_PORT = {
+    "port": Note(reason="with plain HTTP", advice="delete the line, or use --secure-port"),
+    "address": Note(reason="with plain HTTP", advice="delete the line, or use --bind-address"),
+}
+_BY_COMPONENT = {
+    "kubelet": {
+        "nosystemd": Note("1.2"),
+        "babysit-daemons": Note("1.7"),
+        "api-servers": _use("kubeconfig"),
+        "require-kubeconfig": Note(advice="delete the line: --kubeconfig is enough"),
+        "experimental-bootstrap-kubeconfig": _use("bootstrap-kubeconfig"),
+        "experimental-kernel-memcg-notification": _use("kernel-memcg-notification"),
+        "experimental-allowed-unsafe-sysctls": _use("allowed-unsafe-sysctls"),
+        "allow-privileged": Note(advice="delete the line: kubelet always allows privileged pods"),
+        "container-runtime": Note(advice="delete the line: --container-runtime-endpoint is enough"),
+        "pod-infra-container-image": Note(advice="delete the line: containerd's sandbox_image names that image"),
+        "docker-endpoint": Note(reason="with dockershim", advice="use --container-runtime-endpoint"),
+        **_all(
+            "network-plugin network-plugin-mtu cni-bin-dir cni-conf-dir cni-cache-dir image-pull-progress-deadline "
+            "experimental-dockershim-root-directory",
+            Note(reason="with dockershim"),
+        ),
+    },
+    "kube-apiserver": {
+        **_INSECURE_PORT,
+        "insecure-port": _INSECURE_PORT["port"],
+        "insecure-bind-address": _INSECURE_PORT["address"],
+        "experimental-encryption-provider-config": _use("encryption-provider-config"),
+        "service-account-api-audiences": _use("api-audiences"),
+        "basic-auth-file": Note(advice="use client certificates, or --token-auth-file"),
+        "PodSecurityPolicy": Note(advice="use PodSecurity"),
+        "SecurityContextDeny": Note(advice="use PodSecurity"),
+    },
+    "kube-controller-manager": {
+        **_INSECURE_PORT,
+        "experimental-cluster-signing-duration": _use("cluster-signing-duration"),
+        "pod-eviction-timeout": Note(advice="use kube-apiserver's --default-unreachable-toleration-seconds"),
+    },
+    "kube-scheduler": {
+        **_INSECURE_PORT,
+        **_all("policy-config-file policy-configmap algorithm-provider", _use("config")),
+    },
+    "kube-proxy": {"conntrack-max": _use("conntrack-max-per-core")},
+}
+
+
+def _note_on(component: str, name: str) -> Note:
+    return _BY_COMPONENT.get(component, {}).get(name) or _EVERYWHERE.get(name) or Note()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 
 from trustygen.compiler import layout
-from trustygen.compiler.paths import is_within
+from trustygen.compiler.layout import is_within
 from trustygen.compiler.spec.model import Cluster
 
 MOUNTED_LOGS = "/var/log/kubernetes"  # the built-in manifest always mounts it

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.compiler.plan.document import Document
+from trustygen.compiler.saltbase.states import ManagedFile
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Host
 from trustygen.compiler.targets import Role
@@ -189,3 +190,19 @@ class Plan:
             for path in reader.inputs:
                 names.setdefault(path, set()).add(reader.name)
         return {path: tuple(sorted(found)) for path, found in names.items()}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The part of a plan that depends on the manifest tree and on the generation of Kubernetes."""
+
+    kubelet: Daemon  # with an empty config, no configuration file is written
+    managed: tuple[ManagedFile, ...]  # the tree's files under layout.MANIFESTS and layout.ADDONS
+    images: Mapping[str, str]  # NAME of each NAME.tar to load from the Kubernetes tarball, and the tag to give it
+    health: Mapping[str, str]  # the health URL of each of layout.POD_COMPONENTS
+    pillar: Mapping[str, Any]  # for the user's own templates too
+    grains: Mapping[str, Any]
+    files: tuple[File, ...] = ()  # the tree's other files that those pods read
+    configs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # kubeconfigs and the like, by path
+    inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # what a component reads beside its manifest
+    settings: Mapping[str, str] = field(default_factory=dict)  # laid over release.env

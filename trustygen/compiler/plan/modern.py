@@ -23,8 +23,8 @@ from trustygen.compiler.plan.defaults import (
     with_user_flags,
 )
 from trustygen.compiler.plan.inputs import UserFiles
-from trustygen.compiler.plan.proxy import proxy_variables
-from trustygen.compiler.plan.recipe import Recipe
+from trustygen.compiler.plan.model import Recipe
+from trustygen.compiler.plan.network import proxy_variables
 from trustygen.compiler.plan.state_requests import requests_for
 from trustygen.compiler.quoting import container_argument, json_text
 from trustygen.compiler.saltbase.states import managed_files

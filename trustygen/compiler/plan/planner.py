@@ -7,19 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from trustygen.compiler import layout
-from trustygen.compiler.plan.artifacts import plan_artifacts
-from trustygen.compiler.plan.cni import cni_config
+from trustygen.compiler.plan.artifacts import plan_artifacts, with_prepared_files
 from trustygen.compiler.plan.compute_engine import feature_files
 from trustygen.compiler.plan.daemons import node_labels, node_taints, runtime_daemon
 from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.jobs import built_in_jobs, job_table
 from trustygen.compiler.plan.legacy.recipe import legacy_recipe
 from trustygen.compiler.plan.legacy.versions import tree_too_old
-from trustygen.compiler.plan.model import Artifact, File, Job, Plan, SecretFile
+from trustygen.compiler.plan.model import Artifact, File, Plan, Recipe, SecretFile
 from trustygen.compiler.plan.modern import modern_recipe
-from trustygen.compiler.plan.prepared import with_prepared_files
-from trustygen.compiler.plan.proxy import proxy_environment
-from trustygen.compiler.plan.recipe import Recipe
+from trustygen.compiler.plan.network import cni_config, proxy_environment
 from trustygen.compiler.plan.settings import machine_settings
 from trustygen.compiler.plan.state_requests import hidden_pillar_requests, unknown_states
 from trustygen.compiler.plan.user_jobs import ordered_jobs
@@ -28,7 +25,7 @@ from trustygen.compiler.saltbase.tree import Tree, open_tree
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.data_folders import data_folder
-from trustygen.errors import InputError
+from trustygen.errors import InputError, collecting
 from trustygen.findings import Finding, has_errors
 
 
@@ -46,7 +43,9 @@ class Planner:
         cluster = self.cluster.as_seen_by(group)
         files = [file for file in cluster.files if group.gets(file)]
         user_files = UserFiles(files)
-        artifacts = self._artifacts(cluster, group)
+        artifacts: tuple[Artifact, ...] = ()
+        with collecting(self.problems):
+            artifacts = plan_artifacts(cluster, group.role)
         recipe = self._recipe(cluster, group, artifacts)
         workloads = plan_workloads(cluster, group, recipe, user_files, self.problems)
         self.problems += hidden_pillar_requests(cluster, recipe.managed)
@@ -55,7 +54,9 @@ class Planner:
             for daemon in (recipe.kubelet, runtime_daemon(cluster))
         }
         addon_paths = [addon.path for addon in workloads.addons if addon.path]
-        jobs = self._jobs(cluster, group)
+        jobs = built_in_jobs(group.role, cluster.runtime)
+        with collecting(self.problems):
+            jobs = ordered_jobs(cluster, group)
         plain_files = [File(f.path, f.content, f.mode, f.origin) for f in files if not f.secret]
         plan = Plan(
             group=group,
@@ -90,20 +91,6 @@ class Planner:
             recipes = [self._recipe(self.cluster.as_seen_by(group), group, ()) for group in groups]
             files = [file for recipe in recipes for file in recipe.managed]
             self.problems += unknown_states(self.cluster, at, names, files)
-
-    def _jobs(self, cluster: Cluster, group: Group) -> list[Job]:
-        try:
-            return ordered_jobs(cluster, group)
-        except InputError as error:
-            self.problems += error.findings
-            return built_in_jobs(group.role, cluster.runtime)
-
-    def _artifacts(self, cluster: Cluster, group: Group) -> tuple[Artifact, ...]:
-        try:
-            return plan_artifacts(cluster, group.role)
-        except InputError as error:
-            self.problems += error.findings
-            return ()
 
     @cached_property
     def _tree(self) -> Tree:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from trustygen.compiler import downloads, known_bad
-from trustygen.compiler.plan.cni import cni_settings
 from trustygen.compiler.plan.daemons import kubelet_root, pause_image, runtime_root, runtime_socket
 from trustygen.compiler.plan.defaults import api_for, local_api
 from trustygen.compiler.plan.images import etcd_container
 from trustygen.compiler.plan.model import Daemon, Pod
-from trustygen.compiler.plan.ports import reserved_ports
-from trustygen.compiler.plan.proxy import proxy_exceptions
+from trustygen.compiler.plan.network import cni_settings, proxy_exceptions, reserved_ports
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 

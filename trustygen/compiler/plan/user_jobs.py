@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from trustygen.compiler import layout
 from trustygen.compiler.plan.jobs import built_in_jobs
 from trustygen.compiler.plan.model import Job
-from trustygen.compiler.plan.proxy import proxy_environment
+from trustygen.compiler.plan.network import proxy_environment
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster, UserJob
 from trustygen.errors import InputError

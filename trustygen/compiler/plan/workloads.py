@@ -15,14 +15,13 @@ from trustygen.compiler import layout
 from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.document import MALFORMED_MANIFEST, read_documents
 from trustygen.compiler.plan.inputs import UserFiles
-from trustygen.compiler.plan.model import Addon, File, Pod
-from trustygen.compiler.plan.recipe import Recipe
+from trustygen.compiler.plan.model import Addon, File, Pod, Recipe
 from trustygen.compiler.plan.state_requests import with_requests
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.saltbase.template import render_text
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster, RemoteAddon, Template
-from trustygen.errors import InputError
+from trustygen.errors import InputError, collecting
 from trustygen.findings import Code, Finding, Origin
 
 EMPTY_ADDON = Code(
@@ -84,7 +83,7 @@ def plan_workloads(
     if cluster.has_balancer:
         workloads.held["etcd"] = layout.HELD_ETCD
     for written in recipe.managed:
-        try:
+        with collecting(problems):
             managed = with_requests(cluster, written, problems)
             file = File(managed.path, managed.rendered.text.encode())
             if managed.path.startswith(layout.MANIFESTS):
@@ -92,15 +91,11 @@ def plan_workloads(
             else:
                 stem = posixpath.splitext(posixpath.relpath(managed.path, layout.ADDONS))[0]
                 workloads.add_addon(re.sub(r"^[0-9]+-(?=.)", "", stem), managed.rendered, file)
-        except InputError as error:
-            problems += error.findings
 
     variables = {**cluster.pillar, "pillar": recipe.pillar, "grains": recipe.grains}
     for template in filter(group.gets, cluster.pods):
-        try:
+        with collecting(problems):
             workloads.add_pod(*_render(template, f"{layout.MANIFESTS}/{_file_name(template)}", variables))
-        except InputError as error:
-            problems += error.findings
     for number, addon in enumerate(cluster.addons if group.is_master else (), 1):
         if isinstance(addon, RemoteAddon):
             name = workloads.unused_name(posixpath.basename(urlsplit(addon.url).path.rstrip("/")) or "addon")
@@ -109,14 +104,12 @@ def plan_workloads(
                 problems.append(EMPTY_ADDON.error("this sha256 is that of an empty file", addon.origin))
             continue
         path = f"{layout.ADDONS}/user-{number:03}-{_file_name(addon).rpartition('.')[0]}.yaml"
-        try:
+        with collecting(problems):
             rendered, file = _render(addon, path, variables)
             if not any(_is_object(document.data) for document in _documents(rendered)) and not _has_jinja_code(addon):
                 message = f"the add-on {addon.name} holds no object"
                 raise InputError(EMPTY_ADDON.error(message, addon.origin, EMPTY_ADDON.cure))
             workloads.add_addon(_addon_name(addon), rendered, file)
-        except InputError as error:
-            problems += error.findings
     workloads.pods = [_with_probe_and_inputs(pod, recipe, files) for pod in workloads.pods]
     return workloads
 

@@ -1,15 +1,20 @@
-"""The operators and methods that a template may use, each refused beforehand if its result would be huge."""
+"""The operators, methods, filters and tests that a template may use, each refused if its result would be huge."""
 
 from __future__ import annotations
 
+import functools
+import json
 import operator
 import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jinja2 import Undefined
+from jinja2.filters import FILTERS
+from jinja2.tests import TESTS
 
+from trustygen.compiler.quoting import yaml_safe
 from trustygen.compiler.saltbase.diagnostics import UNSAFE_TEMPLATE
 from trustygen.compiler.saltbase.limits import (
     MAX_SIZE,
@@ -42,6 +47,13 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda item, items: item in items,
     "notin": lambda item, items: item not in items,
 }
+
+Function = Callable[..., Any]
+
+# `random` differs between builds, `attr` goes round the sandbox's rules, and the rest serve only HTML or debugging.
+LEFT_OUT = frozenset({"attr", "pprint", "random", "striptags", "urlize", "xmlattr"})
+_TAKE_ANYTHING = frozenset({"d", "default", "length", "count", "first", "last"})
+_TYPE_TESTS = frozenset({"defined", "undefined", "none", "callable", "mapping", "sequence", "iterable", "string"})
 
 
 def method_of(owner: Any, name: str) -> Callable[..., Any] | None:
@@ -78,12 +90,12 @@ def _expect_text_method(text: str, name: str, given: list[Any], size: int) -> No
     elif name == "join":
         expect_size(len(text) * len(given[0]))
     else:
-        expect_search(len(text), size)
+        _expect_search(len(text), size)
         if name == "replace" and len(given) > 1:
             expect_size(text.count(given[0]) * len(given[1]))
 
 
-def expect_search(length: int, sought: int) -> None:
+def _expect_search(length: int, sought: int) -> None:
     if length * sought > _MAX_SEARCH:
         raise runaway("it searches one very long value for another")
 
@@ -103,7 +115,7 @@ class _Formatter(string.Formatter):
         return format(str(value) if isinstance(value, Undefined) else value, format_spec)
 
 
-def expect_percent_format(text: str, values: Any) -> None:
+def _expect_percent_format(text: str, values: Any) -> None:
     items = list(values.values() if isinstance(values, dict) else values if isinstance(values, tuple) else [values])
     size = text.count("%(") * estimate_size(values)
     if re.search(r"%\([^()]*\(", text):
@@ -120,7 +132,7 @@ def binary_operation(symbol: str, left: Any, right: Any) -> Any:
         return charge(left + right)
     if symbol == "%":
         if isinstance(left, str):
-            expect_percent_format(left, right)
+            _expect_percent_format(left, right)
         return charge(left % right)
     if symbol == "**":
         if isinstance(left, int) and isinstance(right, int):
@@ -158,3 +170,90 @@ def join_values(*values: Any) -> str:
     """The operator `~`."""
     expect_size(sum(map(estimate_size, values)))
     return charge("".join(map(str, values)))
+
+
+def _to_json(value: Any, sort_keys: bool = True, indent: int | None = None) -> str:
+    """Salt's `json` filter. It also escapes the characters that YAML forbids, so the result is valid YAML."""
+    return yaml_safe(json.dumps(value, sort_keys=sort_keys, indent=indent, ensure_ascii=False, default=str))
+
+
+def _width(value: Any) -> int:
+    return abs(value) if isinstance(value, int) else estimate_size(value)
+
+
+def _expect_json(value: Any, indent: Any) -> None:
+    def indents(item: Any, depth: int) -> int:
+        children = item.values() if isinstance(item, dict) else item if isinstance(item, (list, tuple)) else ()
+        return depth + sum(indents(child, depth + 1) for child in children)
+
+    if indent:
+        expect_size(indents(value, 1) * _width(indent))
+
+
+def _expect_replace(s: Any, old: Any, new: Any, count: Any = None) -> None:
+    _expect_search(estimate_size(s), estimate_size(old))
+    expect_size(str(s).count(str(old)) * len(str(new)))
+
+
+def _expect_wordwrap(
+    s: Any, width: Any = 79, break_long_words: Any = True, wrapstring: Any = None, *_: Any, **__: Any
+) -> None:
+    _expect_search(len(s), len(s))
+    expect_size(len(s) * len(wrapstring or "\n"))
+
+
+def _expect_sum(iterable: Any, attribute: Any = None, start: Any = 0) -> None:
+    if isinstance(start, (list, tuple)):  # every addition copies the list so far
+        _expect_search(len(iterable), estimate_size([iterable, start]))
+
+
+# Each takes its filter's arguments, and refuses those that would make it work or allocate without bound.
+_EXPECTATIONS: dict[str, Function] = {
+    "batch": lambda value, linecount, fill_with=None: expect_size(linecount * (estimate_size(fill_with) + 8)),
+    "center": lambda value, width=80: expect_size(width),
+    "format": lambda value, *args, **kwargs: _expect_percent_format(str(value), kwargs or args),
+    "indent": lambda s, width=4, first=False, blank=False: expect_size((len(s.splitlines()) + 1) * _width(width)),
+    "join": lambda value, d="", attribute=None: expect_size(len(value) * len(str(d))),
+    "json": lambda value, sort_keys=True, indent=None: _expect_json(value, indent),
+    "replace": _expect_replace,
+    "round": lambda value, precision=0, method="common": expect_bits(abs(precision) * 4),
+    "slice": lambda value, slices, fill_with=None: expect_size(slices * (estimate_size(fill_with) + 8)),
+    "sum": _expect_sum,
+    "tojson": lambda value, indent=None: _expect_json(value, indent),
+    "trim": lambda value, chars=None: _expect_search(estimate_size(value), estimate_size(chars)),
+    "wordwrap": _expect_wordwrap,
+}
+
+
+def _within_limits(name: str, function: Function, *, is_filter: bool) -> Function:
+    skipped = 1 if hasattr(function, "jinja_pass_arg") else 0  # Jinja passes some functions its own state first
+
+    @functools.wraps(function)
+    def limited(*args: Any, **kwargs: Any) -> Any:
+        for value in (*args[skipped:], *kwargs.values()):
+            estimate_size(value)
+        if is_filter and isinstance(args[skipped], Undefined):
+            str(args[skipped])  # some filters would let an unset variable pass
+        if name in ("odd", "even", "divisibleby") and isinstance(args[0], str):
+            raise TypeError(f"{name} tests a number, not text")  # on text, % would format
+        if name in _EXPECTATIONS:
+            _EXPECTATIONS[name](*args[skipped:], **kwargs)
+        result = function(*args, **kwargs)
+        # A generator would print as its address.
+        return charge([charge(item) for item in result] if isinstance(result, Iterator) else result)
+
+    return limited
+
+
+def limited_filters() -> dict[str, Function]:
+    offered: dict[str, Any] = {**FILTERS, "json": _to_json}
+    return {
+        name: function if name in _TAKE_ANYTHING else _within_limits(name, function, is_filter=True)
+        for name, function in offered.items()
+        if name not in LEFT_OUT
+    }
+
+
+def limited_tests() -> dict[str, Function]:
+    offered: dict[str, Any] = TESTS
+    return {name: _within_limits(name, offered[name], is_filter=False) for name in offered.keys() - _TYPE_TESTS}

@@ -16,7 +16,6 @@ from jinja2.utils import Cycler, Joiner, Namespace
 from trustygen.compiler.saltbase import limits, operations
 from trustygen.compiler.saltbase.compiler import Generator, join_pieces
 from trustygen.compiler.saltbase.diagnostics import UNSAFE_TEMPLATE, UNSUPPORTED_SALT
-from trustygen.compiler.saltbase.filters import limited_filters, limited_tests
 from trustygen.compiler.saltbase.limits import MAX_DEPTH, MAX_TOKENS, RenderError, estimate_size, runaway
 from trustygen.compiler.saltbase.unset import Unset
 
@@ -73,8 +72,8 @@ class Sandbox(SandboxedEnvironment):
         # The optimizer would run the template's expressions while compiling.
         extensions = ["jinja2.ext.do", "jinja2.ext.loopcontrols", _TokenLimit]
         super().__init__(undefined=Unset, optimized=False, extensions=extensions, cache_size=0)
-        self.filters = limited_filters()
-        self.tests.update(limited_tests())
+        self.filters = operations.limited_filters()
+        self.tests.update(operations.limited_tests())
         del self.globals["lipsum"]
 
     @staticmethod

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from trustygen.compiler.paths import is_within
-from trustygen.compiler.saltbase.declarations import KEYWORDS, Declaration, declarations
+from trustygen.compiler.layout import is_within
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, MISSING_SOURCE, UNSUPPORTED_SALT
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.saltbase.salt_yaml import PlacedDict
@@ -18,13 +17,15 @@ from trustygen.compiler.saltbase.template import render
 from trustygen.compiler.saltbase.top import Problems, full_pillar, selected_files
 from trustygen.compiler.saltbase.tree import Tree
 from trustygen.errors import InputError
-from trustygen.findings import Code
+from trustygen.findings import Code, Origin
 
 IMAGE_WITHOUT_TAG = Code(
     "image-without-tag",
     cause="An image's name would hold the word None, because a pillar value is null. A tree's own tags are blanks.",
     cure="Set the pillar key, such as kube-proxy_docker_tag, or build from the release tarball, which has the tags.",
 )
+
+KEYWORDS = ("include", "exclude", "extend")
 
 _UNDERSTOOD = frozenset(
     {"name", "names", "source", "template", "context", "defaults", "mode", "file_mode", "include_pat", "exclude_pat"}
@@ -35,6 +36,51 @@ _HARMLESS = frozenset(
     | {"require", "require_in", "watch", "watch_in", "listen", "listen_in", "onchanges_in", "include_empty"}
 )
 _NULL_IMAGE = re.compile(r"""^[^#\n]*?\bimage["']?[ \t]*:[ \t]*["']?(?:[^\s"']*[:/@])?(None)\b""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One function of one state, for one name."""
+
+    file: PlacedDict
+    id: Any
+    function: str  # such as file.managed
+    name: str
+    holders: dict[str, PlacedDict]  # for each argument, the mapping in which it is written
+
+    def get(self, argument: str) -> Any:
+        return self.holders[argument][argument] if argument in self.holders else None
+
+    def origin(self, argument: str | None = None) -> Origin:
+        return self.holders[argument].origin(argument) if argument in self.holders else self.file.origin(self.id)
+
+
+def declarations(file: PlacedDict, state_id: Any) -> Iterator[Declaration]:
+    """The calls that a state declares, whichever of Salt's spellings it uses."""
+    body = file[state_id]
+    if isinstance(body, str):
+        body = {body: []}
+    if not isinstance(body, dict):
+        raise InputError(BAD_TREE.error(f"the state {state_id} must name a function", file.origin(state_id)))
+    for function, items in body.items():
+        if not isinstance(items, list | None):
+            raise InputError(BAD_TREE.error(f"the arguments of {function} must be a list", file.origin(state_id)))
+        holders: dict[str, PlacedDict] = {}
+        for item in items or ():
+            if isinstance(item, PlacedDict):
+                holders.update(dict.fromkeys(item, item))
+            elif "." not in str(function):
+                function = f"{function}.{item}"
+        names = holders["names"]["names"] if "names" in holders else None
+        if not isinstance(names, list):
+            names = [holders["name"]["name"] if "name" in holders else state_id]
+        for name in names:
+            if isinstance(name, dict) and len(name) == 1:  # a name with arguments of its own
+                ((name, more),) = name.items()
+                own = [item for item in more if isinstance(item, PlacedDict)] if isinstance(more, list) else []
+                yield Declaration(file, state_id, str(function), str(name), holders | {k: i for i in own for k in i})
+            else:
+                yield Declaration(file, state_id, str(function), str(name), holders)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
-from trustygen.compiler.nested import value_at
+from trustygen.compiler.nested import merged, value_at
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, MISSING_SOURCE, RUNAWAY_TEMPLATE, UNSUPPORTED_SALT
 from trustygen.compiler.saltbase.salt_yaml import PlacedDict, PlacedList, read_mapping
 from trustygen.compiler.saltbase.template import render
@@ -44,17 +44,11 @@ def full_pillar(tree: Tree, pillar: Mapping[str, Any], grains: Mapping[str, Any]
     if tree.pillar is None:
         return pillar
     problems = Problems()
-    merged: Mapping[str, Any] = {}
+    own: Mapping[str, Any] = {}
     for content in selected_files(tree.pillar, {"pillar": pillar, "grains": grains}, problems):
-        merged = _merge(merged, {key: value for key, value in content.items() if key != "include"})
+        own = merged(own, {key: value for key, value in content.items() if key != "include"})
     problems.check()
-    return dict(_merge(merged, pillar))
-
-
-def _merge(old: Any, new: Any) -> Any:
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
-    return new
+    return dict(merged(own, pillar))
 
 
 def selected_files(

@@ -10,7 +10,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trustygen.compiler.paths import is_within
+from trustygen.compiler.layout import is_within
 from trustygen.compiler.saltbase.diagnostics import BAD_TREE, OUTSIDE_TREE
 from trustygen.data_folders import data_folder
 from trustygen.errors import InputError

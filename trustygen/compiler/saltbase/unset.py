@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -15,13 +16,10 @@ from trustygen.findings import nearest
 Place = tuple[Template, int]  # and a line of the Python that it was compiled to
 
 
-def place_of(frame: FrameType | None) -> Place | None:
-    """The template and line of the innermost template frame on the stack."""
-    while frame:
-        if template := frame.f_globals.get("__jinja_template__"):
-            return template, frame.f_lineno
-        frame = frame.f_back
-    return None
+def template_place(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
+    """The template and line of the first frame that is a template's."""
+    places = ((frame.f_globals.get("__jinja_template__"), line) for frame, line in frames)
+    return next(((template, line) for template, line in places if template), None)
 
 
 class UnsetError(Exception):
@@ -36,7 +34,7 @@ class Unset(StrictUndefined):
 
     def __init__(self, hint: str | None = None, obj: Any = missing, name: Any = None, exc: Any = None) -> None:
         super().__init__(hint, obj, name, lambda message: UnsetError(self))  # type: ignore[arg-type]
-        self._place = place_of(sys._getframe(1))
+        self._place = template_place(traceback.walk_stack(sys._getframe(1)))
 
     def __repr__(self) -> str:
         raise UnsetError(self)

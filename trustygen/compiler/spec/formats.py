@@ -6,17 +6,24 @@ import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from fractions import Fraction
 from ipaddress import IPv4Address, IPv4Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from trustygen.compiler.spec.quantity import SUFFIXES, parse_quantity
-
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+SUFFIXES = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], start=-3)},
+    **{f"{prefix}i": Fraction(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
+}
+
+# The bounds on digits keep a hostile exponent from becoming a huge number.
+_QUANTITY = re.compile(r"([+-]?(?:\d{1,64}(?:\.\d{0,64})?|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([A-Za-z]*))", re.ASCII)
 
 
 class BadFormat(Exception):
@@ -201,3 +208,13 @@ FORMATS: dict[str, Callable[[str], str]] = {
     "specifier": _specifier,
     "taint": _taint,
 }
+
+
+def parse_quantity(text: str) -> Fraction | None:
+    """The exact value in cores or bytes, or None if Kubernetes would refuse the text."""
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        return None
+    number, exponent, suffix = match.groups()
+    scale = Fraction(10) ** int(exponent) if exponent else SUFFIXES.get(suffix)
+    return None if scale is None else Fraction(number) * scale

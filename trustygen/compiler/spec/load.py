@@ -18,7 +18,7 @@ from trustygen.compiler.spec.schema import spec_schema
 from trustygen.compiler.spec.source import Node, Source, Span
 from trustygen.compiler.spec.validate import BAD_VALUE, validate
 from trustygen.compiler.spec.values import Values
-from trustygen.errors import InputError, require_format
+from trustygen.errors import InputError, collecting, require_format
 from trustygen.findings import Code, Finding, Origin, in_reading_order
 
 DEFAULT_SPEC = Path("cluster.yaml")
@@ -69,22 +69,17 @@ def read_spec(
 def _layered(paths: list[Path], overrides: Sequence[str], findings: list[Finding]) -> Node | None:
     """Merge the spec files and the overrides. None if one of them could not be parsed."""
     root = Node({}, Source(str(DEFAULT_SPEC), "", Path()), Span(0, 0))
-    complete = True
+    failures: list[Finding] = []
     for path in paths:
-        try:
+        with collecting(failures):
             # One empty file alone is like no file, from which the default cluster builds.
             if (document := _read_file(path, findings, is_layer=len(paths) > 1)) is not None:
                 root = merge(root, document, spec_schema())
-        except InputError as error:
-            findings += error.findings
-            complete = False
-    for number, text in enumerate(overrides if complete else (), start=1):
-        try:
+    for number, text in enumerate(() if failures else overrides, start=1):
+        with collecting(failures):
             root = apply_override(root, text, number, findings)
-        except InputError as error:
-            findings += error.findings
-            complete = False
-    return root if complete else None
+    findings += failures
+    return None if failures else root
 
 
 def _read_file(path: Path, findings: list[Finding], *, is_layer: bool) -> Node | None:

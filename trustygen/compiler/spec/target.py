@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from trustygen.compiler.downloads import pinned_version
 from trustygen.compiler.spec.values import Values
@@ -32,25 +32,19 @@ IMPOSSIBLE_TARGET = Code(
 _DECIDING_KEYS = {("os",), ("runtime",), ("kubernetes",), ("manifests",), ("master",), ("master", "external")}
 
 
-class Target(NamedTuple):
-    os: OperatingSystem
-    runtime: Runtime
-    kubernetes: Version
-
-
-def resolve_target(values: Values, spec: dict[str, Any], meant: set[Any]) -> Target:
+def resolve_target(values: Values, spec: dict[str, Any], meant: set[Any]) -> tuple[OperatingSystem, Runtime, Version]:
     system = OPERATING_SYSTEMS[spec["os"]]
     runtime: Runtime = spec["runtime"] or system.default_runtime
     default_minor = LAST_MINOR_WITH_DOCKER if runtime == "docker" else system.default_minor
     minor, *patch = map(int, spec["kubernetes"].split(".")[1:]) if spec["kubernetes"] else (default_minor,)
     version = Version(minor, patch[0]) if patch else pinned_version(minor)
-    target = Target(system, runtime, version or Version(minor, 0))
+    target = system, runtime, version or Version(minor, 0)
     if _DECIDING_KEYS & (values.rejected | meant):
         return target
 
     if problem := _range_problem(minor, spec):
         values.reject(("kubernetes",), UNSUPPORTED_VERSION.error(problem[0], values.origin("kubernetes"), problem[1]))
-    elif conflict := _conflict(target):
+    elif conflict := _conflict(*target):
         key, message, hint = conflict
         values.reject((key,), IMPOSSIBLE_TARGET.error(message, values.origin(key), hint))
     elif version is None:
@@ -105,9 +99,8 @@ def _range_problem(minor: int, spec: dict[str, Any]) -> tuple[str, str] | None:
     return f"Kubernetes 1.{minor} is outside the range of 1.{OLDEST_MINOR} to 1.{NEWEST_MINOR}", hint
 
 
-def _conflict(target: Target) -> tuple[str, str, str] | None:
+def _conflict(system: OperatingSystem, runtime: Runtime, version: Version) -> tuple[str, str, str] | None:
     """The key to change, a message and a hint, if the combination cannot work."""
-    system, runtime, version = target
     only_docker = system.init == "upstart"
     newer_systems = ", ".join(name for name, other in OPERATING_SYSTEMS.items() if other.init == "systemd")
     last = f"1.{LAST_MINOR_WITH_DOCKER}"

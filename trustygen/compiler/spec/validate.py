@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 
@@ -50,7 +50,7 @@ def validate(values: Values) -> set[KeyPath]:
     unknown = set(values.rejected)
     for error in _validator().iter_errors(values.data):
         _stop_at_problem_limit(values)
-        path, schema = tuple(error.absolute_path), _schema_of(error)
+        path, schema = tuple(error.absolute_path), cast(Schema, error.schema)
         if path[:2] in unknown or path[:4] in unknown:
             continue
         if error.validator == "additionalProperties":
@@ -83,10 +83,6 @@ def _has_format(name: str, value: object) -> bool:
 def _stop_at_problem_limit(values: Values) -> None:
     if len(values.findings) >= MAX_PROBLEMS:
         raise InputError(TOO_MANY_PROBLEMS.error(f"stopped after {len(values.findings)} problems"))
-
-
-def _schema_of(error: ValidationError) -> Schema:
-    return dict(error.schema) if isinstance(error.schema, dict) else {}
 
 
 def _bad_value(node: Node, path: KeyPath, schema: Schema, error: ValidationError) -> Finding:

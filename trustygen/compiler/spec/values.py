@@ -8,7 +8,6 @@ from typing import Any
 
 from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.formats import FORMATS, BadFormat
-from trustygen.compiler.spec.freeform import free_value
 from trustygen.compiler.spec.parse import duplicate_key
 from trustygen.compiler.spec.schema import Schema, child, spec_schema, types
 from trustygen.compiler.spec.source import Node
@@ -17,6 +16,8 @@ from trustygen.findings import Finding, Origin
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(\.0)?")
 _MODEL_NAMES: dict[str | int, str] = {"waivers": "waive"}
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 
 
 class Values:
@@ -69,7 +70,7 @@ class Values:
         value, kinds = node.value, types(schema)
         if "x-values" in schema and isinstance(value, dict):
             self._remember(node, path)
-            return free_value(node, settings=schema["x-values"] == "settings")
+            return _free_value(node, settings=schema["x-values"] == "settings")
         if isinstance(value, dict):
             return self._mapping(value, schema, path)
         if isinstance(value, list):
@@ -125,3 +126,25 @@ def _scalar(text: str, schema: Schema) -> Any:
         with suppress(BadFormat):
             return FORMATS[schema["format"]](text)
     return text
+
+
+def _free_value(node: Node, *, settings: bool = False) -> Any:
+    """Convert a node to plain data. Scalars that would print differently, such as 1.20 and 007, stay text.
+
+    `settings` are read by a program and never printed, so there True and 0.90 are converted too.
+    """
+    value = node.value
+    if isinstance(value, dict):
+        return {key: _free_value(item, settings=settings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_free_value(item, settings=settings) for item in value]
+    if not node.plain:
+        return value
+    if node.is_null:
+        return None
+    if (word := value.lower() if settings else value) in ("true", "false"):
+        return word == "true"
+    if _NUMBER.fullmatch(value):
+        number = float(value) if "." in value else int(value)
+        return number if settings or str(number) == value else value
+    return value

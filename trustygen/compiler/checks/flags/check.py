@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.compiler.checks.flags.config import check_config
-from trustygen.compiler.checks.flags.gates import check_gates, check_plugins
 from trustygen.compiler.checks.flags.named_files import check_named_files
-from trustygen.compiler.checks.flags.names import LEARN_HINT, UNKNOWN_FLAG, UNVERIFIED_SETTING, check_name
+from trustygen.compiler.checks.flags.names import (
+    LEARN_HINT,
+    UNKNOWN_FLAG,
+    UNVERIFIED_SETTING,
+    check_config,
+    check_gates,
+    check_name,
+    check_plugins,
+)
 from trustygen.compiler.checks.flags.programs import Program, Setting, programs_of
 from trustygen.compiler.checks.flags.rules import check_kernel_defaults, check_rules, check_words
 from trustygen.compiler.checks.flags.runtime import check_runtime

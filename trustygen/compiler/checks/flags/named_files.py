@@ -10,7 +10,7 @@ from typing import Any
 from trustygen.compiler import layout
 from trustygen.compiler.checks.flags.programs import Program, flag_origin
 from trustygen.compiler.flagtables.named_files import FILE_KINDS
-from trustygen.compiler.paths import is_within
+from trustygen.compiler.layout import is_within
 from trustygen.compiler.plan.document import read_documents
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.saltbase.rendered import Rendered

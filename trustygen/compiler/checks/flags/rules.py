@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trustygen.compiler.checks.flags.programs import Program
 from trustygen.compiler.flagtables.values import parse_bool
-from trustygen.compiler.spec.quantity import parse_quantity
+from trustygen.compiler.spec.formats import parse_quantity
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, Origin, did_you_mean
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trustygen.compiler import layout
-from trustygen.compiler.checks.flags.config import UNKNOWN_CONFIG_KEY
-from trustygen.compiler.checks.flags.names import UNKNOWN_FLAG
+from trustygen.compiler.checks.flags.names import UNKNOWN_CONFIG_KEY, UNKNOWN_FLAG
 from trustygen.compiler.checks.flags.programs import config_origin, flag_origin
-from trustygen.compiler.flagtables.configkeys import runtime_options
+from trustygen.compiler.flagtables.catalog import runtime_options
 from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.daemons import CRI_PLUGIN
 from trustygen.compiler.plan.model import Daemon, Plan

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.plan.document import Document
-from trustygen.compiler.spec.quantity import parse_quantity
+from trustygen.compiler.spec.formats import parse_quantity
 from trustygen.data_folders import schema_table
 from trustygen.findings import Code, Finding, nearest
 

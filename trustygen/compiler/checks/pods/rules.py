@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.fields import dotted
 from trustygen.compiler.nested import KeyPath
+from trustygen.compiler.spec.formats import TAINT_EFFECTS
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, did_you_mean
 
@@ -48,6 +49,11 @@ _API_OBJECTS = {
     "podCertificate": "a certificate request",
 }
 
+_ENV_FIELDS = (
+    *("metadata.name", "metadata.namespace", "metadata.uid", "spec.nodeName", "spec.serviceAccountName"),
+    *("status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs", "spec.host"),
+)
+
 
 class Violation(NamedTuple):
     path: KeyPath
@@ -70,24 +76,25 @@ def containers_of(spec: Object) -> list[tuple[KeyPath, Object]]:
 
 def violations(pod: Object, kubernetes: Version) -> Iterator[Violation]:
     """Validate a pod that FieldReader has typed."""
-    yield from need(pod, (), "apiVersion", "kind", "metadata", "spec")
-    yield from one_of(pod, (), "apiVersion", ("v1",))
+    yield from _need(pod, (), "apiVersion", "kind", "metadata", "spec")
+    yield from _one_of(pod, (), "apiVersion", ("v1",))
     if metadata := pod.get("metadata"):
-        yield from need(metadata, ("metadata",), "name")
+        yield from _need(metadata, ("metadata",), "name")
         yield from _form(metadata, ("metadata",), "name", _SUBDOMAIN, f"{_LOWER_CASE} or dots")
         yield from _form(metadata, ("metadata",), "namespace", _LABEL, f"up to 63 {_LOWER_CASE}")
         yield from _labels(metadata.get("labels", {}), ("metadata", "labels"))
     if spec := pod.get("spec"):
         yield from _spec(spec, kubernetes)
         yield from _references(spec, ("spec",))
+        yield from _detail_violations(spec)
 
 
 def _spec(spec: Object, kubernetes: Version) -> Iterator[Violation]:
     at = ("spec",)
-    yield from need(spec, at, "containers")
-    yield from one_of(spec, at, "restartPolicy", _RESTART_POLICIES)
-    yield from one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
-    yield from one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
+    yield from _need(spec, at, "containers")
+    yield from _one_of(spec, at, "restartPolicy", _RESTART_POLICIES)
+    yield from _one_of(spec, at, "dnsPolicy", ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"))
+    yield from _one_of(spec.get("os", {}), (*at, "os"), "name", ("linux", "windows"))
     yield from _labels(spec.get("nodeSelector", {}), (*at, "nodeSelector"))
     if "os" in spec and not kubernetes.allows_static_pod_os:
         hint = "delete the field; from 1.25, linux is accepted and any other is PodOSNotSupported"
@@ -100,8 +107,8 @@ def _spec(spec: Object, kubernetes: Version) -> Iterator[Violation]:
         if len(sources := [key for key in volume if key != "name"]) > 1:
             yield Violation((*path, sources[1]), f"{dotted(path)} has more than one source: {' and '.join(sources)}")
         if "hostPath" in volume:
-            yield from need(volume["hostPath"], (*path, "hostPath"), "path")
-            yield from one_of(volume["hostPath"], (*path, "hostPath"), "type", _HOST_PATH_TYPES)
+            yield from _need(volume["hostPath"], (*path, "hostPath"), "path")
+            yield from _one_of(volume["hostPath"], (*path, "hostPath"), "type", _HOST_PATH_TYPES)
     containers = containers_of(spec)
     yield from _named(containers, "container")
     for path, container in containers:
@@ -111,17 +118,17 @@ def _spec(spec: Object, kubernetes: Version) -> Iterator[Violation]:
 
 
 def _container(container: Object, at: KeyPath, volumes: set[str]) -> Iterator[Violation]:
-    yield from need(container, at, "image")
+    yield from _need(container, at, "image")
     yield from _form(container, at, "image", r"\S+", "a reference without spaces")
-    yield from one_of(container, at, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
+    yield from _one_of(container, at, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
     for path, variable in each(container, at, "env"):
-        yield from need(variable, path, "name")
+        yield from _need(variable, path, "name")
         if variable.get("value") and "valueFrom" in variable:
             yield Violation((*path, "valueFrom"), f"{dotted(path)} has both value and valueFrom")
     mounts = list(each(container, at, "volumeMounts"))
     yield from _unique(mounts, "mountPath", "mount")
     for path, mount in mounts:
-        yield from need(mount, path, "name", "mountPath")
+        yield from _need(mount, path, "name", "mountPath")
         if (name := mount.get("name")) and name not in volumes:
             yield Violation((*path, "name"), f"the pod has no volume named {name}", did_you_mean(name, sorted(volumes)))
     for name in _PROBES:
@@ -164,9 +171,9 @@ def _restarts(container: Object, at: KeyPath, kubernetes: Version) -> Iterator[V
         )
         yield Violation(path, message, "move it to containers, or use Kubernetes 1.29 or later")
     elif kubernetes.has_container_restart_rules:
-        yield from one_of(container, at, "restartPolicy", _RESTART_POLICIES)
+        yield from _one_of(container, at, "restartPolicy", _RESTART_POLICIES)
     elif is_init:
-        yield from one_of(container, at, "restartPolicy", ("Always",))
+        yield from _one_of(container, at, "restartPolicy", ("Always",))
     else:
         yield Violation(path, f"in Kubernetes {kubernetes.series}, only an init container may have a restartPolicy")
 
@@ -175,9 +182,9 @@ def _ports(container: Object, at: KeyPath, host_network: bool) -> Iterator[Viola
     ports = list(each(container, at, "ports"))
     yield from _unique(ports, "name", "port")
     for path, port in ports:
-        yield from need(port, path, "containerPort")
+        yield from _need(port, path, "containerPort")
         yield from _form(port, path, "name", _PORT_NAME, f"up to 15 {_LOWER_CASE}, with a letter among them")
-        yield from one_of(port, path, "protocol", ("TCP", "UDP", "SCTP"))
+        yield from _one_of(port, path, "protocol", ("TCP", "UDP", "SCTP"))
         for key in ("containerPort", "hostPort"):
             if not 0 <= port.get(key, 0) <= 65535:
                 yield Violation((*path, key), f"{key} must be between 1 and 65535, not {port[key]}")
@@ -208,7 +215,7 @@ def _labels(labels: dict[str, str], at: KeyPath) -> Iterator[Violation]:
 
 def _named(items: list[tuple[KeyPath, Object]], what: str) -> Iterator[Violation]:
     for path, item in items:
-        yield from need(item, path, "name")
+        yield from _need(item, path, "name")
         yield from _form(item, path, "name", _LABEL, f"up to 63 {_LOWER_CASE}")
     yield from _unique(items, "name", what)
 
@@ -221,7 +228,7 @@ def _unique(items: list[tuple[KeyPath, Object]], key: str, what: str) -> Iterato
         seen.add(item.get(key))
 
 
-def need(parent: Object, at: KeyPath, *keys: str) -> Iterator[Violation]:
+def _need(parent: Object, at: KeyPath, *keys: str) -> Iterator[Violation]:
     return (Violation(at, f"{dotted(at)} needs {key}", lacking=True) for key in keys if not parent.get(key))
 
 
@@ -230,7 +237,70 @@ def _form(parent: Object, at: KeyPath, key: str, pattern: str, wanted: str) -> I
         yield Violation((*at, key), f"{dotted((*at, key))} must be {wanted}, not {value!r}")
 
 
-def one_of(parent: Object, at: KeyPath, key: str, choices: tuple[str, ...]) -> Iterator[Violation]:
+def _one_of(parent: Object, at: KeyPath, key: str, choices: tuple[str, ...]) -> Iterator[Violation]:
     if (value := parent.get(key)) and value not in choices:
         message = f"{dotted((*at, key))} must be {' or '.join(choices)}, not {value!r}"
         yield Violation((*at, key), message, did_you_mean(value, sorted(choices)))
+
+
+def _detail_violations(spec: Object) -> Iterator[Violation]:
+    """Validate the DNS policy, tolerations and containers of a pod spec that FieldReader has typed."""
+    if spec.get("dnsPolicy") == "None" and not spec.get("dnsConfig", {}).get("nameservers"):
+        yield Violation(("spec", "dnsPolicy"), "dnsPolicy: None needs dnsConfig.nameservers")
+    for path, toleration in each(spec, ("spec",), "tolerations"):
+        yield from _toleration(toleration, path)
+    for path, container in containers_of(spec):
+        yield from _image(container.get("image", ""), (*path, "image"))
+        yield from _probes(container, path)
+        yield from _variables(container, path)
+        context = container.get("securityContext", {})
+        if context.get("privileged") and context.get("allowPrivilegeEscalation") is False:
+            message = "a privileged container cannot have allowPrivilegeEscalation: false"
+            yield Violation((*path, "securityContext", "allowPrivilegeEscalation"), message)
+
+
+def _toleration(toleration: Object, at: KeyPath) -> Iterator[Violation]:
+    yield from _one_of(toleration, at, "operator", ("Equal", "Exists", "Gt", "Lt"))
+    yield from _one_of(toleration, at, "effect", TAINT_EFFECTS)
+    if toleration.get("operator") == "Exists" and toleration.get("value"):
+        yield Violation((*at, "value"), "a toleration with operator: Exists cannot have a value", "use operator: Equal")
+    if not toleration.get("key") and toleration.get("operator", "Equal") == "Equal":
+        yield Violation(at, "a toleration without a key needs operator: Exists", lacking=True)
+
+
+def _image(image: str, at: KeyPath) -> Iterator[Violation]:
+    """Validate an image reference. kubelet admits a pod with a bad one, and then cannot start it."""
+    if not re.fullmatch(r"\S+", image):
+        return  # reported with the container's own rules
+    name, _, tag = re.sub(r"^[^/]*[.:][^/]*/", "", image).partition("@")[0].partition(":")  # a host may have capitals
+    if "None" in (*name.split("/"), tag):
+        yield Violation(at, f"the image renders as {image}", "a variable is null, or pillar.get() found nothing")
+    elif name != name.lower() or image.endswith(":") or "://" in image:
+        message = f"{dotted(at)} is not a valid reference: {image!r}"
+        yield Violation(at, message, "write HOST/NAME:TAG, with the name in lower case and no https://")
+
+
+def _probes(container: Object, at: KeyPath) -> Iterator[Violation]:
+    for probe in _PROBES:
+        for kind in ("httpGet", "tcpSocket"):
+            if (handler := container.get(probe, {}).get(kind)) is None:
+                continue
+            path, port = (*at, probe, kind), handler.get("port")
+            yield from _need(handler, path, "port")
+            yield from _one_of(handler, path, "scheme", ("HTTP", "HTTPS"))
+            if isinstance(port, str) and port.isdigit():
+                yield Violation(
+                    (*path, "port"), f"{dotted(path)}.port takes {port!r} for a name", "take away the quotes"
+                )
+            elif isinstance(port, int) and not 0 <= port <= 65535:
+                yield Violation((*path, "port"), f"port must be between 1 and 65535, not {port}")
+
+
+def _variables(container: Object, at: KeyPath) -> Iterator[Violation]:
+    for path, variable in each(container, at, "env"):
+        field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+        if field and field not in _ENV_FIELDS and not re.fullmatch(r"metadata\.(labels|annotations)\['.+'\]", field):
+            message = f"a variable cannot take its value from {field}"
+            yield Violation(
+                (*path, "valueFrom", "fieldRef", "fieldPath"), message, did_you_mean(field, sorted(_ENV_FIELDS))
+            )

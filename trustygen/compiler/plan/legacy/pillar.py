@@ -1,15 +1,21 @@
-"""The pillar and the grains that kube-up would have written, derived from the spec."""
+"""The pillar and the grains that kube-up would have written, derived from the spec and its release tarball."""
 
 from __future__ import annotations
 
 import json
+import re
 import shlex
+import tarfile
 from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from isal import igzip, isal_zlib
+
 from trustygen.compiler import layout
+from trustygen.compiler.downloads import KUBERNETES_IMAGES
 from trustygen.compiler.plan.defaults import as_arguments, gates_flag, with_user_flags
-from trustygen.compiler.plan.legacy.tags import image_tags
 from trustygen.compiler.plan.legacy.versions import NOT_IN_OLD_CLUSTER, admission_plugins, old_flags
 from trustygen.compiler.quoting import container_argument
 from trustygen.compiler.saltbase.standalone import SALT_ROLES, TRUSTY_GRAINS
@@ -71,7 +77,7 @@ def derived_pillar(cluster: Cluster) -> dict[str, Derived]:
         "scheduler_test_log_level": Derived(f" {log_level}", "log_level"),
         **{
             f"{name}_docker_tag": Derived(tag, "artifacts.kubernetes if it is local, else kubernetes")
-            for name, tag in image_tags(cluster).items()
+            for name, tag in _image_tags(cluster).items()
         },
         **{key: Derived(_arguments(cluster, name), f"components.{name}") for name, key in _ARGUMENT_KEYS.items()},
     }
@@ -134,3 +140,33 @@ def _arguments(cluster: Cluster, name: str) -> str:
             ":''" if text.endswith(":") else ""
         )
     return json.dumps(text, ensure_ascii=False)[1:-1]  # it lands in a JSON string
+
+
+def _image_tags(cluster: Cluster) -> dict[str, str]:
+    """The tag that machines give each Kubernetes image. A build is offline, so only a local tarball is read."""
+    tags = dict.fromkeys(KUBERNETES_IMAGES, str(cluster.kubernetes))
+    source = cluster.artifacts.kubernetes
+    if source and source.path and source.path.is_file():
+        status = source.path.stat()
+        tags |= _stated_tags(source.path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns))
+    return tags
+
+
+@lru_cache(maxsize=4)
+def _stated_tags(path: Path, state: tuple[int, int, int]) -> dict[str, str]:
+    wanted = {f"{name}.docker_tag": name for name in KUBERNETES_IMAGES}
+    tags = {}
+    try:
+        with path.open("rb") as raw:
+            is_gzip = raw.peek(2)[:2] == b"\x1f\x8b"
+            stream = igzip.open(raw) if is_gzip else raw  # type: ignore[no-untyped-call]
+            with tarfile.open(fileobj=stream, mode="r:") as archive:
+                for member in archive:
+                    name = wanted.get(member.name.rpartition("/")[2]) if member.isfile() else None
+                    if name and (content := archive.extractfile(member)):
+                        tags[name] = content.read(200).decode("ascii", "replace").strip()
+                    if len(tags) == len(wanted):
+                        break
+    except (OSError, EOFError, tarfile.TarError, isal_zlib.error):  # type: ignore[misc]
+        pass  # the machine that unpacks it says what is wrong with it
+    return {name: tag for name, tag in tags.items() if re.fullmatch(r"\w[\w.-]{0,127}", tag, re.ASCII)}

@@ -7,11 +7,11 @@ from fractions import Fraction
 from math import ceil
 
 from trustygen.compiler.checks.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
-from trustygen.compiler.checks.pods.admission.kubelet import Candidate, gate, pairs, setting
+from trustygen.compiler.checks.pods.admission import Candidate, gate, pairs
 from trustygen.compiler.checks.pods.rules import Object, containers_of
 from trustygen.compiler.plan.model import Daemon, Plan
+from trustygen.compiler.spec.formats import parse_quantity
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.spec.quantity import parse_quantity
 from trustygen.compiler.targets import DEFAULT_MAX_PODS
 from trustygen.findings import Code, Finding, Origin
 
@@ -77,7 +77,7 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
 
 def _check_count(cluster: Cluster, kubelet: Daemon, size: Size | None, count: int) -> Iterator[Finding]:
     for flag, key, factor in (("max-pods", "maxPods", 1), ("pods-per-core", "podsPerCore", size.cpus if size else 0)):
-        given = _amount(setting(kubelet, flag, key)) or (DEFAULT_MAX_PODS if key == "maxPods" else 0)
+        given = _amount(kubelet.setting(flag, (key,), "")) or (DEFAULT_MAX_PODS if key == "maxPods" else 0)
         if 0 < given * factor < count:
             message = f"OutOfpods: a machine has {count} static pods, but kubelet's {flag} allows {given * factor}"
             yield POD_DOES_NOT_FIT.error(message, _kubelet_origin(cluster, flag, key))
@@ -93,7 +93,7 @@ def _capacity(size: Size | None, resource: str) -> tuple[int | None, Fraction]:
 
 
 def _reserved(kubelet: Daemon, resource: str, capacity: Fraction | int) -> Fraction:
-    if resource == "cpu" and (cpus := _count_cpus(str(setting(kubelet, "reserved-cpus", "reservedSystemCPUs")))):
+    if resource == "cpu" and (cpus := _count_cpus(kubelet.setting("reserved-cpus", ("reservedSystemCPUs",), ""))):
         return Fraction(cpus)
     maps = (pairs(kubelet, f"{who}-reserved", f"{who}Reserved") or {} for who in ("kube", "system"))
     reserved = sum((_amount(reservation.get(resource)) for reservation in maps), Fraction(0))

@@ -1,1 +1,0 @@
-"""Checks of upstart jobs and systemd units."""

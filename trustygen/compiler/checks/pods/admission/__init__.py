@@ -1,1 +1,0 @@
-"""Checks that kubelet would admit a machine's static pods."""
