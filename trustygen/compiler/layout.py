@@ -65,7 +65,7 @@ def node_group_name(pool: str) -> str:
 
 
 def master_group_name(number: int) -> str:
-    """Also the name of its member of etcd."""
+    """The name of a master's group, which is also that of its etcd member."""
     return MASTER_GROUP if number == 1 else f"{MASTER_GROUP}-{number}"
 
 
@@ -95,7 +95,7 @@ def user_command_path(job: str) -> str:
 
 
 def local_ssd_names(count: int) -> list[str]:
-    """As /dev/disk/by-id has them, after `google-`."""
+    """The names of the local SSDs in /dev/disk/by-id, after `google-`."""
     return [f"local-nvme-ssd-{number}" for number in range(count)]
 
 

@@ -96,7 +96,7 @@ def check_files(cluster: Cluster, files: Sequence[File]) -> Iterator[Finding]:
         elif reader and file.origin:
             yield JOB_NEVER_READ.warning(f"{file.path} is for {reader}, but {cluster.os.name} runs {init}", file.origin)
     emitted = frozenset(name.decode() for file in files if file.origin for name in _EMIT.findall(file.content))
-    yield from _check(init, tuple(jobs), emitted, tuple(file.origin for file in jobs))
+    yield from _check_graph(init, tuple(jobs), emitted, tuple(file.origin for file in jobs))
 
 
 def _reader_of(path: str) -> Init | None:
@@ -106,7 +106,7 @@ def _reader_of(path: str) -> Init | None:
 
 
 @lru_cache(maxsize=16)
-def _check(
+def _check_graph(
     init: Init, files: tuple[File, ...], emitted: frozenset[str], origins: tuple[Origin | None, ...]
 ) -> tuple[Finding, ...]:
     """Check a set of job files, cached across pools. `origins` is only for the cache key: File's == ignores them."""

@@ -57,20 +57,22 @@ _STATE_SETTINGS = {
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
     yield from _check_audit_log(cluster, plan)
     for file in cluster.files:
-        yield from _check("the file", file.path, file.origin)
+        yield from _check_volatile("the file", file.path, file.origin)
     for name, component in cluster.components.items():
         # The plan has our defaults too; the flags of pods are known only from the spec.
         settings = plan.daemons.get(name, component)
         for flag, values in settings.flags.items():
             if values and (flag in _STATE_FLAGS.get(name, ()) or flag.endswith(_CREDENTIAL_FLAG_ENDS)):
-                yield from _check(f"{name}'s --{flag}", values[-1], cluster.origin("components", name, "flags", flag))
+                yield from _check_volatile(
+                    f"{name}'s --{flag}", values[-1], cluster.origin("components", name, "flags", flag)
+                )
         for keys in _STATE_SETTINGS.get(name, ()):
             if isinstance(value := value_at(settings.config, *keys), str):
                 origin = cluster.origin("components", name, "config", *keys)
-                yield from _check(f"{name}'s {'.'.join(keys)}", value, origin)
+                yield from _check_volatile(f"{name}'s {'.'.join(keys)}", value, origin)
 
 
-def _check(subject: str, path: str, origin: Origin | None) -> Iterator[Finding]:
+def _check_volatile(subject: str, path: str, origin: Origin | None) -> Iterator[Finding]:
     clean = posixpath.normpath(path).replace("//", "/") + "/"
     for folder in _VOLATILE:
         if clean.startswith(folder):

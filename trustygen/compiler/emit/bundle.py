@@ -14,7 +14,7 @@ from trustygen.compiler.targets import Role
 
 
 class Deferred:
-    """Bytes that are put together whenever they are wanted. Pools share nearly all the pieces, but no two the whole."""
+    """Lazily computed bytes. They are never stored, so that memory does not grow with each pool's release."""
 
     def __init__(self, make: Callable[[], bytes]) -> None:
         self._make = make
@@ -56,7 +56,7 @@ class Bundle:
 
     @property
     def release(self) -> bytes:
-        """release.tar.gz"""
+        """The content of release.tar.gz."""
         return bytes(self.deferred_release)
 
     @cached_property

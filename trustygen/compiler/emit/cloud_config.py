@@ -104,7 +104,7 @@ def _too_large(files: Sequence[File], room: int, needed: Collection[str], of_job
 
 @lru_cache(maxsize=256)
 def _cost(file: File) -> int:
-    """Its entry, and its path in one of the two lists."""
+    """The bytes that a file adds to the user-data: its entry, and its path in one of the two lists."""
     return len(entry(file)) + len(_INDENT + ascii_yaml_string(shlex.quote(file.path)))
 
 

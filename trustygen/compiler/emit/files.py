@@ -86,7 +86,7 @@ def _host_files(plan: Plan) -> Iterator[File]:
 
 
 def user_command_file(job: Job) -> File:
-    """The user's words stay out of the unit, where each init system would expand them in its own way.
+    """The command file of a user's job. In a unit, each init system would expand the words in its own way.
 
     The variables are arguments of env, so that none is set in the shell that runs job.sh.
     """

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trustygen.compiler.flagtables.table import Table, file_name, load_tables
+from trustygen.compiler.known_bad import ordinal
 from trustygen.data_folders import data_folder, schema_table
 
 LEARNED_FOLDER = "flag-tables"  # beside the spec
@@ -18,10 +19,6 @@ EACH = "*"  # in a path: any item of a list, or any key of a map
 
 def shipped_folder() -> Path:
     return data_folder("schemas") / "flags"
-
-
-def series_key(series: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in series.split("."))
 
 
 class Catalog:
@@ -44,8 +41,8 @@ class Catalog:
         """Every table of the component by version, oldest first. This reads every file."""
         pattern = re.compile(file_name(component, r"(\d+\.\d+)"))
         names = (path.name for folder in self._folders for path in folder.glob("*.json"))
-        versions = sorted({match[1] for name in names if (match := pattern.fullmatch(name))}, key=series_key)
-        return {series_key(series): table for series in versions if (table := self.table(component, series))}
+        versions = sorted({match[1] for name in names if (match := pattern.fullmatch(name))}, key=ordinal)
+        return {ordinal(series): table for series in versions if (table := self.table(component, series))}
 
 
 def catalog_for(spec_folder: Path) -> Catalog:

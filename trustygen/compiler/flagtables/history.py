@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from trustygen.compiler.flagtables.catalog import Catalog, series_key
+from trustygen.compiler.flagtables.catalog import Catalog
 from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, LOCKED_ON, Kind, Table
+from trustygen.compiler.known_bad import ordinal
 from trustygen.findings import nearest
 
 
@@ -26,7 +27,7 @@ def explain_absence(catalog: Catalog, table: Table, kind: Kind, name: str) -> Ab
     if kind == "flag" and (other_spelling := name.replace("-", "_")) in table.flags:
         return Absence(True, f"this version spells it --{other_spelling}")
     history = catalog.history(table.component)
-    now = series_key(table.series)
+    now = ordinal(table.series)
     holders = [version for version, other in history.items() if name in other.names(kind) and name not in other.unsure]
     if earlier := [version for version in holders if version < now]:
         last = earlier[-1]
@@ -47,7 +48,7 @@ def explain_absence(catalog: Catalog, table: Table, kind: Kind, name: str) -> Ab
 
 def removal_without_table(component: str, series: str, name: str) -> str | None:
     note = _note_on(component, name)
-    if note.removed is None or series_key(series) < series_key(note.removed):
+    if note.removed is None or ordinal(series) < ordinal(note.removed):
         return None
     return f"it was removed in {note.removed}; {note.advice or 'delete the line'}"
 

@@ -220,9 +220,9 @@ def _credentials_in(values: Mapping[str, Value], origin: Origin) -> dict[Role, d
     files: dict[Role, dict[str, bytes]] = {"node": {}, "master": {}}
     for key, value in values.items():
         if key in NODE_CREDENTIALS and value.text:
-            files["node"][NODE_CREDENTIALS[key]] = _content(key, value, strict=True)
+            files["node"][NODE_CREDENTIALS[key]] = _credential_content(key, value, strict=True)
         elif CREDENTIAL.fullmatch(key) and value.text:
-            files["master"][key.lower().replace("_", "-")] = _content(key, value, strict=False)
+            files["master"][key.lower().replace("_", "-")] = _credential_content(key, value, strict=False)
     node = files["node"]
     if "ca.crt" not in node:
         raise InputError(BAD_KUBE_ENV.error("CA_CERT is missing or empty, so nodes could not trust the master", origin))
@@ -231,7 +231,7 @@ def _credentials_in(values: Mapping[str, Value], origin: Origin) -> dict[Role, d
     return {role: named for role, named in files.items() if named}
 
 
-def _content(key: str, value: Value, *, strict: bool) -> bytes:
+def _credential_content(key: str, value: Value, *, strict: bool) -> bytes:
     if key.endswith(("_CERT", "_KEY")):
         try:
             content = base64.b64decode("".join(value.text.split()), validate=True)

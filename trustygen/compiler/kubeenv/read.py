@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import yaml
 
-from trustygen.compiler.spec.files import read_text
+from trustygen.compiler.spec.source import read_text
 from trustygen.compiler.yaml_composer import Composer, Item, Pair, Span, error_place
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin

@@ -48,7 +48,7 @@ def autoscaled_groups(cluster: Cluster) -> list[str]:
 
 
 def _cloud_config(cluster: Cluster) -> str:
-    """For the cloud controller manager, which takes the project and the zone from the metadata server."""
+    """The cloud controller manager's configuration. It takes the project and the zone from the metadata server."""
     gce = cluster.gce
     network = gce.network or cluster.name
     host_project = network.partition("projects/")[2].partition("/")[0]

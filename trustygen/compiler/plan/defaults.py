@@ -128,7 +128,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
 
 # With three masters, these are laid over the rows above. As they stand, etcd would found a cluster of one member: the
 # agent installs its manifest, and sets the `cluster` flags for the place that this master has.
-FLAGS_AMONG_THREE: Mapping[str, tuple[Default, ...]] = {
+THREE_MASTER_FLAGS: Mapping[str, tuple[Default, ...]] = {
     "etcd": (
         Default("name", "{name}"),
         Default("listen-client-urls", "https://127.0.0.1:2379,https://{address}:2379"),
@@ -178,7 +178,7 @@ def default_flags(cluster: Cluster, *rows: str, group: Group | None = None) -> d
     return {
         default.flag: default.value.format(cluster=cluster, pki=layout.PKI, port=layout.API_PORT, **own)
         for row in rows
-        for default in (*DEFAULT_FLAGS[row], *(FLAGS_AMONG_THREE.get(row, ()) if cluster.has_balancer else ()))
+        for default in (*DEFAULT_FLAGS[row], *(THREE_MASTER_FLAGS.get(row, ()) if cluster.has_balancer else ()))
         if default.since <= cluster.kubernetes.minor <= default.until
     }
 

@@ -101,7 +101,7 @@ class Pod:
         return self._metadata("namespace") or "default"
 
     def _metadata(self, key: str) -> str:
-        """Empty in a malformed pod, which the checks refuse."""
+        """A field of the pod's metadata. It is empty in a malformed pod, which the checks refuse."""
         data = self.document.data
         metadata = data.get("metadata") if isinstance(data, dict) else None
         return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
@@ -172,10 +172,6 @@ class Plan:
     @property
     def pool(self) -> str | None:
         return self.group.pool
-
-    @property
-    def machine_type(self) -> str:
-        return self.group.hardware.machine_type
 
     @property
     def addons(self) -> tuple[Document, ...]:

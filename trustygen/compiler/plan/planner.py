@@ -106,7 +106,7 @@ class Planner:
 
 
 def plan_group(cluster: Cluster, group: Group) -> Plan:
-    """One plan, unchecked."""
+    """Plan one group without running the checks."""
     planner = Planner(cluster)
     plan = planner.plan(group)
     if has_errors(planner.problems):

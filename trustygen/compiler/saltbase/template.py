@@ -19,8 +19,15 @@ from trustygen.compiler.saltbase.diagnostics import RUNAWAY_TEMPLATE
 from trustygen.compiler.saltbase.limits import RenderError
 from trustygen.compiler.saltbase.operations import as_text
 from trustygen.compiler.saltbase.rendered import Rendered
-from trustygen.compiler.saltbase.sandbox import SaltFunctions, Sandbox
-from trustygen.compiler.saltbase.unset import Place, Unset, UnsetError, explain_unset, template_place
+from trustygen.compiler.saltbase.sandbox import (
+    Place,
+    SaltFunctions,
+    Sandbox,
+    Unset,
+    UnsetError,
+    explain_unset,
+    template_place,
+)
 from trustygen.errors import InputError
 from trustygen.findings import Finding, Origin
 

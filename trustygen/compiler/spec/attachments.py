@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trustygen.compiler.nested import KeyPath, dotted
-from trustygen.compiler.spec.files import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, read_bytes
 from trustygen.compiler.spec.model import (
     Artifacts,
     ArtifactSource,
@@ -22,7 +21,7 @@ from trustygen.compiler.spec.model import (
     UserFile,
     UserJob,
 )
-from trustygen.compiler.spec.source import may_hold_key, quoted
+from trustygen.compiler.spec.source import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, may_hold_key, quoted, read_bytes
 from trustygen.compiler.spec.validate import BAD_VALUE, MISSING_KEY
 from trustygen.compiler.spec.values import Values
 from trustygen.compiler.targets import Role

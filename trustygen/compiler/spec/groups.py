@@ -10,7 +10,7 @@ from typing import Protocol
 from trustygen.compiler.targets import Role
 
 
-class Addressed(Protocol):
+class MachineSelector(Protocol):
     """A spec entry that selects machines by `roles` and `pools`."""
 
     @property
@@ -65,7 +65,7 @@ class Group:
         """Where the spec holds this group's settings, for `Cluster.origin`."""
         return ("master",) if self.is_master else ("pools", str(self.pool))
 
-    def gets(self, entry: Addressed) -> bool:
+    def gets(self, entry: MachineSelector) -> bool:
         """Whether a pod, file or job of the spec is meant for this group."""
         return self.role in entry.roles and (self.is_master or not entry.pools or self.pool in entry.pools)
 

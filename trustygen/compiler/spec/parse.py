@@ -8,8 +8,7 @@ from typing import Any
 
 import yaml
 
-from trustygen.compiler.spec.files import MAX_DEPTH, MAX_VALUES, PAST_LIMIT
-from trustygen.compiler.spec.source import Node, Source, quoted
+from trustygen.compiler.spec.source import MAX_DEPTH, MAX_VALUES, PAST_LIMIT, Node, Source, quoted
 from trustygen.compiler.yaml_composer import TAG_PREFIX, ComposeError, Composer, Item, LimitError, Pair, Span
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding

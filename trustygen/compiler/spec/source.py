@@ -1,4 +1,4 @@
-"""The parsed spec before typing: scalars are text, and every node has its source position."""
+"""The user's files: read within limits, and parsed into nodes whose scalars are text and that know their position."""
 
 from __future__ import annotations
 
@@ -9,8 +9,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trustygen.compiler.yaml_composer import Span as Span
-from trustygen.findings import Origin
+from trustygen.errors import InputError
+from trustygen.findings import Code, Origin
 from trustygen.redaction import mask_credentials
+from trustygen.text import decode_text
+
+CANNOT_READ = Code(
+    "cannot-read",
+    cause="A spec, or a file that it names, is missing or cannot be read.",
+    cure="Check the path. A path in a spec is relative to the file that names it; one in --set, to the current folder.",
+)
+PAST_LIMIT = Code(
+    "past-limit",
+    cause="A spec is over 1 MiB, the files that it names are over 16 MiB each or 128 MiB in all, or it has more than "
+    "50 levels of nesting or 50,000 values once its aliases are expanded.",
+    cure="Check that it is the file you meant. Have machines download large files.",
+)
 
 # A PEM or PGP block, or a PEM block in base64 as kubeconfigs hold it.
 _SECRET_START = re.compile(r"BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY|LS0tLS1CRUdJTi")
@@ -18,6 +32,11 @@ _SECRET_END = re.compile(r"END [A-Z0-9 ]{0,30}PRIVATE KEY")
 _BASE64_LINE = re.compile(r"\s*[A-Za-z0-9+/=]{40,}\s*")
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _SHOWN_LENGTH = 70
+
+MAX_TEXT_BYTES = 1 << 20
+MAX_FILE_BYTES = 16 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,3 +118,19 @@ def quoted(text: str) -> str:
         return "a text that may hold a key"
     text = mask_credentials(text[:10_000], prose=True)  # first, as a URL cut before its @ is not recognised
     return repr(text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "...")
+
+
+def read_bytes(path: Path, named_at: Origin | None = None, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(limit + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InputError(CANNOT_READ.error(f"cannot read {path}: {reason.lower()}", named_at)) from error
+    if len(content) > limit:
+        raise InputError(PAST_LIMIT.error(f"{path} is larger than the limit of {limit >> 20} MiB", named_at))
+    return content
+
+
+def read_text(path: Path, named_at: Origin | None = None, limit: int = MAX_TEXT_BYTES) -> str:
+    return decode_text(read_bytes(path, named_at, limit), str(path))

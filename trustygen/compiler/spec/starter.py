@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trustygen.atomic import write_file
-from trustygen.compiler.spec.layers import apply_override
-from trustygen.compiler.spec.load import SPEC_FORMAT
+from trustygen.compiler.spec.load import SPEC_FORMAT, apply_override
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.schema import Schema, child, flow, spec_schema
 from trustygen.compiler.spec.source import Node, Source, Span

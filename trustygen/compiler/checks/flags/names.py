@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from trustygen.compiler.checks.flags.programs import Program, Setting
-from trustygen.compiler.flagtables.catalog import EACH, ConfigKeys, config_keys, series_key
+from trustygen.compiler.flagtables.catalog import EACH, ConfigKeys, config_keys
 from trustygen.compiler.flagtables.history import explain_absence, spelt
 from trustygen.compiler.flagtables.table import LOCKED_VALUES, Kind, Table
 from trustygen.compiler.flagtables.values import parse_bool, wanted_instead
+from trustygen.compiler.known_bad import ordinal
 from trustygen.compiler.nested import KeyPath, dotted
 from trustygen.findings import Code, Finding, Origin, did_you_mean
 
@@ -172,7 +173,7 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
 def check_config(program: Program) -> Iterator[Finding]:
     if program.config:
         known = config_keys(program.component)
-        if known.oldest <= series_key(program.series)[1] <= known.newest:
+        if known.oldest <= ordinal(program.series)[1] <= known.newest:
             yield from check_keys(program, known, program.config, (), ())
 
 
@@ -191,7 +192,7 @@ def check_keys(
         for step, item in enumerate(value) if kind == "list" else value.items():
             yield from check_keys(program, known, item, (*path, step), (*pattern, EACH))
     elif kind == "object":
-        minor = series_key(program.series)[1]
+        minor = ordinal(program.series)[1]
         for name, item in value.items():
             key = known.keys.get((*pattern, name))
             if key and key.since <= minor <= key.until:

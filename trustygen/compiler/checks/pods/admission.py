@@ -272,7 +272,7 @@ def _check_ports(candidates: list[Candidate], kubernetes: Version) -> Iterator[F
 
 
 def _host_ports(candidate: Candidate) -> Iterator[tuple[tuple[int, str], str, Origin]]:
-    """Each one's number and protocol, its address, and its line."""
+    """Yield each host port's number and protocol, its address, and its line."""
     for at, container in each(candidate.spec, ("spec",), "containers"):
         for path, port in each(container, at, "ports"):
             key = "containerPort" if candidate.spec.get("hostNetwork") and not port.get("hostPort") else "hostPort"

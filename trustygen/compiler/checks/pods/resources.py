@@ -49,7 +49,8 @@ def _request(container: Object, resource: str) -> Fraction:
 
 
 def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -> Iterator[Finding]:
-    kubelet, size = plan.daemons["kubelet"], machine_size(plan.machine_type)
+    kubelet, machine_type = plan.daemons["kubelet"], plan.group.hardware.machine_type
+    size = machine_size(machine_type)
     pod_level = gate(kubelet, "PodLevelResources", default=cluster.kubernetes.enables_pod_level_resources)
     for resource in ("cpu", "memory"):
         requests = [(pod_request(c.spec, resource, pod_level=pod_level), c) for c in candidates]
@@ -63,11 +64,11 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
         asked = f"OutOf{resource}: static pods request {_shown(total, resource)} of {resource} ({shares})"
         origin, hint = _line_to_blame(cluster, plan, resource, requests)
         if nominal is None:
-            message = f"{asked}, and how much {plan.machine_type} has is not known"
+            message = f"{asked}, and how much {machine_type} has is not known"
             yield POD_DOES_NOT_FIT.warning(message, origin, "waive this if the machine is large enough")
             continue
         left = _shown(max(nominal - reserved, Fraction(0)), resource)
-        has = f"{plan.machine_type} has {left}" + (f" after {_shown(reserved, resource)} reserved" if reserved else "")
+        has = f"{machine_type} has {left}" + (f" after {_shown(reserved, resource)} reserved" if reserved else "")
         if total > nominal - reserved:
             yield POD_DOES_NOT_FIT.error(f"{asked}, but {has}", origin, hint)
         else:

@@ -88,14 +88,14 @@ def _from_tree(cluster: Cluster, pillar: Mapping[str, Any], grains: Mapping[str,
 
 
 def _needs_proxy(cluster: Cluster, pillar: Mapping[str, Any]) -> bool:
-    """A tree that has the pod and does not select it means that. In 1.1's, kube-proxy is not a pod at all."""
+    """Whether to add our kube-proxy pod: without a tree, or for 1.1, whose tree has none. Later trees decide."""
     if is_rehearsal(cluster) or str(pillar.get("kube_proxy_daemonset")).lower() == "true":
         return False
     return cluster.manifests is None or not cluster.kubernetes.has_proxy_image
 
 
 def _images(cluster: Cluster, components: Mapping[str, ManagedFile]) -> dict[str, str]:
-    """Each image of the release gets the very name by which its pod asks for it."""
+    """The tag to give each image of the release, which is the name that its pod asks for."""
     names = [name for name in KUBERNETES_IMAGES if name in components and not cluster.components[name].image]
     if not cluster.kubernetes.has_proxy_image:
         names = [name for name in names if name != "kube-proxy"]

@@ -42,7 +42,6 @@ FLAGS: dict[str, tuple[Default, ...]] = {
         Default("kubelet-cgroups", "/kubelet", since=2),
         Default("runtime-cgroups", "/docker-daemon", since=2),
     ),
-    "kubelet with systemd": (),
     "kubelet with alias": (
         Default("network-plugin", "cni", until=LAST_MINOR_WITH_SALTBASE),
         Default("network-plugin-dir", "/etc/cni/net.d", until=3),
