@@ -14,8 +14,7 @@ from pathlib import Path
 
 from trustygen.artifacts.binaries import find_binaries
 from trustygen.artifacts.mirror.make import Options, make_mirror
-from trustygen.artifacts.pack.blob import Blob
-from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.blob import Blob, write_blob
 from trustygen.artifacts.pack.server import read_server, server_archive
 from trustygen.compiler.downloads import image_for
 from trustygen.compiler.layout import API_PORT, CONTAINERD_CONFIG

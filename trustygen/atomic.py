@@ -97,14 +97,15 @@ def recover(folder: Path) -> None:
     """Undo or complete the writes of killed processes in `folder`, and delete their drafts."""
     for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
         if _DRAFT_NAME.fullmatch(draft.name) and not draft.is_symlink():
-            with suppress(OSError), _opened(draft) as descriptor:
+            with suppress(OSError), opened_folder(draft) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while its writer lives
                 if os.fstat(descriptor).st_uid == os.geteuid():
                     _settle(draft)
 
 
 @contextmanager
-def _opened(folder: Path) -> Iterator[int]:
+def opened_folder(folder: Path) -> Iterator[int]:
+    """A descriptor of a folder. A lock that is taken on it ends with the block."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield descriptor
@@ -121,7 +122,7 @@ def _draft_in(folder: Path) -> Iterator[Path]:
         with ExitStack() as stack:
             # On a file system without locks, `recover` cannot take one either.
             with suppress(OSError):
-                fcntl.flock(stack.enter_context(_opened(draft)), fcntl.LOCK_EX)
+                fcntl.flock(stack.enter_context(opened_folder(draft)), fcntl.LOCK_EX)
             if draft.exists():  # else another process took it for abandoned before it was locked
                 stack.callback(_settle, draft)
                 yield draft

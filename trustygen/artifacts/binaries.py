@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from trustygen.artifacts.cache import cache_folder, install_once, installed
 from trustygen.artifacts.pack.server import BINARY_VERSION, binaries_in, read_version
+from trustygen.artifacts.system_programs import run_program
 from trustygen.artifacts.unpack import NO_BINARIES, is_unpacked, unpack, unpack_packages
 from trustygen.compiler.downloads import KUBERNETES_IMAGES
 from trustygen.compiler.plan.model import Artifact
@@ -149,15 +149,7 @@ def _first_with(names: Sequence[str], prefixes: Sequence[Path], subfolders: Sequ
 
 def _create_environment(installer: str, packages: Sequence[str], prefix: Path) -> None:
     command = [installer, "create", "--yes", "--prefix", str(prefix), "--override-channels"]
-    result = subprocess.run(
-        [*command, "--channel", "conda-forge", *packages],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
+    result = run_program(*command, "--channel", "conda-forge", *packages)
     if result.returncode:
         said = "\n".join(result.stdout.strip().splitlines()[-8:])
         message = f"{Path(installer).name} could not install {', '.join(packages)}:\n{said}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trustygen.atomic import writing
+from trustygen.atomic import opened_folder, writing
 
 _COMPLETE = ".complete"
 
@@ -28,12 +28,9 @@ def cache_key(recipe: object) -> str:
 def locked(folder: Path) -> Iterator[None]:
     """Wait for other processes to finish with `folder`, and keep them out until the block ends."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with opened_folder(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def make_once(path: Path, make: Callable[[Path], Path]) -> Path:

@@ -1,9 +1,11 @@
-"""Finds the ordinary programs of a root filesystem, or of this computer."""
+"""Finds the ordinary programs of a root filesystem or of this computer, and runs one for its output."""
 
 from __future__ import annotations
 
 import shutil
+import subprocess
 from pathlib import Path
+from typing import Any
 
 PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 SYSTEM_PATH = ":".join(PROGRAM_FOLDERS)
@@ -38,3 +40,9 @@ def find_program(root: Path, name: str) -> Path | None:
 def find_tool(name: str) -> str | None:
     """The host's program, also from the sbin folders, which `su` and some CI runners leave out of PATH."""
     return shutil.which(name) or shutil.which(name, path=SYSTEM_PATH)
+
+
+def run_program(*command: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
+    """Run a program with no input. Its `stdout` is all that it printed, errors too; `options` are subprocess.run's."""
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(command, encoding="utf-8", errors="replace", check=False, **streams, **options)

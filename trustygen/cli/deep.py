@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -15,7 +14,7 @@ from trustygen.lab.deep.verdict import Verdict
 
 
 def deep_options(*, automatic: bool) -> Option:
-    """The options `deep` and `binaries`. `deep` is None where the command is to decide."""
+    """The options --deep and --binaries. An `automatic` check runs without --deep where it can."""
     default = "only if their binaries are at hand" if automatic else "no"
     deep = click.option(
         "--deep/--no-deep",
@@ -34,9 +33,9 @@ def deep_options(*, automatic: bool) -> Option:
     return lambda command: deep(binaries(command))
 
 
-def build_and_judge(run: Run, role: str, deep: bool, binaries: Path | None) -> Build:
-    """Build. With `deep`, also judge a spec that the offline checks refuse, so that one run shows every mistake."""
-    if not deep:
+def build_and_judge(run: Run, role: str) -> Build:
+    """Build. With --deep, also judge a spec that the offline checks refuse, so that one run shows every mistake."""
+    if not run.deep:
         return run.build(role)
     from trustygen.lab.deep.check import check_refused  # loads cryptography
 
@@ -45,25 +44,25 @@ def build_and_judge(run: Run, role: str, deep: bool, binaries: Path | None) -> B
     except InputError as error:
         known = [*run.findings, *error.findings]
         with suppress(TrustygenError):
-            if verdict := check_refused(run.spec_files, run.overrides, known, binaries, run.progress):
+            if verdict := check_refused(run.spec_files, run.overrides, known, run.binaries, run.progress):
                 _describe(run, verdict)
                 run.findings += verdict.findings
         raise
-    judge(run, build, deep, binaries)
+    judge(run, build)
     return build
 
 
-def judge(run: Run, build: Build, deep: bool | None, binaries: Path | None) -> None:
-    """Run the deep check, and stop on a mistake. With `deep` None, a check that cannot run is only mentioned."""
-    if deep is False:
+def judge(run: Run, build: Build) -> None:
+    """Run the deep check, and stop on a mistake. Without --deep, a check that cannot run is only mentioned."""
+    if run.deep is False:
         return
     from trustygen.lab.deep.check import check_build  # loads cryptography
     from trustygen.lab.deep.programs import OTHER_VERSION
 
     try:
-        verdict = check_build(build, binaries, run.progress, may_fetch=bool(deep))
+        verdict = check_build(build, run.binaries, run.progress, may_fetch=bool(run.deep))
     except OperationError as error:
-        if deep:
+        if run.deep:
             raise
         run.result["deep"] = None
         reason = error.findings[0]
@@ -71,7 +70,7 @@ def judge(run: Run, build: Build, deep: bool | None, binaries: Path | None) -> N
         return
     _describe(run, verdict)
     findings = list(verdict.findings)
-    if not deep:  # or --strict would fail merely because a cache has been filled
+    if not run.deep:  # or --strict would fail merely because a cache has been filled
         for finding in [finding for finding in findings if finding.code == OTHER_VERSION.name]:
             run.say(f"  note: {finding.message}")
             findings.remove(finding)

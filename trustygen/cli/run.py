@@ -6,7 +6,7 @@ import functools
 import shlex
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,22 +28,23 @@ SYSTEM_ERROR = Code(
     cause="The operating system refused an operation.",
     cure="The message gives the path and the reason.",
 )
-NOT_CONFIRMED = Code(
-    "not-confirmed", cause="A change needed consent and did not get it.", cure="Answer the question, or pass --yes."
-)
 INTERRUPTED_STATUS = 130
 
 
 @dataclass
 class Run:
-    """One run of a command."""
+    """One run of a command. It takes the options that are named as its fields, and the command gets the rest."""
 
     spec_files: tuple[Path, ...]
     overrides: tuple[str, ...]
     secrets_option: Path | None
     format: str
     strict: bool
-    dry_run: bool
+    dry_run: bool = False
+    yes: bool = False
+    allow_loss: bool = False
+    deep: bool | None = False  # None: only if the binaries are at hand
+    binaries: Path | None = None
     progress: Terminal = field(default_factory=Terminal)
     findings: list[Finding] = field(default_factory=list)
     result: dict[str, Any] = field(default_factory=dict)  # joins `ok` and `findings` in the JSON
@@ -60,16 +61,6 @@ class Run:
             raise InputError
         if self.strict and self.findings:
             raise InputError(STRICT.error("--strict makes the warnings above fail"))
-
-    def confirm(self, question: str, *, yes: bool) -> None:
-        if yes:
-            return
-        if not sys.stdin.isatty():
-            raise InputError(
-                NOT_CONFIRMED.error("there is no terminal to ask on; nothing was changed", hint="pass --yes")
-            )
-        if not click.confirm(question, err=True):
-            raise InputError(NOT_CONFIRMED.error("not confirmed; nothing was changed"))
 
     def cluster(self) -> Cluster:
         """The spec, validated but not built."""
@@ -149,9 +140,8 @@ def common(*, remote: bool = False) -> Callable[[Action], Callable[..., None]]:
     def decorate(action: Action) -> Callable[..., None]:
         @functools.wraps(action)
         def invoke(**options: Any) -> None:
-            names = ("spec_files", "overrides", "secrets_option", "format", "strict")
             make_run: Callable[..., Run] = click.get_current_context().obj or Run  # `rehearse run` passes its own
-            run = make_run(**{name: options.pop(name) for name in names}, dry_run=options.pop("dry_run", False))
+            run = make_run(**{each.name: options.pop(each.name) for each in fields(Run) if each.name in options})
             if remote:
                 run.result["dry_run"] = run.dry_run
             status = _attempt(run, lambda: action(run, **options))

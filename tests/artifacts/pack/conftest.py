@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from trustygen.artifacts.pack.tree import Tree
+from trustygen.artifacts.pack.image import Tree
 from trustygen.compiler.downloads import KUBERNETES_IMAGES
 
 SOURCE = """

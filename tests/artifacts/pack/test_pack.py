@@ -11,14 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.artifacts.pack.blob import CHUNK, Blob, Member, tar
+from trustygen.artifacts.pack.blob import CHUNK, Blob, Member, tar, write_blob
 from trustygen.artifacts.pack.elf import read_needs
-from trustygen.artifacts.pack.output import gzipped, write_blob
 from trustygen.artifacts.pack.server import read_server
 from trustygen.artifacts.system_programs import resolve_in
 from trustygen.errors import InputError, OperationError
 
 BIN = "kubernetes/server/bin"
+
+
+def gzipped(blob, folder):
+    write_blob(folder / "blob.gz", blob, compress=True)
+    return (folder / "blob.gz").read_bytes()
 
 
 def unpack_image(tarball, name, folder):
@@ -118,17 +122,17 @@ def test_links_never_leave_the_root(tmp_path):
 
 
 @given(st.dictionaries(st.text("abc-é", min_size=1, max_size=120), st.binary(max_size=1100), max_size=4))
-def test_any_files_survive_tar_and_gzip(files):
+def test_any_files_survive_tar_and_gzip(tmp_path, files):
     archive = tar(Member(name, Blob.of(content)) for name, content in files.items())
-    raw = gzip.decompress(b"".join(gzipped(archive.chunks())))
+    raw = gzip.decompress(gzipped(archive, tmp_path))
     assert len(raw) == archive.size
     with tarfile.open(fileobj=io.BytesIO(raw), encoding="utf-8") as opened:
         assert {member.name: opened.extractfile(member).read() for member in opened} == files
 
 
-def test_many_blocks_keep_their_order():
+def test_many_blocks_keep_their_order(tmp_path):
     chunks = [bytes([number]) * CHUNK for number in range(20)]
-    assert gzip.decompress(b"".join(gzipped(chunks))) == b"".join(chunks)
+    assert gzip.decompress(gzipped(Blob(tuple(chunks)), tmp_path)) == b"".join(chunks)
 
 
 @given(st.integers(0, 700), st.binary(min_size=1, max_size=8))

@@ -4,8 +4,7 @@ import pytest
 
 from tests.compiler.flagtables.support import binary, findings_of
 from trustygen.compiler.flagtables.catalog import Catalog, shipped_folder
-from trustygen.lab.learn.probe_files import file_versions
-from trustygen.lab.learn.probe_words import probe_words
+from trustygen.lab.learn.probe_values import file_versions, probe_words
 
 
 def found(project, minor, component, flags, content=None, more=""):

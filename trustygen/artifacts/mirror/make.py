@@ -18,8 +18,7 @@ from trustygen.artifacts.mirror.archives import ScratchFolder
 from trustygen.artifacts.mirror.images import Image, archive_of, images_in
 from trustygen.artifacts.mirror.layer import LAYER, PreviousMirror, layer_text, read_previous
 from trustygen.artifacts.mirror.wanted import STILL_PULLED, always_pulled, roles_and_pools, wanted_images
-from trustygen.artifacts.pack.blob import Blob
-from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.blob import Blob, write_blob
 from trustygen.atomic import recover, write_file, writing
 from trustygen.compiler.plan.artifacts import file_digest
 from trustygen.compiler.plan.document import Document, read_documents

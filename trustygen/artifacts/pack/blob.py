@@ -6,12 +6,17 @@ import hashlib
 import json
 import tarfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from isal import igzip_threaded
+
+from trustygen.atomic import new_file
 from trustygen.errors import OperationError
 from trustygen.findings import Code
+from trustygen.progress import SILENT, Progress
 
 CHANGED_WHILE_PACKING = Code(
     "changed-while-packing",
@@ -20,6 +25,8 @@ CHANGED_WHILE_PACKING = Code(
 )
 
 CHUNK = 1 << 20
+_GZIP_LEVEL = 2
+_GZIP_THREADS = 2  # fixed, so that every computer writes the same bytes
 
 
 class _OnDisk(NamedTuple):
@@ -95,3 +102,16 @@ def tar(members: Iterable[Member]) -> Blob:
         if member.content is not None:
             pieces += [*member.content.pieces, bytes(-header.size % tarfile.BLOCKSIZE)]
     return Blob((*pieces, bytes(2 * tarfile.BLOCKSIZE)))
+
+
+def write_blob(path: Path, blob: Blob, *, compress: bool, progress: Progress = SILENT) -> None:
+    """Write a blob to `path`, whole or not at all. With `compress` it is one gzip member, with no name and no time."""
+    with progress.task(f"packing {path.name}", blob.size) as advance, ExitStack() as stack:
+        stream = stack.enter_context(new_file(path))
+        if compress:
+            gzipped = igzip_threaded.open(stream, "wb", _GZIP_LEVEL, threads=_GZIP_THREADS)  # type: ignore[no-untyped-call]
+            stream = stack.enter_context(gzipped)
+        done = 0
+        for chunk in blob.chunks():
+            done += stream.write(chunk)
+            advance(done)

@@ -12,9 +12,16 @@ from typing import NamedTuple
 
 from trustygen.artifacts.pack.blob import Blob, Member, tar
 from trustygen.artifacts.pack.elf import read_needs
-from trustygen.artifacts.pack.image import Image, image_archive
-from trustygen.artifacts.pack.tools import MISSING_PROGRAM, IptablesMode, add_busybox, add_iptables
-from trustygen.artifacts.pack.tree import Tree
+from trustygen.artifacts.pack.image import (
+    MISSING_PROGRAM,
+    Image,
+    IptablesMode,
+    Tree,
+    add_busybox,
+    add_iptables,
+    image_archive,
+)
+from trustygen.artifacts.system_programs import run_program
 from trustygen.compiler.downloads import KUBERNETES_IMAGES
 from trustygen.compiler.targets import NO_CLOUD_PROBES, Version
 from trustygen.errors import InputError
@@ -101,19 +108,12 @@ def read_version(folder: Path, names: tuple[str, ...] = ("kubelet",)) -> tuple[s
 
 def _ask_version(program: Path) -> tuple[str, Version]:
     try:
-        answer = subprocess.run(
-            [program.absolute(), "--version"],
-            env={**os.environ, **NO_CLOUD_PROBES},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_VERSION_TIMEOUT,
-            check=False,
-        )
+        environment = {**os.environ, **NO_CLOUD_PROBES}
+        said = run_program(program.absolute(), "--version", env=environment, timeout=_VERSION_TIMEOUT).stdout
     except (OSError, subprocess.TimeoutExpired) as error:
         reason = getattr(error, "strerror", None) or "it did not end"
         hint = "it must be executable, and this machine must run Linux on amd64"
         raise InputError(BINARY_VERSION.error(f"cannot run {program} --version: {reason}", hint=hint)) from error
-    said = (answer.stdout + answer.stderr).decode(errors="replace")
     match = re.search(r"Kubernetes (v1\.(\d+)\.(\d+)[\w.+-]*)", said)
     if not match:
         raise InputError(BINARY_VERSION.error(f"{program} --version names no Kubernetes release: {said[:200]!r}"))

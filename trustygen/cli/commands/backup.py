@@ -5,7 +5,7 @@ import time
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import confirm_plan, show
+from trustygen.cli.changes import confirm, show
 from trustygen.cli.run import Run, common
 from trustygen.cluster.backup.catalog import Catalog, as_json, time_of
 from trustygen.cluster.backup.requests import back_up_now, require_backups
@@ -75,14 +75,7 @@ def list_(run: Run, from_project: str | None) -> None:
 @options.SERVER
 @common(remote=True)
 def restore(
-    run: Run,
-    backup_id: str,
-    from_project: str | None,
-    yes: bool,
-    allow_loss: bool,
-    preflight: bool,
-    timeout: float,
-    server: str | None,
+    run: Run, backup_id: str, from_project: str | None, preflight: bool, timeout: float, server: str | None
 ) -> None:
     """Return the cluster to a backup, making the master and its disk again if they are gone.
 
@@ -109,9 +102,10 @@ def restore(
             proposal = with_bare_pods(proposal, cluster, secrets, server)
             run.result.update(display.plan_json(proposal))
             lines += display.plan_lines(proposal)
-        show(run, lines, before_asking=not (yes or run.dry_run))
-        question, losses = f"Restore {cluster.name} in {cluster.gce.project}?", proposal.losses if proposal else ()
-        confirm_plan(run, question, cluster.name, losses, yes=yes, allow_loss=allow_loss)
+        show(run, lines, before_asking=True)
+        confirm(
+            run, f"Restore {cluster.name} in {cluster.gce.project}?", cluster.name, proposal.losses if proposal else ()
+        )
 
     chosen = Options(timeout=timeout, server=server, preflight=preflight)
     restorer = Restorer(build, secrets, compute_for(cluster), catalog, chosen, run.progress)

@@ -18,9 +18,9 @@ from trustygen.wording import abridged
 @options.out("DIR", "Where to write.", "dist")
 @deep_options(automatic=False)
 @common()
-def cli(run: Run, role: str, out: Path, deep: bool, binaries: Path | None) -> None:
+def cli(run: Run, role: str, out: Path) -> None:
     """Check, render and pack a role's cloud-config. Works offline, with no secrets and no spec file."""
-    build = build_and_judge(run, role, deep, binaries)
+    build = build_and_judge(run, role)
     cluster = build.cluster
     write_dist(out, cluster, build.bundles)
 

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from trustygen.cli.deep import build_and_judge, deep_options
@@ -13,12 +11,12 @@ from trustygen.wording import counted
 @click.command("check")
 @deep_options(automatic=False)
 @common()
-def cli(run: Run, deep: bool, binaries: Path | None) -> None:
+def cli(run: Run) -> None:
     """Run every check of build, for all roles, writing nothing.
 
     With --deep, the real components also run on the build's command lines and files, in private namespaces.
     """
-    build = build_and_judge(run, "all", deep, binaries)
+    build = build_and_judge(run, "all")
     run.result |= {"checked": [plan.name for plan in build.plans], "notes": notes(build.cluster)}
     count = len(run.findings)
     verdict = f"no errors, {counted(count, 'warning')}" if count else "no problems"

@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import show
+from trustygen.cli.changes import confirm, show
 from trustygen.cli.run import Run, common
 from trustygen.cluster.fleet import display
 from trustygen.cluster.fleet.down import Removal, down
@@ -16,7 +16,7 @@ from trustygen.cluster.fleet.down import Removal, down
 @click.option("--delete-releases", is_flag=True, help="Also delete this cluster's staged releases.")
 @options.YES
 @common(remote=True)
-def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
+def cli(run: Run, delete_disk: bool, delete_releases: bool) -> None:
     """List what up made, ask, and delete it.
 
     The masters' disks and the staged releases stay unless named, so a later up brings the cluster back with its data.
@@ -32,11 +32,11 @@ def cli(run: Run, delete_disk: bool, delete_releases: bool, yes: bool) -> None:
             f"  keep {cluster.gce.bucket}/{name}: it names no project, so another {cluster.name} may need it"
             for name in removal.kept_releases
         )
-        show(run, lines, before_asking=not (yes or run.dry_run))
+        show(run, lines, before_asking=True)
         if removal.is_empty:
             run.say(f"There is nothing of {cluster.name} to delete.")
-        elif not run.dry_run:
-            run.confirm(f"Delete this from {cluster.gce.project}?", yes=yes)
+        else:
+            confirm(run, f"Delete this from {cluster.gce.project}?")
 
     removal = down(
         cluster,

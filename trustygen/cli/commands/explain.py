@@ -19,7 +19,6 @@ _WIDTH = 100
 
 
 def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-
     return [key.path for key in keys() if key.path.startswith(typed)]
 
 
@@ -45,13 +44,13 @@ def cli(run: Run, key: str | None, tree: Path | None, schema: bool) -> None:
     if tree:
         _explain_tree(run, tree)
     elif schema:
-        _print_schema(run)
+        run.result["schema"] = json.loads(schema_text())
+        run.say(schema_text().rstrip())
     else:
         _explain_key(run, key or "")
 
 
 def _explain_key(run: Run, typed: str) -> None:
-
     try:
         key = find_key(typed) if typed else None
     except InputError:
@@ -72,7 +71,6 @@ def _explain_key(run: Run, typed: str) -> None:
 
 
 def _explain_code(run: Run, typed: str) -> bool:
-
     # Collecting the codes loads every module, which a misspelt dotted key need not wait for.
     code = None if "." in typed else codes_of("trustygen").get(typed.strip().lower())
     if code:
@@ -90,14 +88,7 @@ def _wrapped(text: str, lead: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
 
 
-def _print_schema(run: Run) -> None:
-
-    run.result["schema"] = json.loads(schema_text())
-    run.say(schema_text().rstrip())
-
-
 def _explain_tree(run: Run, tree: Path) -> None:
-
     variables = describe_variables(tree, run.cluster())
     run.result["variables"] = [asdict(variable) for variable in variables]
     width = max((len(variable.name) for variable in variables), default=0) + 2

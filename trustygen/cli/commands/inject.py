@@ -1,12 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import confirm_plan, show
+from trustygen.cli.changes import confirm, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.inject import Injection, inject
@@ -29,23 +28,13 @@ from trustygen.findings import Finding
 @options.timeout(1200, "For --wait.")
 @deep_options(automatic=True)
 @common(remote=True)
-def cli(
-    run: Run,
-    role: str,
-    instance: str,
-    pool: str | None,
-    replace: bool,
-    allow_loss: bool,
-    wait: bool,
-    timeout: float,
-    deep: bool | None,
-    binaries: Path | None,
-) -> None:
+def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wait: bool, timeout: float) -> None:
     """Merge a role's metadata into an existing instance, and keep its other keys.
 
     The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
     role at its next boot. Which of three masters an instance is, its address tells.
     """
+    run.yes = True  # it never asks, so a loss takes --allow-loss
     build = run.build_of(role, pool)
     cluster = build.cluster
     if role == "master" and cluster.has_balancer:
@@ -54,7 +43,7 @@ def cli(
     bundle = build.bundles[0]
     project, zone = location_of(cluster, group_of(cluster, bundle))
     secrets = run.secrets(cluster)
-    judge(run, build, deep, binaries)
+    judge(run, build)
     compute = compute_for(cluster)
 
     def approve(losses: Sequence[Finding]) -> None:
@@ -62,7 +51,7 @@ def cli(
         losses = (*losses, *blind_pruning(cluster, releases))
         run.result["pruned"] = [name for release in releases for name in release.pruning.deleted]
         show(run, [*pruning_lines(releases), *(f"! loss: {loss.message}" for loss in losses)])
-        confirm_plan(run, "", cluster.name, losses, yes=True, allow_loss=allow_loss)
+        confirm(run, "", cluster.name, losses)
 
     done = inject(
         cluster,

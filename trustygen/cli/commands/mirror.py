@@ -3,6 +3,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,14 +30,14 @@ def _registries(context: click.Context, option: click.Parameter, values: tuple[s
 @options.out("DIR", "The mirror's folder.", "mirror")
 @click.option(
     "--image",
-    "images",
+    "extra_images",
     metavar="NAME",
     multiple=True,
     help="One more image, for the nodes; repeatable. Later runs keep it.",
 )
 @click.option(
     "--skip-image",
-    "skipped",
+    "skipped_images",
     metavar="PATTERN",
     multiple=True,
     help="Leave out these images, and forget them if --image named them; * matches anything.",
@@ -52,15 +53,7 @@ def _registries(context: click.Context, option: click.Parameter, values: tuple[s
 @click.option("--refresh", is_flag=True, help="Ask what each tag stands for now, in place of the recorded digest.")
 @click.option("--no-runtime", is_flag=True, help="Leave out Docker or containerd, which the machines' image has.")
 @common()
-def cli(
-    run: Run,
-    out: Path,
-    images: tuple[str, ...],
-    skipped: tuple[str, ...],
-    registries: dict[str, str],
-    refresh: bool,
-    no_runtime: bool,
-) -> None:
+def cli(run: Run, out: Path, no_runtime: bool, **choices: Any) -> None:
     """Fetch and verify all that machines would download, and prepare it for each role.
 
     That is Kubernetes, the runtime, the CNI plugins, add-ons with a url, and the images of static pods and add-ons.
@@ -70,8 +63,8 @@ def cli(
     # The layer's files may be absent, as in a fresh clone. The spec's warnings are for `build` to give.
     specs = tuple(path for path in run.spec_files if path.resolve() != (out / LAYER).resolve())
     cluster, _ = load_cluster(specs, run.overrides)
-    choices = Options(registries, images, skipped, refresh, not no_runtime, read_bucket=download_object)
-    mirror = make_mirror(cluster, out, choices, run.progress)
+    chosen = Options(**choices, runtime=not no_runtime, read_bucket=download_object)
+    mirror = make_mirror(cluster, out, chosen, run.progress)
     sizes = {file.path: file.path.stat().st_size for file in mirror.files}
     run.result.update(
         layer=str(mirror.layer),

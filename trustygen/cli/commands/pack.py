@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.blob import write_blob
+from trustygen.artifacts.pack.image import IptablesMode
 from trustygen.artifacts.pack.server import SERVER_TARBALL, read_server, server_archive
-from trustygen.artifacts.pack.tools import IptablesMode
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
+from trustygen.compiler.plan.artifacts import file_digest
 
 
 @click.command("pack")
@@ -35,8 +36,8 @@ def cli(run: Run, folder: Path, out: Path, rootfs: Path, iptables: IptablesMode 
     """
     server = read_server(folder, rootfs, iptables)
     path = out / SERVER_TARBALL if out.is_dir() else out
-    digest = write_blob(path, server_archive(server), compress=True, progress=run.progress)
-    size = path.stat().st_size
+    write_blob(path, server_archive(server), compress=True, progress=run.progress)
+    digest, size = file_digest(path).removeprefix("sha256:"), path.stat().st_size
     run.result.update(
         path=str(path),
         sha256=digest,

@@ -3,27 +3,28 @@ from __future__ import annotations
 import functools
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from trustygen.cli import options
-from trustygen.cli.rehearsed_run import RehearsedRun
 from trustygen.cli.report import print_report
 from trustygen.cli.run import Run, common
 from trustygen.cluster.status.display import pod_lines, timeline
 from trustygen.cluster.verify.output import as_lines
 from trustygen.compiler.layout import KUBE_ENV_KEY
+from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
 from trustygen.lab.rehearse.boot_test import boot, verify_booted
 from trustygen.lab.rehearse.kept import SandboxClient, end, require
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
-from trustygen.lab.rehearse.rehearsal import Rehearsal, start, wait_until_ready
+from trustygen.lab.rehearse.rehearsal import Rehearsal, build_for, start, wait_until_ready
 
 _binaries = click.option(
     "--binaries", metavar="DIR", type=options.PATH, help="Kubernetes binaries to use. Default: conda-forge's."
@@ -74,40 +75,18 @@ def _unless_subcommand(action: Callable[..., None]) -> Callable[..., None]:
 @_timeout
 @_unless_subcommand
 @common()
-def cli(
-    run: Run,
-    keep: bool,
-    rootfs: Path | None,
-    binaries: Path | None,
-    pool: str | None,
-    fleet: bool,
-    max_machines: int | None,
-    virtual: tuple[str, ...],
-    image: Path | None,
-    timeout: float,
-) -> None:
+def cli(run: Run, keep: bool, timeout: float, **choices: Any) -> None:
     """Boot the build on a master and a node in a local sandbox with no route out, and test the cluster.
 
     Needs root. The subcommands act on the kept rehearsal of the current folder.
     """
-    if fleet and pool is not None:
+    if choices["fleet"] and choices["pool"] is not None:
         raise click.UsageError("--fleet boots every pool; leave out --pool")
-    if max_machines is not None and not fleet:
+    if choices["max_machines"] is not None and not choices["fleet"]:
         raise click.UsageError("--max-machines goes with --fleet")
     cluster = run.build().cluster
-    require_whole_cluster(cluster, fleet=fleet)
-    prepared = prepare(
-        cluster,
-        Path.cwd(),
-        rootfs=rootfs,
-        binaries=binaries,
-        pool=pool,
-        fleet=fleet,
-        max_machines=max_machines,
-        virtual=virtual,
-        image=image,
-        progress=run.progress,
-    )
+    require_whole_cluster(cluster, fleet=choices["fleet"])
+    prepared = prepare(cluster, Path.cwd(), binaries=run.binaries, progress=run.progress, **choices)
     settings = replace(prepared.settings, spec_files=list(map(str, run.spec_files)), overrides=list(run.overrides))
     prepared = replace(prepared, settings=settings)
     version = prepared.build.cluster.kubernetes
@@ -162,12 +141,6 @@ def _finish(run: Run, sandbox: SandboxClient, observer: Observer, keep: bool) ->
         run.say("To practise a change, edit the spec and run `trustygen rehearse run -- up`")
 
 
-def _wait(run: Run, sandbox: SandboxClient, machines: Sequence[str], observer: Observer, timeout: float) -> None:
-
-    with _reporting_machines(run, sandbox, observer):
-        wait_until_ready(sandbox, machines, timeout=timeout, on_change=observer)
-
-
 @contextmanager
 def _reporting_machines(run: Run, sandbox: SandboxClient, observer: Observer) -> Iterator[None]:
     """Put what the observer saw into the result, and show the logs of machines that fail or run out of time."""
@@ -192,7 +165,6 @@ def _reporting_machines(run: Run, sandbox: SandboxClient, observer: Observer) ->
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec_(machine: str, command: tuple[str, ...]) -> None:
     """Run a command as root on a machine, and exit with its status."""
-
     command = command[1:] if command[0] == "--" else command
     if not command:
         raise click.UsageError("give a command after --")
@@ -203,6 +175,41 @@ def exec_(machine: str, command: tuple[str, ...]) -> None:
         raise SystemExit(error.exit_status) from error
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(host_command[0], host_command)
+
+
+@dataclass(kw_only=True)
+class RehearsedRun(Run):
+    """A command's Run under `rehearse run`: its spec, secrets and cloud are the kept rehearsal's."""
+
+    sandbox: SandboxClient
+    in_sandbox: ExitStack  # holds `sandbox.entered()`
+
+    def __post_init__(self) -> None:
+        if self.secrets_option:
+            raise click.UsageError("a rehearsal has its own secrets; leave out --secrets")
+        self._typed = self.spec_files, self.overrides
+        if not self.spec_files:
+            settings = self.sandbox.settings
+            self.spec_files = tuple(map(Path, settings.spec_files))
+            self.overrides = (*settings.overrides, *self.overrides)
+
+    def cluster(self) -> Cluster:
+        return self.sandbox.localize(super().cluster())
+
+    def build(self, role: str = "all") -> Build:
+        # Another version's binaries may have to be fetched, and the sandbox has no route out.
+        self.in_sandbox.close()
+        try:
+            return build_for(self.sandbox, super().build(role).cluster, role=role, progress=self.progress)
+        finally:
+            self.in_sandbox.enter_context(self.sandbox.entered())
+
+    def secrets_folder(self, cluster: Cluster) -> Path:
+        return self.sandbox.secrets
+
+    def command(self, *words: str) -> str:
+        as_typed = Run(*self._typed, None, self.format, self.strict, self.dry_run)
+        return as_typed.command("rehearse", "run", "--", *words)
 
 
 @cli.command("run", context_settings={"allow_interspersed_args": False})
@@ -256,7 +263,8 @@ def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: floa
     if no_wait or KUBE_ENV_KEY not in sandbox.edit_metadata(machine, {}):
         run.say(f"{machine} is starting")
         return
-    _wait(run, sandbox, [machine], observer, timeout)
+    with _reporting_machines(run, sandbox, observer):
+        wait_until_ready(sandbox, [machine], timeout=timeout, on_change=observer)
     run.say(f"{machine} is ready again")
 
 
@@ -266,20 +274,23 @@ def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: floa
 @_no_wait
 @_timeout
 @common()
-def inject(run: Run, machines: tuple[str, ...], binaries: Path | None, no_wait: bool, timeout: float) -> None:
+def inject(run: Run, machines: tuple[str, ...], no_wait: bool, timeout: float) -> None:
     """Build the spec as it is now, stage it, and update the machines in place, one after another."""
     sandbox = require(Path.cwd())
     for machine in machines:
         sandbox.look(machine)
     cluster = run.build().cluster
     require_whole_cluster(cluster, fleet=sandbox.settings.is_fleet)
-    rehearsal, observer = Rehearsal.of(sandbox, cluster, binaries, run.progress), Observer(run.progress)
+    rehearsal, observer = Rehearsal.of(sandbox, cluster, run.binaries, run.progress), Observer(run.progress)
     rehearsal.stage(machines)
     run.result["release_ids"] = {machine: rehearsal.bundle_for(machine).release_id for machine in machines}
     for machine, release in run.result["release_ids"].items():
         rehearsal.inject(machine)
         if not no_wait:
-            _wait(run, sandbox, [machine], observer, _allowing_for_emulation(timeout, sandbox))
+            with _reporting_machines(run, sandbox, observer):
+                wait_until_ready(
+                    sandbox, [machine], timeout=_allowing_for_emulation(timeout, sandbox), on_change=observer
+                )
         run.say(f"{machine} {'is given' if no_wait else 'runs'} release {release}")
 
 

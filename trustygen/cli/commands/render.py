@@ -45,7 +45,10 @@ def cli(
     elif pillar or grains:
         raise click.UsageError("--pillar and --grains go with --saltbase; a spec has the keys `pillar` and `grains`")
     else:
-        texts = _pods_of_spec(run, role, pool)
+        build = run.build(role)
+        chosen = choose_pool(build.cluster, pool or None, any_will_do=True)
+        plan = next(plan for plan in build.plans if plan.group.is_master or plan.pool == chosen)
+        texts = {pod.path: pod.document.rendered.text for pod in plan.pods}
     files = {posixpath.relpath(path, MANIFESTS): text for path, text in texts.items()}
     if out:
         write_files(out, {name: text.encode() for name, text in files.items()})
@@ -54,11 +57,3 @@ def cli(
         run.result["manifests"] = [{"name": name, "content": text} for name, text in files.items()]
     for name, text in files.items():
         run.say(str(out / name) if out else f"---\n# {MANIFESTS}/{name}\n{text.rstrip()}")
-
-
-def _pods_of_spec(run: Run, role: str, pool: str | None) -> dict[str, str]:
-
-    build = run.build(role)
-    chosen = choose_pool(build.cluster, pool or None, any_will_do=True)
-    plan = next(plan for plan in build.plans if plan.group.is_master or plan.pool == chosen)
-    return {pod.path: pod.document.rendered.text for pod in plan.pods}

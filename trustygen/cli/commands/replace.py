@@ -3,6 +3,7 @@ from __future__ import annotations
 import click
 
 from trustygen.cli import options
+from trustygen.cli.changes import confirm
 from trustygen.cli.run import Run, common
 from trustygen.cluster.fleet.bare_pods import find_bare_pods
 from trustygen.cluster.fleet.display import pod_lines
@@ -16,7 +17,7 @@ from trustygen.cluster.gce.compute import compute_for
 @options.timeout(1200, "For the drain and for each wait.")
 @options.SERVER
 @common(remote=True)
-def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -> None:
+def cli(run: Run, machine: str, timeout: float, server: str | None) -> None:
     """Drain and recreate one node or master, under the same name.
 
     A node is made from its group's present template, and a master around its disk. No change to the spec is applied.
@@ -31,8 +32,7 @@ def cli(run: Run, machine: str, yes: bool, timeout: float, server: str | None) -
     def approve(plan: str) -> None:
         run.result["bare_pods"] = pods = find_bare_pods(cluster, secrets, server, lambda drainer: [machine])
         run.say("\n".join([f"This will {plan}.", *pod_lines(pods)]))
-        if not run.dry_run:
-            run.confirm(f"Replace {machine} in {cluster.gce.project}?", yes=yes)
+        confirm(run, f"Replace {machine} in {cluster.gce.project}?")
 
     Replacer(build, secrets, compute, timeout, server, run.progress).replace(machine, approve, dry_run=run.dry_run)
     if not run.dry_run:

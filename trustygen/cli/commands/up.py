@@ -1,12 +1,11 @@
 from __future__ import annotations
 
 import shlex
-from pathlib import Path
 
 import click
 
 from trustygen.cli import options
-from trustygen.cli.changes import confirm_plan, show
+from trustygen.cli.changes import confirm, show
 from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.stage import stage
@@ -37,17 +36,7 @@ from trustygen.wording import counted
 @deep_options(automatic=True)
 @common(remote=True)
 def cli(
-    run: Run,
-    yes: bool,
-    allow_loss: bool,
-    pool: str | None,
-    in_place: bool,
-    wait: bool,
-    preflight: bool,
-    timeout: float,
-    server: str | None,
-    deep: bool | None,
-    binaries: Path | None,
+    run: Run, pool: str | None, in_place: bool, wait: bool, preflight: bool, timeout: float, server: str | None
 ) -> None:
     """Check, build and stage the spec, and make Compute Engine match it.
 
@@ -64,7 +53,7 @@ def cli(
     run.result["secrets_compared"] = secrets is not None
     if secrets is None:
         run.progress.note(NOT_COMPARED)
-    judge(run, build, deep, binaries)
+    judge(run, build)
 
     def approve(proposal: Proposal) -> None:
         proposal = with_bare_pods(proposal, cluster, secrets, server)
@@ -73,11 +62,10 @@ def cli(
         if proposal.is_empty:
             run.say(f"No changes: {'Compute Engine' if pool is None else f'the pool {pool}'} matches the spec.")
             return
-        show(run, display.plan_lines(proposal), before_asking=not (yes or run.dry_run))
+        show(run, display.plan_lines(proposal), before_asking=True)
         if any(change.action == "create" and change.resource.kind == ACCOUNT for change in proposal.changes):
             run.say("\n".join(["", *project_role_lines(cluster)]))
-        question = f"Apply this to {cluster.name} in {cluster.gce.project}?"
-        confirm_plan(run, question, cluster.name, proposal.losses, yes=yes, allow_loss=allow_loss)
+        confirm(run, f"Apply this to {cluster.name} in {cluster.gce.project}?", cluster.name, proposal.losses)
 
     selection = Selection(pool, in_place)
     if run.dry_run or secrets is None:

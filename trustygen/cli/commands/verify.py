@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -47,15 +48,7 @@ def _namespace(context: click.Context, option: click.Parameter, name: str) -> st
 @options.SERVER
 @common()
 def cli(
-    run: Run,
-    junit: Path | None,
-    json_file: Path | None,
-    pods: int | None,
-    namespace: str,
-    outside_name: str,
-    timeout: float,
-    kubeconfig: Path | None,
-    server: str | None,
+    run: Run, junit: Path | None, json_file: Path | None, kubeconfig: Path | None, server: str | None, **test: Any
 ) -> int:
     """Test the running cluster: nodes, controllers, pod start-up, Services, DNS and traffic between machines.
 
@@ -63,16 +56,8 @@ def cli(
     check has failed. In a folder with a kept rehearsal, it tests that.
     """
     with target_of(run) as target, target.kube(kubeconfig, server) as kube:
-        result = verify(
-            target.cluster,
-            kube,
-            expected_nodes=target.expected_nodes(run.progress),
-            outside_name=outside_name,
-            pods=pods,
-            namespace=namespace,
-            timeout=timeout,
-            progress=run.progress,
-        )
+        nodes = target.expected_nodes(run.progress)
+        result = verify(target.cluster, kube, expected_nodes=nodes, progress=run.progress, **test)
     run.findings += result.findings
     run.result.update(result.as_json())
     for line in tables(result):

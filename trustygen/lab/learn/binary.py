@@ -7,9 +7,11 @@ import re
 import struct
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from trustygen.artifacts.system_programs import run_program
 from trustygen.compiler.targets import NO_CLOUD_PROBES
 from trustygen.errors import InputError
 from trustygen.findings import Code
@@ -31,11 +33,9 @@ _ENVIRONMENT = {**NO_CLOUD_PROBES, "GOGC": "off"}
 def without_network() -> tuple[str, ...]:
     """The prefix that runs a command in an empty network namespace, where this user may make one."""
     for prefix in (("unshare", "--net"), ("unshare", "--map-root-user", "--net")):
-        try:
-            if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode == 0:
+        with suppress(OSError):
+            if run_program(*prefix, "true").returncode == 0:
                 return prefix
-        except OSError:
-            break
     return ()
 
 
@@ -46,21 +46,14 @@ class Binary:
 
     def ask(self, *arguments: str) -> str:
         """Run it, and return its stdout and stderr. The arguments must make it exit."""
+        environment = {"PATH": os.environ.get("PATH", os.defpath), **_ENVIRONMENT}
         try:
-            done = subprocess.run(
-                [*without_network(), str(self.path), *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env={"PATH": os.environ.get("PATH", os.defpath), **_ENVIRONMENT},
-                timeout=_TIMEOUT_SECONDS,
-                check=False,
-            )
+            done = run_program(*without_network(), self.path, *arguments, env=environment, timeout=_TIMEOUT_SECONDS)
         except OSError as error:
             raise self.failure(f"cannot be run: {error.strerror}") from error
         except subprocess.TimeoutExpired as error:
             raise self.failure(f"did not answer in {_TIMEOUT_SECONDS} s") from error
-        return done.stdout.decode(errors="replace").replace('\\"', '"')  # structured logs quote the message
+        return done.stdout.replace('\\"', '"')  # structured logs quote the message
 
     def failure(self, problem: str, hint: str | None = None) -> InputError:
         return InputError(CANNOT_LEARN.error(f"{self.path} {problem}", hint=hint))
@@ -77,19 +70,19 @@ class Binary:
         return words if b"unknown" in words and b"feature-gates" in words else b""
 
     def _constants(self) -> bytes:
-        """The .rodata section of a 64-bit little-endian ELF file; nothing for any other file."""
-        try:
-            with self.path.open("rb") as stream:
-                magic, start, size, count, names_index = struct.unpack("<6s34xQ10xHHH", stream.read(64))
-                if magic != b"\x7fELF\x02\x01":
-                    return b""
-                stream.seek(start)
-                sections = [struct.unpack_from("<I20xQQ", stream.read(size)) for _ in range(count)]
-                for name, offset, length in sections:
-                    stream.seek(sections[names_index][1] + name)
-                    if stream.read(8) == b".rodata\0":
-                        stream.seek(offset)
-                        return stream.read(length)
-        except (OSError, struct.error, IndexError):
-            pass
+        """The .rodata section of a 64-bit little-endian ELF file; nothing for any other file.
+
+        pyelftools refuses the section table that patchelf leaves in conda-forge's builds.
+        """
+        with suppress(OSError, struct.error, IndexError), self.path.open("rb") as stream:
+            magic, start, size, count, names_index = struct.unpack("<6s34xQ10xHHH", stream.read(64))
+            if magic != b"\x7fELF\x02\x01":
+                return b""
+            stream.seek(start)
+            sections = [struct.unpack_from("<I20xQQ", stream.read(size)) for _ in range(count)]
+            for name, offset, length in sections:
+                stream.seek(sections[names_index][1] + name)
+                if stream.read(8) == b".rodata\0":
+                    stream.seek(offset)
+                    return stream.read(length)
         return b""

@@ -15,10 +15,9 @@ from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, Table, du
 from trustygen.errors import InputError
 from trustygen.lab.learn.binary import CANNOT_LEARN, STOP, Binary
 from trustygen.lab.learn.helptext import listed_flags, listed_plugins
-from trustygen.lab.learn.probe_files import file_versions
 from trustygen.lab.learn.probe_flags import probe_flags, takes_underscores_literally
 from trustygen.lab.learn.probe_gates import probe_gates
-from trustygen.lab.learn.probe_words import probe_words
+from trustygen.lab.learn.probe_values import file_versions, probe_words
 from trustygen.progress import SILENT, Progress
 
 COMPONENTS = (*KUBERNETES_COMPONENTS, "etcd")

@@ -11,12 +11,9 @@ from pathlib import Path
 
 from trustygen.artifacts.binaries import Binaries
 from trustygen.artifacts.cache import cache_folder, cache_key
-from trustygen.artifacts.pack.blob import Blob, Member, tar
-from trustygen.artifacts.pack.image import Image, image_archive
-from trustygen.artifacts.pack.output import write_blob
+from trustygen.artifacts.pack.blob import Blob, Member, tar, write_blob
+from trustygen.artifacts.pack.image import Image, Tree, add_busybox, add_iptables, image_archive
 from trustygen.artifacts.pack.server import read_server, server_archive
-from trustygen.artifacts.pack.tools import add_busybox, add_iptables
-from trustygen.artifacts.pack.tree import Tree
 from trustygen.artifacts.system_programs import find_program
 from trustygen.compiler.downloads import KUBERNETES_IMAGES, image_for
 from trustygen.compiler.layout import CONTROL_PLANE

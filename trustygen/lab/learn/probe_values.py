@@ -1,11 +1,13 @@
-"""Finds the flags that take only certain words, and those words."""
+"""Finds the values that flags take: a fixed list of words, or a file of certain API versions."""
 
 from __future__ import annotations
 
+import mmap
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from tempfile import TemporaryDirectory
 
+from trustygen.compiler.flagtables.named_files import FILE_KINDS
 from trustygen.lab.learn import helptext
 from trustygen.lab.learn.binary import Binary
 
@@ -64,3 +66,16 @@ def _complaints(output: str) -> set[str]:
     """The error lines, without what changes from run to run."""
     lines = re.split(r"(?m)^(?:Usage:|goroutine )", output)[0].splitlines()
     return {re.sub(r"^[EF]\d{4} [^\]]*\] ", "", line) for line in lines if not re.match(r"[IW]\d{4} |Flag --", line)}
+
+
+def file_versions(binary: Binary, flags: Container[str]) -> dict[str, list[str]]:
+    """For each flag, the versions of its kind that are compiled in, read from the method names that Go keeps."""
+    found = {}
+    with binary.path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for flag, (kind, package) in FILE_KINDS.get(binary.name, {}).items():
+            methods = re.finditer(re.escape(f".(*{kind}).DeepCopyObject").encode(), content)
+            paths = [content[max(0, match.start() - 80) : match.start()] for match in methods]
+            matches = (re.search(rf"/{package}/(v\d\w*)$".encode(), path) for path in paths)
+            if (versions := sorted({match[1].decode() for match in matches if match})) and flag in flags:
+                found[flag] = versions
+    return found
