@@ -13,11 +13,11 @@ from tests.boot.systems import binaries_for, rootfs_for
 from trustygen.cluster.status.machine import look_at, wanted_release
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import DeadlineError, MachineError
-from trustygen.lab.rehearse import kept
 from trustygen.lab.rehearse.host import missing_requirements
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare
 from trustygen.lab.rehearse.rehearsal import Rehearsal, compute_of, start, wait_until_ready
+from trustygen.lab.rehearse.sandbox import require_sandbox
 from trustygen.lab.rehearse.tools import module_command
 
 BOTH = ("master", "node")
@@ -72,7 +72,7 @@ class BootedCluster:
     @classmethod
     def kept_in(cls, folder):
         """The one that `rehearse --keep` left."""
-        return cls(folder, Rehearsal.of(kept.require(folder), load_cluster((folder / "cluster.yaml",), ())[0]))
+        return cls(folder, Rehearsal.of(require_sandbox(folder), load_cluster((folder / "cluster.yaml",), ())[0]))
 
     def boot(self, machine, *, blank=False, metadata=None, disk=None):
         """Add a machine and start it. Any name but master is a node's.

@@ -2,7 +2,7 @@
 
 from tests import faults
 from trustygen.lab.rehearse import hub, sandbox
-from trustygen.lab.rehearse.kept import SandboxClient
+from trustygen.lab.rehearse.sandbox import SandboxClient
 
 
 class FaultyHub(hub.Hub):

@@ -8,8 +8,8 @@ import yaml
 
 from tests.boot.cluster import BootedCluster, load_spec, skip_unless_host_can, trustygen_command
 from tests.boot.systems import binaries_for, rootfs_for
-from trustygen.lab.rehearse import kept
 from trustygen.lab.rehearse.rehearsal import compute_of
+from trustygen.lab.rehearse.sandbox import end_sandbox
 
 
 class BootedFleet(BootedCluster):
@@ -30,7 +30,7 @@ class BootedFleet(BootedCluster):
             fleet.spec, fleet.report, fleet.master = spec, report, fleet.rehearsal.cluster.masters[0].resource_name
             yield fleet
         finally:
-            kept.end(folder)
+            end_sandbox(folder)
 
     @classmethod
     @contextmanager

@@ -14,7 +14,7 @@ from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import InputError
 from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
 from trustygen.lab.rehearse.tools import run_tool
-from trustygen.lab.rehearse.vm.kernel import fetch_kernel, kernel_version
+from trustygen.lab.rehearse.vm.boot_disk import fetch_kernel, kernel_version
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 START = 1 << 20

@@ -16,6 +16,7 @@ from trustygen.compiler.downloads import Download
 from trustygen.lab.rehearse import runtime
 from trustygen.lab.rehearse.bootstrap import extract_debian_package
 from trustygen.lab.rehearse.rootfs import UPSTART_VARIABLE
+from trustygen.lab.rehearse.sandbox import end_sandbox
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
@@ -60,7 +61,7 @@ def test_a_tarball_with_no_runtime_gets_it_by_download(rehearse, tmp_path, monke
         cluster.wait()
         cluster.verify()
     finally:
-        cluster.sandbox.down()
+        end_sandbox(cluster.folder)
         shutil.rmtree(cluster.sandbox.settings.rootfs)
 
 

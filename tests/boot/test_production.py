@@ -14,7 +14,7 @@ from tests.boot.faults import failure, output, reported, starts, warning
 from tests.boot.systems import SPECS, both
 from trustygen.artifacts.system_programs import find_tool
 from trustygen.errors import MachineError
-from trustygen.lab.rehearse.host_settings import PROXY_LOG
+from trustygen.lab.rehearse.hub import PROXY_LOG
 
 pytestmark = pytest.mark.boot
 

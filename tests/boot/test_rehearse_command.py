@@ -9,7 +9,7 @@ import pytest
 
 from tests.boot.cluster import BOTH, BootedCluster, skip_unless_host_can, trustygen_command
 from tests.boot.test_clusters import RECALL, REMEMBER, survives_a_power_cut
-from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.sandbox import end_sandbox
 from trustygen.lab.rehearse.state import state_folder
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -20,7 +20,7 @@ BINARIES = ["--binaries", folder] if (folder := os.environ.get("TRUSTYGEN_TEST_B
 def command(project):
     skip_unless_host_can()
     yield lambda *arguments: subprocess.run(trustygen_command("rehearse", *arguments), capture_output=True, text=True)
-    kept.end(project.folder)
+    end_sandbox(project.folder)
 
 
 def test_a_kept_cluster_is_updated_restarted_and_ended(project, command):

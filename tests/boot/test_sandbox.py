@@ -10,7 +10,8 @@ import pytest
 
 from tests.boot.cluster import skip_unless_host_can, trustygen_command, until
 from trustygen.errors import TrustygenError
-from trustygen.lab.rehearse import cgroups, kept
+from trustygen.lab.rehearse import cgroups
+from trustygen.lab.rehearse.sandbox import end_sandbox, require_sandbox
 from trustygen.lab.rehearse.state import is_alive, state_folder
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -122,7 +123,7 @@ def running(tmp_path):
     def node_pid():
         assert process.poll() is None
         try:
-            return kept.require(tmp_path).look("node").pid
+            return require_sandbox(tmp_path).look("node").pid
         except TrustygenError:
             return None
 
@@ -141,7 +142,7 @@ def running(tmp_path):
             yield process, traces
         finally:
             process.kill()
-            kept.end(tmp_path)
+            end_sandbox(tmp_path)
 
 
 def test_ctrl_c_leaves_nothing(running):

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from trustygen.cli.run import Run
 from trustygen.cluster.status.target import Target
-from trustygen.lab.rehearse import kept
+from trustygen.lab.rehearse.sandbox import find_sandbox
 from trustygen.lab.rehearse.target import RehearsalTarget
 
 
 @contextmanager
 def target_of(run: Run) -> Iterator[Target]:
     cluster = run.cluster()
-    sandbox = kept.find(Path.cwd())
+    sandbox = find_sandbox(Path.cwd())
     if sandbox is None:
         yield Target(cluster, run.secrets_folder(cluster))
         return

@@ -9,7 +9,7 @@ from trustygen.compiler.downloads import image_for
 from trustygen.compiler.spec.load import read_spec
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError, OperationError
-from trustygen.lab.rehearse.artifacts import for_rehearsal
+from trustygen.lab.rehearse.artifacts import with_local_artifacts
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def cache(tmp_path, monkeypatch):
 def rehearse(project, binaries, rootfs):
     def prepare(spec="name: demo"):
         cluster, _ = read_spec([project.spec(spec)], ())
-        return cluster, *for_rehearsal(cluster, find_binaries(cluster.kubernetes, binaries), rootfs)
+        return cluster, *with_local_artifacts(cluster, find_binaries(cluster.kubernetes, binaries), rootfs)
 
     return prepare
 

@@ -7,17 +7,17 @@ from tests.cluster.fleet.test_masters import PUBLIC, THREE, apply, no_grace, rep
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.iam import Iam
 from trustygen.errors import OperationError
-from trustygen.lab.localcloud.compute import constraints
+from trustygen.lab.localcloud.compute.instances import EXTERNAL_ADDRESS, GUEST_ATTRIBUTES, SHIELDED
 
 
 @pytest.mark.parametrize(
     ("constraint", "options", "cure"),
     [
-        (constraints.EXTERNAL_ADDRESS, [PUBLIC], "gce.api_networks"),
-        (constraints.EXTERNAL_ADDRESS, ["--set=gce.egress=external-address"], "gce.egress: nat"),
-        (constraints.GUEST_ATTRIBUTES, [], "enable-guest-attributes"),
-        (constraints.SHIELDED, [], "secure_boot: true"),
-        (constraints.SHIELDED, ["--set=master.secure_boot=true"], "secure_boot: true"),  # the group is refused
+        (EXTERNAL_ADDRESS, [PUBLIC], "gce.api_networks"),
+        (EXTERNAL_ADDRESS, ["--set=gce.egress=external-address"], "gce.egress: nat"),
+        (GUEST_ATTRIBUTES, [], "enable-guest-attributes"),
+        (SHIELDED, [], "secure_boot: true"),
+        (SHIELDED, ["--set=master.secure_boot=true"], "secure_boot: true"),  # the group is refused
     ],
 )
 def test_a_policys_refusal_names_its_cure(demo, cloud, constraint, options, cure):
@@ -29,7 +29,7 @@ def test_a_policys_refusal_names_its_cure(demo, cloud, constraint, options, cure
 
 def test_a_policys_412_is_not_repeated_as_a_conflict_would_be(cloud):
     cloud.add("web")
-    cloud.compute.store.constraints.add(constraints.GUEST_ATTRIBUTES)
+    cloud.compute.store.constraints.add(GUEST_ATTRIBUTES)
     with pytest.raises(OperationError, match="forbids it"):
         Compute(PROJECT, ZONE).edit_metadata("web", lambda instance: {"enable-guest-attributes": "TRUE"})
     assert [request.status for request in cloud.compute.requests if request.method == "POST"] == [412]

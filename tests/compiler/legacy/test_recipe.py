@@ -13,7 +13,7 @@ from tests.compiler.saltbase.trees import outside_trees, write_tree
 from tests.output import plan_of
 from trustygen.compiler.pipeline import build_cluster, build_spec, load_cluster
 from trustygen.compiler.plan.legacy.variables import OPTIONAL, describe_variables
-from trustygen.lab.rehearse.legacy import for_sandbox
+from trustygen.lab.rehearse.fitting import without_legacy_parts
 
 OLD = "kubernetes: '1.9'\nmanifests: tree\n"
 ANY_TARBALL = f"artifacts: {{kubernetes: {{url: 'https://example.com/k.tar.gz', sha256: '{'a' * 64}'}}}}\n"
@@ -160,7 +160,7 @@ def test_nodes_for_an_external_master(project, version):
 
 def test_a_rehearsal_has_no_privileged_pod_add_on_or_cloud_provider(project):
     project.spec(OLD + "network: {mode: routes}")
-    master, node = build_cluster(for_sandbox(load_cluster()[0])[0]).plans
+    master, node = build_cluster(without_legacy_parts(load_cluster()[0])[0]).plans
     assert node.pods == ()
     assert (master.addons, "cloud-provider" in node.daemons["kubelet"].flags) == ((), False)
 

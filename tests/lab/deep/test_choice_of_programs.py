@@ -21,6 +21,6 @@ def test_every_program_that_is_chosen_exists(project, monkeypatch, runtime):
     cluster, _ = load_cluster((), ["os=bookworm", "kubernetes=1.23", f"runtime={runtime}"])
     plan = plan_group(cluster, cluster.masters[0])
     binaries = programs.binaries_for(cluster, plan, project.folder / "binaries", SILENT, may_fetch=False)
-    found = programs.choose_programs(binaries, runtime, None).found
+    found = programs.choose_programs(binaries, runtime, None)
     assert "rootfs" in found[runtime].path.parts
     assert [name for name, program in found.items() if not program.path.exists()] == []

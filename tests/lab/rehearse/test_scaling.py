@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trustygen.compiler.pipeline import load_cluster
-from trustygen.lab.rehearse.scaling import distribute, scaled_down
+from trustygen.lab.rehearse.fitting import distribute, scaled_down
 
 
 @given(st.dictionaries(st.sampled_from("abcde"), st.integers(0, 5000)), st.integers(0, 50))

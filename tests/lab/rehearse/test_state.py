@@ -6,7 +6,8 @@ import pytest
 
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
-from trustygen.lab.rehearse import control, kept, router, state
+from trustygen.lab.rehearse import control, router, state
+from trustygen.lab.rehearse.sandbox import end_sandbox, find_sandbox
 from trustygen.lab.rehearse.settings import Settings
 
 SETTINGS = Settings(
@@ -63,9 +64,9 @@ def test_a_rehearsal_of_another_version_is_refused_and_can_be_ended(tmp_path, st
     (folder / "settings.json").write_text(json.dumps(stored))
     control.serve(folder, {"end": lambda: os.close(lock)})
     with pytest.raises(InputError) as raised:
-        kept.find(tmp_path)
+        find_sandbox(tmp_path)
     assert raised.value.findings[0].code == ("newer-format" if stored["format"] == 4 else "rehearsal-other-version")
-    assert kept.end(tmp_path)
+    assert end_sandbox(tmp_path)
     assert not folder.exists()
 
 

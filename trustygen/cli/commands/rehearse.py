@@ -20,11 +20,10 @@ from trustygen.compiler.layout import KUBE_ENV_KEY
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, MachineError, TrustygenError
-from trustygen.lab.rehearse.boot_test import boot, verify_booted
-from trustygen.lab.rehearse.kept import SandboxClient, end, require
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import prepare, require_whole_cluster
 from trustygen.lab.rehearse.rehearsal import Rehearsal, build_for, start, wait_until_ready
+from trustygen.lab.rehearse.sandbox import SandboxClient, end_sandbox, require_sandbox
 
 _binaries = click.option(
     "--binaries", metavar="DIR", type=options.PATH, help="Kubernetes binaries to use. Default: conda-forge's."
@@ -113,10 +112,10 @@ def _allowing_for_emulation(timeout: float, sandbox: SandboxClient) -> float:
 
 def _boot_and_verify(run: Run, rehearsal: Rehearsal, observer: Observer, timeout: float) -> None:
     with _reporting_machines(run, rehearsal.sandbox, observer):
-        boot(rehearsal, observer, timeout, run.progress)
+        rehearsal.boot(observer, timeout, run.progress)
     for name, status in observer.statuses.items():
         run.say("\n  ".join([f"{name}:", *(timeline(status.report) if status.report else ())]))
-    verification = verify_booted(rehearsal, observer, timeout, run.progress)
+    verification = rehearsal.verify_booted(observer, timeout, run.progress)
     if verification is None:
         run.say("Every node is Ready. Services and DNS were not tested: this cluster is rehearsed without its add-ons")
     else:
@@ -169,7 +168,7 @@ def exec_(machine: str, command: tuple[str, ...]) -> None:
     if not command:
         raise click.UsageError("give a command after --")
     try:
-        host_command = require(Path.cwd()).command(machine, command)
+        host_command = require_sandbox(Path.cwd()).command(machine, command)
     except TrustygenError as error:
         print_report("text", False, error.findings, {})
         raise SystemExit(error.exit_status) from error
@@ -225,7 +224,7 @@ def run_(context: click.Context, arguments: tuple[str, ...]) -> None:
     root = context.find_root()
     with ExitStack() as in_sandbox:
         try:
-            sandbox = require(Path.cwd())
+            sandbox = require_sandbox(Path.cwd())
             in_sandbox.enter_context(sandbox.entered())
         except TrustygenError as error:
             print_report("json" if root.meta["wants_json"] else "text", False, error.findings, {})
@@ -243,7 +242,7 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 
     A pool's group makes its machine again. For a master, use `rehearse run -- up`.
     """
-    deleted = require(Path.cwd()).destroy(machine, disks=disks)
+    deleted = require_sandbox(Path.cwd()).destroy(machine, disks=disks)
     run.result |= {"machine": machine, "deleted_disks": deleted}
     run.say("\n".join([f"Deleted the instance {machine}", *(f"Deleted the disk {name}" for name in deleted)]))
 
@@ -256,7 +255,7 @@ def destroy(run: Run, machine: str, disks: bool) -> None:
 @common()
 def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: float) -> None:
     """Restart a machine, and wait until it is ready again."""
-    sandbox, observer = require(Path.cwd()), Observer(run.progress)
+    sandbox, observer = require_sandbox(Path.cwd()), Observer(run.progress)
     timeout = _allowing_for_emulation(timeout, sandbox)
     sandbox.reboot(machine, power_cut=power_cut, timeout=timeout)
     observer.passed(f"{machine}/restarted")
@@ -276,7 +275,7 @@ def reboot(run: Run, machine: str, power_cut: bool, no_wait: bool, timeout: floa
 @common()
 def inject(run: Run, machines: tuple[str, ...], no_wait: bool, timeout: float) -> None:
     """Build the spec as it is now, stage it, and update the machines in place, one after another."""
-    sandbox = require(Path.cwd())
+    sandbox = require_sandbox(Path.cwd())
     for machine in machines:
         sandbox.look(machine)
     cluster = run.build().cluster
@@ -298,5 +297,5 @@ def inject(run: Run, machines: tuple[str, ...], no_wait: bool, timeout: float) -
 @common()
 def down(run: Run) -> None:
     """End this folder's rehearsal, and remove what killed ones have left."""
-    run.result["changed"] = end(Path.cwd())
+    run.result["changed"] = end_sandbox(Path.cwd())
     run.say("The rehearsal is gone" if run.result["changed"] else "This folder has no rehearsal")

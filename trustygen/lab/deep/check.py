@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from trustygen.artifacts.binaries import RUNTIME_PROGRAMS
+from trustygen.artifacts.cache import cache_folder, cache_key
+from trustygen.atomic import write_file
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
 from trustygen.cluster.secrets.value import parse_value
@@ -23,11 +27,10 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding, in_reading_order
-from trustygen.lab.deep import passes
 from trustygen.lab.deep.launches import Identity, Program
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.objects import AddonJudge, judge_pods
-from trustygen.lab.deep.programs import binaries_for, choose_programs, version_warnings
+from trustygen.lab.deep.programs import binaries_for, choose_programs, version_warnings, versions_of
 from trustygen.lab.deep.sandbox import ClosedError, Sandbox
 from trustygen.lab.deep.session import Session
 from trustygen.lab.deep.verdict import Notes, Unjudged, Verdict
@@ -90,28 +93,26 @@ def _check(
             stack.callback(sandbox.release)
             binaries = binaries_for(cluster, built[0][0], folder, progress, may_fetch)
             programs = choose_programs(binaries, cluster.runtime, sandbox)
-        record = passes.record_path([bundle for _, bundle in built], programs.found)
-        remembered = passes.recall(record)
-        notes = remembered or Notes(not_judged=[Unjudged(*item) for item in programs.missing.items()])
+        record = _record_path([bundle for _, bundle in built], programs)
+        remembered = _recall(record)
+        notes = remembered or Notes()
+        if not remembered and cluster.runtime not in programs:
+            cure = f"install it, or put {', '.join(RUNTIME_PROGRAMS[cluster.runtime])} in the folder of --binaries"
+            notes.skip(cluster.runtime, f"there is no binary of it; {cure}")
         errors = {_line(finding) for finding in known if finding.severity == "error" and finding.origin}
         if not remembered:
             with progress.task("asking the real components"):
-                _ask(cluster, built, secrets.result(), programs.found, errors, notes)
+                _run_components(cluster, built, secrets.result(), programs, errors, notes)
             if not errors:
-                passes.remember(record, notes)
+                _remember(record, notes)
     except ClosedError as error:
         raise OperationError(SANDBOX_LOST.error("the deep check's sandbox was killed")) from error
     warned = {_line(finding) for finding in known if finding.origin}
     fresh = [f for f in notes.findings if _line(f) not in (errors if f.severity == "error" else warned)]
-    fresh += version_warnings(cluster, built[0][0], programs.versions)
-    standing = [finding for finding in without_waived(cluster, fresh) if finding in fresh]
-    return Verdict(
-        tuple(in_reading_order(standing)),
-        tuple(notes.judged),
-        (*notes.not_judged, *skipped),
-        programs.versions,
-        remembered is not None,
-    )
+    versions = versions_of(programs)
+    fresh += version_warnings(cluster, built[0][0], versions)
+    standing = tuple(in_reading_order([finding for finding in without_waived(cluster, fresh) if finding in fresh]))
+    return Verdict(standing, tuple(notes.judged), (*notes.not_judged, *skipped), versions, remembered is not None)
 
 
 def _line(finding: Finding) -> tuple[str, int | None] | None:
@@ -125,7 +126,7 @@ def _secrets_for(cluster: Cluster) -> Secrets:
     return secrets
 
 
-def _ask(
+def _run_components(
     cluster: Cluster,
     built: Built,
     secrets: Secrets,
@@ -168,3 +169,23 @@ def _identities(cluster: Cluster, built: Built) -> Iterator[Identity]:
     for number, (plan, _) in enumerate(built):
         group = plan.group
         yield Identity(group.resource_name if group.is_master else f"node-{number}", str(group.address or next(free)))
+
+
+def _record_path(bundles: Sequence[Bundle], programs: Mapping[str, Program]) -> Path:
+    """Where a pass is recorded: under a hash of all that was judged and that judged it, this source included."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    binaries = [(str(p.path), p.path.stat().st_size, p.path.stat().st_mtime_ns) for p in programs.values() if p.version]
+    return cache_folder() / "passes" / cache_key((sources, binaries, [bundle.sha256 for bundle in bundles]))
+
+
+def _recall(path: Path) -> Notes | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return Notes(judged=[str(name) for name in json.loads(path.read_bytes())["judged"]])
+    return None
+
+
+def _remember(path: Path, notes: Notes) -> None:
+    """Record a pass, unless it has findings, whose lines may move, or left out what a later run may judge."""
+    if not (notes.findings or notes.not_judged):
+        with suppress(OperationError):  # a cache that cannot be written costs only time
+            write_file(path, json.dumps({"judged": notes.judged}).encode())

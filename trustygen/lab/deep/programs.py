@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from trustygen.artifacts.binaries import KUBERNETES_PROGRAMS, RUNTIME_PROGRAMS, Binaries
+from trustygen.artifacts.binaries import KUBERNETES_PROGRAMS, Binaries
 from trustygen.artifacts.unpack import NO_BINARIES
 from trustygen.compiler import downloads
 from trustygen.compiler.plan.model import Plan
@@ -28,19 +27,6 @@ OTHER_VERSION = Code(
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
-@dataclass
-class Programs:
-    """The programs that the deep check runs, by component, with kubectl and ctr."""
-
-    found: dict[str, Program]
-    missing: dict[str, str] = field(default_factory=dict)  # why, and the cure
-
-    @property
-    def versions(self) -> dict[str, str]:
-        names = {"kubelet": "kubernetes", "etcd": "etcd", "containerd": "containerd", "docker": "docker"}
-        return {shown: self.found[name].version for name, shown in names.items() if name in self.found}
-
-
 def binaries_for(cluster: Cluster, plan: Plan, folder: Path | None, progress: Progress, may_fetch: bool) -> Binaries:
     """A finder that also knows the plan's artifacts."""
     given = cluster.artifacts
@@ -55,8 +41,8 @@ def binaries_for(cluster: Cluster, plan: Plan, folder: Path | None, progress: Pr
     )
 
 
-def choose_programs(binaries: Binaries, runtime: str, sandbox: Sandbox) -> Programs:
-    """Find every component, and ask each for its version in `sandbox`."""
+def choose_programs(binaries: Binaries, runtime: str, sandbox: Sandbox) -> dict[str, Program]:
+    """Find every component, with kubectl and ctr, and ask each for its version. The runtime may be missing."""
     series = binaries.wanted.series
     if binaries.folder and not binaries.given(KUBERNETES_PROGRAMS):
         hint = f"it needs {', '.join(KUBERNETES_PROGRAMS)}, in itself, in bin or in {series}/bin"
@@ -73,10 +59,13 @@ def choose_programs(binaries: Binaries, runtime: str, sandbox: Sandbox) -> Progr
             )
             if runtime == "containerd":
                 found["ctr"] = daemon._replace(path=daemon.path.with_name("ctr"))
-            return Programs(found)
-    names = ", ".join(RUNTIME_PROGRAMS[runtime])
-    reason = f"there is no binary of it; install it, or put {names} in the folder of --binaries"
-    return Programs(found, {runtime: reason})
+            break
+    return found
+
+
+def versions_of(programs: Mapping[str, Program]) -> dict[str, str]:
+    names = {"kubelet": "kubernetes", "etcd": "etcd", "containerd": "containerd", "docker": "docker"}
+    return {shown: programs[name].version for name, shown in names.items() if name in programs}
 
 
 def _with_version(sandbox: Sandbox, name: str, program: Program) -> Program:

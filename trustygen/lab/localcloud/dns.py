@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import socket
 import socketserver
 from collections.abc import Mapping
 from ipaddress import IPv4Address
@@ -24,7 +25,6 @@ class DnsServer(BackgroundServer):
         super().__init__(address, port)
         self.machines = machines
         self.names = dict(names or {})
-        self.questions: list[str] = []
 
     def answer(self, query: bytes) -> bytes | None:
         """The reply to a DNS message, or None if it is not a query."""
@@ -42,7 +42,6 @@ class DnsServer(BackgroundServer):
         except (DNSError, DNSLabelError, ValueError, RecursionError):
             reply.header.rcode = RCODE.FORMERR
             return bytes(reply.pack())
-        self.questions.append(name)
         reply.add_question(question)
         records = self._records().get(name)
         if records is None:
@@ -64,43 +63,29 @@ class DnsServer(BackgroundServer):
 
     def _bind(self) -> list[socketserver.TCPServer]:
         while True:
-            tcp = _TcpListener((self.address, self.port), _TcpHandler)
+            tcp = _TcpListener((self.address, self.port), self._serve_connection)  # type: ignore[arg-type]
             try:
-                udp = _UdpListener((self.address, tcp.server_address[1]), _UdpHandler)
+                udp = socketserver.UDPServer(tcp.server_address, self._serve_datagram)  # type: ignore[arg-type]
             except OSError:
                 tcp.server_close()
                 if self.port:
                     raise
                 continue  # a port that is free for TCP may be taken for UDP
-            tcp.owner = udp.owner = self
             return [tcp, udp]
+
+    def _serve_connection(self, connection: socket.socket, *_: object) -> None:
+        connection.settimeout(30)
+        with contextlib.suppress(OSError), connection.makefile("rb") as stream:
+            while reply := self.answer(stream.read(int.from_bytes(stream.read(2), "big"))):
+                connection.sendall(len(reply).to_bytes(2, "big") + reply)
+
+    def _serve_datagram(self, request: tuple[bytes, socket.socket], client: tuple[str, int], _: object) -> None:
+        query, connection = request
+        if reply := self.answer(query):
+            with contextlib.suppress(OSError):
+                connection.sendto(reply, client)
 
 
 class _TcpListener(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
-    owner: DnsServer
-
-
-class _UdpListener(socketserver.UDPServer):
-    owner: DnsServer
-
-
-class _TcpHandler(socketserver.StreamRequestHandler):
-    server: _TcpListener
-    timeout = 30
-
-    def handle(self) -> None:
-        with contextlib.suppress(OSError):
-            while reply := self.server.owner.answer(self.rfile.read(int.from_bytes(self.rfile.read(2), "big"))):
-                self.wfile.write(len(reply).to_bytes(2, "big") + reply)
-
-
-class _UdpHandler(socketserver.BaseRequestHandler):
-    server: _UdpListener
-
-    def handle(self) -> None:
-        query, connection = self.request
-        if reply := self.server.owner.answer(query):
-            with contextlib.suppress(OSError):
-                connection.sendto(reply, self.client_address)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from trustygen.lab.localcloud.messages import Request, RpcError
+from trustygen.lab.localcloud.messages import Request, RpcError, page
 
 Json = dict[str, Any]
 PROJECT_NUMBER = "123456789012"
+SHORT_PAGE = 2  # Google may send short pages too, so a client must follow the token
 
 
 class Accounts:
@@ -39,7 +40,9 @@ class Accounts:
         require_permission(f"iam.serviceAccounts.{verb}", denied)
         with self._lock:
             if verb == "list":
-                return one_page("accounts", [self.by_address[key] for key in sorted(self.by_address)], request.query)
+                return page(
+                    [self.by_address[key] for key in sorted(self.by_address)], request.query, SHORT_PAGE, "accounts"
+                )
             if verb == "create":
                 return self._create(request.json())
             if not self._knows(route[1], "iam"):
@@ -81,13 +84,6 @@ class Accounts:
 def require_permission(permission: str, denied: Collection[str]) -> None:
     if permission in denied:
         raise RpcError(403, "PERMISSION_DENIED", f"Permission '{permission}' denied on the resource.")
-
-
-def one_page(key: str, items: list[Json], query: Mapping[str, str]) -> Json:
-    """One page of two items. Google may send short pages too, so a client must follow the token."""
-    start = int(query.get("pageToken", 0))
-    end = start + 2
-    return {**({key: items[start:end]} if items else {}), **({"nextPageToken": str(end)} if items[end:] else {})}
 
 
 def condition_holds(expression: str, resource_name: str) -> bool:

@@ -12,9 +12,9 @@ from ipaddress import ip_address
 
 import google_crc32c
 
-from trustygen.lab.localcloud.iam import PROJECT_NUMBER, Accounts, Json, one_page, require_permission
+from trustygen.lab.localcloud.iam import PROJECT_NUMBER, SHORT_PAGE, Accounts, Json, require_permission
 from trustygen.lab.localcloud.machines import CLOUD_PLATFORM_SCOPE, Machines
-from trustygen.lab.localcloud.messages import Request, Response, RpcError
+from trustygen.lab.localcloud.messages import Request, Response, RpcError, page
 from trustygen.lab.localcloud.server import Server
 
 _ROUTE = re.compile(r"/v1/projects/([^/]+)/secrets(?:/([^/:]+)(?:/versions/([^/:]+))?)?(?:[:/](\w+))?")
@@ -66,7 +66,7 @@ class SecretManagerServer(Server):
             raise RpcError(404, "NOT_FOUND", "No such method or project.")
         self._authorize(request, permission, self.secrets.get(name or ""))
         if permission == "secrets.list":
-            return one_page("secrets", [self.secrets[key].body for key in sorted(self.secrets)], request.query)
+            return page([self.secrets[key].body for key in sorted(self.secrets)], request.query, SHORT_PAGE, "secrets")
         if permission == "secrets.create":
             return self._create(request.query.get("secretId", ""), request.json())
         if name not in self.secrets:
@@ -87,7 +87,7 @@ class SecretManagerServer(Server):
                     {"name": f"{secret.body['name']}/versions/{number}", "state": "ENABLED" if data else "DESTROYED"}
                     for number, data in enumerate(secret.versions, 1)
                 ]
-                return one_page("versions", versions[::-1], request.query)
+                return page(versions[::-1], request.query, SHORT_PAGE, "versions")
             case "versions.add":
                 return _add_version(secret, request.json()["payload"])
             case "versions.access" | "versions.destroy":

@@ -29,7 +29,7 @@ _CNI_PLUGINS = ("bandwidth", "bridge", "firewall", "host-local", "loopback", "po
 _PAUSE = "trap 'exit 0' INT TERM; while :; do /bin/sleep 86400 & wait; done"
 
 
-def for_rehearsal(
+def with_local_artifacts(
     cluster: Cluster, binaries: Binaries, rootfs: Path, progress: Progress = SILENT, *, pool: str | None = None
 ) -> tuple[Cluster, tuple[str, ...]]:
     """The cluster with its versions, `artifacts` and cloud provider replaced, and a sentence for each difference.

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from trustygen.artifacts.system_programs import find_tool
+from trustygen.artifacts.system_programs import find_tool, run_program
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.lab.rehearse.tools import run_tool, tied_to_thread, tool
@@ -64,11 +63,9 @@ def bootstrap(
         *(f"--aptopt={line}" for line in _APT_SETTINGS.findall(run_tool("apt-config", "dump"))),
         *(release, str(target), *sources),
     ]
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False, umask=0o022
-    )
+    done = run_program(*command, umask=0o022)
     if done.returncode:
-        ending = "\n".join(f"    {line}" for line in done.stdout.decode(errors="replace").splitlines()[-12:])
+        ending = "\n".join(f"    {line}" for line in done.stdout.splitlines()[-12:])
         raise OperationError(ROOTFS_FAILED.error(f"mmdebstrap could not make {release}:\n{ending}"))
 
 

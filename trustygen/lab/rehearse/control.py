@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 import json
-import os
 import socket
 import socketserver
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trustygen.atomic import opened_folder
 from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.findings import Finding
 from trustygen.lab.rehearse.tools import SANDBOX_FAILED
 
 SOCKET = "control"
-
-
-@contextmanager
-def _address(state: Path) -> Iterator[str]:
-    """A short path to the socket, wherever the folder is: a socket's path may have 107 bytes at most."""
-    descriptor = os.open(state, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
-    finally:
-        os.close(descriptor)
+_ADDRESS = f"/proc/self/fd/{{}}/{SOCKET}"  # through the open folder, as a socket's path may have 107 bytes at most
+READY = "ready"  # the line that a hub prints once it listens
 
 
 def call(state: Path, action: str, **arguments: Any) -> Any:
     try:
-        with _address(state) as address, socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(address)
+        with opened_folder(state) as folder, socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(_ADDRESS.format(folder))
             connection.sendall(json.dumps([action, arguments]).encode() + b"\n")
             with connection.makefile("rb") as stream:
                 reply = json.loads(stream.readline())
@@ -59,7 +50,7 @@ def serve(state: Path, actions: Mapping[str, Callable[..., Any]]) -> None:
                 reply = {**SANDBOX_FAILED.error(f"{action}: {error!r}").as_json(), "status": OperationError.exit_status}
             self.wfile.write(json.dumps(reply).encode() + b"\n")
 
-    with _address(state) as address:
-        server = socketserver.ThreadingUnixStreamServer(address, Handler)
+    with opened_folder(state) as folder:
+        server = socketserver.ThreadingUnixStreamServer(_ADDRESS.format(folder), Handler)
     server.daemon_threads = True
     threading.Thread(target=server.serve_forever, daemon=True).start()

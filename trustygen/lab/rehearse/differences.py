@@ -10,9 +10,8 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.lab import linux
 from trustygen.lab.rehearse import cgroups
 from trustygen.lab.rehearse.rootfs import Rootfs
-from trustygen.lab.rehearse.settings import DISK_MB, Settings
-from trustygen.lab.rehearse.vm.choice import are_all_virtual, is_virtual
-from trustygen.lab.rehearse.vm.kernel import kernel_version
+from trustygen.lab.rehearse.settings import DISK_MB, Settings, are_all_virtual
+from trustygen.lab.rehearse.vm.boot_disk import kernel_version
 from trustygen.lab.rehearse.vm.qemu import MEMORY_MB, PROCESSORS
 from trustygen.wording import abridged
 
@@ -36,7 +35,7 @@ def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) ->
             if settings.is_fleet
             else "gce.iam and gce.secrets are left out, and secrets travel in metadata; --fleet rehearses them"
         )
-    device = "a SCSI disk" if is_virtual(settings.virtual, "master", {}) else "a loop device"
+    device = "a SCSI disk" if settings.is_virtual("master") else "a loop device"
     yield f"the master disk is {device} of {DISK_MB} MB, not {cluster.master.disk_gb} GB"
     if settings.is_fleet:
         yield (

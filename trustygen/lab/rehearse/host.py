@@ -1,9 +1,10 @@
-"""Checks that the host can run a rehearsal, and names all that it lacks at once."""
+"""Checks that the host can run a rehearsal, names all that it lacks at once, and says how many machines fit."""
 
 from __future__ import annotations
 
 import os
 import platform
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from trustygen.errors import OperationError
 from trustygen.findings import Code
 from trustygen.lab import linux
 from trustygen.lab.rehearse import cgroups
+from trustygen.lab.rehearse.vm.qemu import MEMORY_MB
 
 CANNOT_REHEARSE = Code(
     "cannot-rehearse",
@@ -31,6 +33,9 @@ _VM_TOOLS = {
     "partx": "util-linux",
 }
 _CAPABILITIES = ("sys_admin", "net_admin", "mknod", "sys_boot")
+_MACHINES_PER_PROCESSOR = 3
+_MEMORY_PER_MACHINE = 1 << 30
+_DISK_PER_MACHINE = 2 << 30
 
 
 def require_host(*, making_rootfs: bool = False, virtual: bool = False) -> None:
@@ -73,3 +78,13 @@ def _missing_cgroups() -> Iterator[tuple[str, str]]:
         yield f"the cgroup controllers {', '.join(missing)}", cure
     elif not all(os.access(hierarchy.mount_point, os.W_OK) for hierarchy in found):
         yield f"to write in {cgroups.TOP}", "run it outside the container, or in a privileged one"
+
+
+def machines_that_fit(folder: Path, *, virtual: bool = False) -> int:
+    """How many machines the host's processors, memory and free space at `folder` allow."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(
+        len(os.sched_getaffinity(0)) * (1 if virtual else _MACHINES_PER_PROCESSOR),
+        memory // (MEMORY_MB << 20 if virtual else _MEMORY_PER_MACHINE),
+        shutil.disk_usage(folder).free // _DISK_PER_MACHINE,
+    )

@@ -8,32 +8,35 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trustygen.cluster.gce.machine_metadata import ROLE_LABEL
 from trustygen.errors import TrustygenError
 from trustygen.lab.localcloud.buckets import WRITER_ROLE
 from trustygen.lab.localcloud.dns import DnsServer
-from trustygen.lab.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, STORAGE_WRITE_SCOPE, Machine, Machines
+from trustygen.lab.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, Machine, Machines
 from trustygen.lab.localcloud.metadata import MetadataServer
 from trustygen.lab.localcloud.secret_manager import SecretManagerServer
 from trustygen.lab.localcloud.server import Server
 from trustygen.lab.localcloud.storage import StorageServer
 from trustygen.lab.rehearse import control, router
 from trustygen.lab.rehearse.balancer import Balancer
-from trustygen.lab.rehearse.guest import Guest
-from trustygen.lab.rehearse.host_settings import start_proxy
 from trustygen.lab.rehearse.hypervisor import Hypervisor
-from trustygen.lab.rehearse.namespace_guest import NamespaceGuest
-from trustygen.lab.rehearse.sandbox import READY
-from trustygen.lab.rehearse.settings import BUCKET, PROJECT, SECRET_MANAGER_PORT, STORAGE_PORT, ZONE, Settings
-from trustygen.lab.rehearse.state import disk_folder, remove
-from trustygen.lab.rehearse.vm.choice import is_virtual
-from trustygen.lab.rehearse.vm.guest import VirtualGuest
+from trustygen.lab.rehearse.settings import (
+    BUCKET,
+    PROXY_PORT,
+    SECRET_MANAGER_PORT,
+    STORAGE_PORT,
+    Settings,
+)
+from trustygen.lab.rehearse.state import remove
+from trustygen.lab.rehearse.tools import tied_to_thread, tool
+
+PROXY_LOG = "proxy.log"
 
 
 class Hub:
@@ -44,7 +47,7 @@ class Hub:
         router.create(self._settings)
         self._machines = Machines()
         storage = StorageServer(self._machines, self._settings.storage_address, STORAGE_PORT)
-        self._hypervisor = Hypervisor(self._machines, self._settings.gateway, disk_folder(state), self._new_guest)
+        self._hypervisor = Hypervisor(self._machines, state, self._settings)
         bucket, account = storage.create_bucket(BUCKET), f"serviceAccount:{self._hypervisor.store.default_account}"
         bucket.viewers.update((account, f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}"))
         bucket.bindings[WRITER_ROLE] = set(bucket.viewers)  # for backups; only a master has the scope
@@ -58,8 +61,7 @@ class Hub:
         self._dns = DnsServer(self._machines, self._settings.metadata_address, 53).start()
         for server in self._servers.values():
             server.start()
-        proxy_url = self._settings.proxy_url
-        self._proxy = start_proxy(state, proxy_url) if proxy_url else None
+        self._proxy = _start_proxy(state, storage.address) if self._settings.proxy_url else None
         self._stopped: set[str] = set()
 
     def run(self) -> None:
@@ -68,16 +70,11 @@ class Hub:
         threading.Thread(target=self._end_with_starter, daemon=True).start()
         threading.Thread(target=Balancer(self._settings, self._hypervisor.balanced).run, daemon=True).start()
         control.serve(self._state, self._actions())
-        print(READY, flush=True)
+        print(control.READY, flush=True)
         self._hypervisor.run_until(self._ending)
 
     def close(self) -> None:
         self._hypervisor.close()
-
-    def _new_guest(self, machine: Machine, on_power: Callable[[bool], None]) -> Guest:
-        if is_virtual(self._settings.virtual, machine.name, self._hypervisor.labels_of(machine.name)):
-            return VirtualGuest(self._state, machine, on_power)
-        return NamespaceGuest(self._state, machine, on_power)
 
     def _end_with_starter(self) -> None:
         while os.read(0, 1):
@@ -90,7 +87,7 @@ class Hub:
             "pid": os.getpid,
             "stay": lambda: setattr(self, "_staying", True),
             "end": self._ending.set,
-            "add": self._add,
+            "add": self._hypervisor.add,
             "look": self._look,
             "power_on": self._hypervisor.power_on,
             "power_off": self._hypervisor.power_off,
@@ -105,24 +102,6 @@ class Hub:
 
     def _machine(self, name: str) -> Machine:
         return self._hypervisor.guest(name).machine
-
-    def _add(
-        self, name: str, address: str | None, labels: dict[str, str], disks: dict[str, str | None], missing: list[str]
-    ) -> None:
-        settings, others = self._settings, list(self._machines)
-        machine = Machine(
-            name,
-            address=address or router.free_address(settings, [other.address for other in others]),
-            alias_range=router.free_pod_range(settings, [other.alias_range for other in others]),
-            project=PROJECT,
-            zone=ZONE,
-        )
-        machine.disks += (*disks, *missing)
-        if labels.get(ROLE_LABEL) == "master":
-            machine.scopes = (STORAGE_WRITE_SCOPE,)
-        self._hypervisor.add(
-            machine, labels, {device: Path(image) if image else None for device, image in disks.items()}
-        )
 
     def _look(self, name: str) -> dict[str, Any]:
         guest = self._hypervisor.guest(name)
@@ -159,6 +138,14 @@ class Hub:
             {"machine": names.get(item.caller), "method": item.method, "path": item.path, "status": item.status}
             for item in list(self._servers[server].requests)
         ]
+
+
+def _start_proxy(state: Path, address: str) -> subprocess.Popen[bytes]:
+    """Start tinyproxy in the caller's network. It ends with the calling thread."""
+    (state / "proxy.conf").write_text(f"Listen {address}\nPort {PROXY_PORT}\nLogLevel Connect\n")
+    command = tied_to_thread(tool("tinyproxy"), "-d", "-c", str(state / "proxy.conf"))
+    with (state / PROXY_LOG).open("wb") as log:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 def main(hub_class: type[Hub] = Hub) -> None:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
+from trustygen.cluster.gce.machine_metadata import POOL_LABEL, ROLE_LABEL
 from trustygen.compiler.layout import local_ssd_names
 from trustygen.errors import InputError, TrustygenError
 from trustygen.lab.localcloud.compute.server import ComputeServer
 from trustygen.lab.localcloud.compute.store import LINK
-from trustygen.lab.localcloud.machines import Machine, Machines
+from trustygen.lab.localcloud.machines import STORAGE_WRITE_SCOPE, Machine, Machines
 from trustygen.lab.localcloud.messages import Request, Response
+from trustygen.lab.rehearse import router
 from trustygen.lab.rehearse.balancer import Target
 from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE, Guest
-from trustygen.lab.rehearse.settings import COMPUTE_PORT, DISK_MB, MTU, PROJECT, ZONE
+from trustygen.lab.rehearse.namespace_guest import NamespaceGuest
+from trustygen.lab.rehearse.settings import COMPUTE_PORT, DISK_MB, MTU, PROJECT, ZONE, Settings
+from trustygen.lab.rehearse.state import disk_folder
 from trustygen.lab.rehearse.tools import run_tool
+from trustygen.lab.rehearse.vm.guest import VirtualGuest
 
-# Called with a new instance, and with what to tell whenever its power goes on or off.
-GuestFactory = Callable[[Machine, Callable[[bool], None]], Guest]
 _TICK_SECONDS = 0.5
 
 
@@ -38,17 +41,17 @@ class _EveryImage(dict[str, int]):
 class Hypervisor(ComputeServer):
     """A Compute API that starts, stops and deletes guests to match its instances, before it answers."""
 
-    def __init__(self, machines: Machines, gateway: str, disk_folder: Path, make_guest: GuestFactory) -> None:
+    def __init__(self, machines: Machines, state: Path, settings: Settings) -> None:
         super().__init__(machines, port=COMPUTE_PORT, project=PROJECT, zone=ZONE)
         self.store.images = _EveryImage()
-        self._gateway, self._disk_folder, self._make_guest = gateway, disk_folder, make_guest
+        self._state, self._settings = state, settings
         self._guests: dict[str, Guest] = {}
         self._disk_images: dict[str, Path] = {}  # of the API's disks, by id
         self._own_images: dict[str, dict[str, Path]] = {}  # of machines from `add`, by machine and device name
         self._local_ssds: dict[str, dict[str, Path]] = {}  # likewise; they end with their instance
         self._balanced: list[Target] = []
         self._closed = False
-        disk_folder.mkdir(exist_ok=True)
+        disk_folder(state).mkdir(exist_ok=True)
 
     def handle(self, request: Request) -> Response:
         with self._reconciling():
@@ -91,15 +94,21 @@ class Hypervisor(ComputeServer):
     def labels_of(self, name: str) -> dict[str, str]:
         return dict(self.instances.fields.get(name, {}).get("labels", {}))
 
-    def add(self, machine: Machine, labels: Mapping[str, str], disks: Mapping[str, Path | None]) -> None:
-        """Make an instance that is off, bypassing the API. Each disk is a copy of an image, or else blank."""
+    def add(
+        self, name: str, address: str | None, labels: dict[str, str], disks: dict[str, str | None], missing: list[str]
+    ) -> None:
+        """Make an instance that is off, bypassing the API. SandboxClient.add describes the arguments."""
         with self._reconciling():
-            if self.machines.get(machine.name):
-                raise ValueError(f"there already is a machine named {machine.name}")
-            self._own_images[machine.name] = {
-                device: self._new_image(f"{machine.name}.{device}", source) for device, source in disks.items()
-            }
-            self.set_fields(machine.name, status="TERMINATED", labels=dict(labels), canIpForward=True)
+            if self.machines.get(name):
+                raise ValueError(f"there already is a machine named {name}")
+            address = address or router.free_address(self._settings, [other.address for other in self.machines])
+            pods = router.free_pod_range(self._settings, [other.alias_range for other in self.machines])
+            machine = Machine(name, address, pods, project=PROJECT, zone=ZONE)
+            machine.disks += (*disks, *missing)
+            if labels.get(ROLE_LABEL) == "master":
+                machine.scopes = (STORAGE_WRITE_SCOPE,)
+            self._own_images[name] = {device: self._new_image(f"{name}.{device}", disks[device]) for device in disks}
+            self.set_fields(name, status="TERMINATED", labels=labels, canIpForward=True)
             self.machines.add(machine)
 
     def power_on(self, name: str) -> None:
@@ -143,12 +152,18 @@ class Hypervisor(ComputeServer):
             self._disk_images.pop(disk_id).unlink()
         for machine in self.machines:
             if machine.name not in self._guests:
-                machine.gateway, machine.mtu = self._gateway, MTU
-                self._guests[machine.name] = self._make_guest(machine, partial(self._set_status, machine))
-                disks = self.instances.fields[machine.name].get("disks", ())
-                devices = local_ssd_names(sum(disk.get("type") == "SCRATCH" for disk in disks))
-                self._local_ssds[machine.name] = {d: self._new_image(f"{machine.name}.{d}", None) for d in devices}
+                self._add_guest(machine)
             self._match_instance(self._guests[machine.name])
+
+    def _add_guest(self, machine: Machine) -> None:
+        name, labels = machine.name, self.labels_of(machine.name)
+        machine.gateway, machine.mtu = self._settings.gateway, MTU
+        is_virtual = self._settings.is_virtual(name, labels.get(ROLE_LABEL), labels.get(POOL_LABEL))
+        kind = VirtualGuest if is_virtual else NamespaceGuest
+        self._guests[name] = kind(self._state, machine, partial(self._set_status, machine))
+        disks = self.instances.fields[name].get("disks", ())
+        devices = local_ssd_names(sum(disk.get("type") == "SCRATCH" for disk in disks))
+        self._local_ssds[name] = {device: self._new_image(f"{name}.{device}") for device in devices}
 
     def _match_instance(self, guest: Guest) -> None:
         name = guest.machine.name
@@ -183,11 +198,11 @@ class Hypervisor(ComputeServer):
     def _image_of(self, disk_path: str) -> Path:
         disk = self.store.get(disk_path)
         if disk["id"] not in self._disk_images:
-            self._disk_images[disk["id"]] = self._new_image(f"{disk['name']}.{disk['id']}", None)
+            self._disk_images[disk["id"]] = self._new_image(f"{disk['name']}.{disk['id']}")
         return self._disk_images[disk["id"]]
 
-    def _new_image(self, name: str, source: Path | None) -> Path:
-        image = self._disk_folder / f"{name}.img"
+    def _new_image(self, name: str, source: str | None = None) -> Path:
+        image = disk_folder(self._state) / f"{name}.img"
         if source:
             run_tool("cp", "--sparse=always", source, image)
         else:

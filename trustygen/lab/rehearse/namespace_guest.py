@@ -24,15 +24,6 @@ from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_too
 _JOIN = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
 
 
-def _entry_command(init_pid: int) -> list[str]:
-    """A command that runs its further arguments with the namespaces, cgroups and capabilities of an init."""
-    return [
-        *("/bin/sh", "-c", _JOIN, "sh", *map(str, cgroups.folders_of(init_pid)), "--"),
-        *(tool("setpriv"), "--bounding-set", ",".join(f"-{name}" for name in linux.WITHHELD)),
-        *(tool("nsenter"), "--target", str(init_pid), "--all"),
-    ]
-
-
 class NamespaceGuest(Guest):
     def __init__(self, state: Path, machine: Machine, on_power: Callable[[bool], None]) -> None:
         super().__init__(machine_folder(state, machine.name), machine, on_power)
@@ -43,11 +34,15 @@ class NamespaceGuest(Guest):
         self._launcher: subprocess.Popen[str]
 
     def entry_command(self) -> list[str] | None:
-        pid = self.pid
-        try:
-            return _entry_command(pid) if pid else None
-        except (FileNotFoundError, ProcessLookupError):  # its init has just ended
-            return None
+        """A command that runs its further arguments with the namespaces, cgroups and capabilities of its init."""
+        if pid := self.pid:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # its init has just ended
+                return [
+                    *("/bin/sh", "-c", _JOIN, "sh", *map(str, cgroups.folders_of(pid)), "--"),
+                    *(tool("setpriv"), "--bounding-set", ",".join(f"-{name}" for name in linux.WITHHELD)),
+                    *(tool("nsenter"), "--target", str(pid), "--all"),
+                ]
+        return None
 
     def _start_boot(self) -> None:
         machine = self.machine

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.status.machine import MachineStatus
-from trustygen.lab.rehearse.kept import SandboxClient
+from trustygen.lab.rehearse.sandbox import SandboxClient
 from trustygen.progress import SILENT, Progress
 
 _LOG_LINES = 40

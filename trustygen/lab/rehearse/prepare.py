@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from trustygen.artifacts.binaries import find_binaries
 from trustygen.artifacts.cache import cache_folder
+from trustygen.artifacts.system_programs import find_tool
 from trustygen.compiler.layout import DEFAULT_POOL
 from trustygen.compiler.pipeline import Build, build_cluster, choose_pool
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import OPERATING_SYSTEMS
 from trustygen.errors import InputError
 from trustygen.findings import Code
-from trustygen.lab.rehearse.addons import with_rehearsed_addons
-from trustygen.lab.rehearse.artifacts import for_rehearsal
+from trustygen.lab.rehearse.artifacts import with_local_artifacts
 from trustygen.lab.rehearse.differences import sandbox_differences
-from trustygen.lab.rehearse.host import require_host
-from trustygen.lab.rehearse.host_settings import local_proxy_url, with_rehearsed_hosts
-from trustygen.lab.rehearse.kept import in_local_cloud
-from trustygen.lab.rehearse.legacy import for_sandbox
+from trustygen.lab.rehearse.fitting import (
+    in_local_cloud,
+    scaled_down,
+    with_rehearsed_addons,
+    with_rehearsed_hosts,
+    with_time_for_emulation,
+    without_legacy_parts,
+)
+from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE
+from trustygen.lab.rehearse.host import machines_that_fit, require_host
 from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
 from trustygen.lab.rehearse.router import server_addresses
 from trustygen.lab.rehearse.runtime import with_local_runtime
-from trustygen.lab.rehearse.scaling import machines_that_fit, scaled_down
-from trustygen.lab.rehearse.settings import Settings
+from trustygen.lab.rehearse.settings import ALL, PROXY_PORT, ROLES, Settings, are_all_virtual
 from trustygen.lab.rehearse.state import require_none
 from trustygen.lab.rehearse.ubuntu_images import fetch_image
-from trustygen.lab.rehearse.vm import choice
-from trustygen.lab.rehearse.vm.boot_disk import require_image
-from trustygen.lab.rehearse.vm.kernel import fetch_kernel, kernel_folder
+from trustygen.lab.rehearse.vm.boot_disk import fetch_kernel, kernel_folder, require_image
 from trustygen.lab.rehearse.vm.qemu import kvm_works
 from trustygen.progress import SILENT, Progress
 
@@ -62,6 +65,15 @@ def require_whole_cluster(cluster: Cluster, *, fleet: bool = False) -> None:
         raise InputError(NOT_REHEARSABLE.error("the spec has no pool for the node", cluster.origin("pools"), hint))
 
 
+def _require_machines(cluster: Cluster, chosen: Collection[str], *, fleet: bool) -> None:
+    """Refuse a --vm that names no machine. A fleet's nodes have no names yet, so their pool stands in."""
+    in_fleet = [*(master.resource_name for master in cluster.masters), *cluster.pools] if fleet else []
+    known = [*ROLES, *in_fleet, ALL]
+    for name in chosen:
+        if name not in known:
+            raise InputError(NO_SUCH_MACHINE.error(f"--vm {name} names no machine", hint=f"give {', '.join(known)}"))
+
+
 def prepare(
     cluster: Cluster,
     folder: Path,
@@ -83,12 +95,12 @@ def prepare(
     pool = None if fleet else choose_pool(cluster, pool, any_will_do=True)
     network = cluster.network
     metadata_address, storage_address = server_addresses((network.nodes, network.pods, network.services))
-    virtual = list(virtual or ([choice.ALL] if image else []))
-    choice.require_known(cluster, virtual, fleet=fleet)
+    virtual = list(virtual or ([ALL] if image else []))
+    _require_machines(cluster, virtual, fleet=fleet)
     if image:
         require_image(image)
     # When every machine boots the image, a root filesystem only lends programs to the stand-in container images.
-    only_image = image and not rootfs and choice.are_all_virtual(virtual)
+    only_image = image and not rootfs and are_all_virtual(virtual)
     root = choose_rootfs(OPERATING_SYSTEMS["bookworm"] if only_image else cluster.os, rootfs)
     needs_kernel = bool(virtual and not image and not root.has_disk_image)
     uses_apt = root.needs_mmdebstrap or (needs_kernel and not kernel_folder().is_dir())
@@ -122,7 +134,7 @@ def prepare(
         image=str(image.resolve()) if image else None,
         kernel=str(kernel) if kernel else None,
         kvm=kvm,
-        proxy_url=local_proxy_url(cluster, storage_address),
+        proxy_url=f"http://{storage_address}:{PROXY_PORT}" if cluster.host.proxy and find_tool("tinyproxy") else None,
     )
     build, changes = build_with(settings, cluster, binaries, progress)
     paths = {PurePosixPath(file.path) for bundle in build.bundles for file in bundle.files}
@@ -137,30 +149,15 @@ def build_with(
     pool = None if settings.is_fleet else choose_pool(cluster, settings.pool, any_will_do=True)
     cluster, of_size = scaled_down(cluster, settings.max_machines)
     if settings.slowdown > 1:
-        cluster = choice.with_time_for_emulation(cluster)
-    has_namespaces = not choice.are_all_virtual(settings.virtual)
+        cluster = with_time_for_emulation(cluster)
+    has_namespaces = not are_all_virtual(settings.virtual)
     cluster, of_hosts = with_rehearsed_hosts(cluster, settings.proxy_url, namespaces=has_namespaces)
     nodes = sum(each.size or 1 for each in cluster.pools.values()) if settings.is_fleet else 1
     cluster, of_addons = with_rehearsed_addons(cluster, max(2, 1 + nodes), progress)
-    build, of_artifacts = rehearsed_build(
-        cluster, Path(settings.rootfs), binaries, pool, progress, role, image_lacks_runtime=settings.image_lacks_runtime
-    )
-    return build, (*of_size, *of_hosts, *of_addons, *of_artifacts)
-
-
-def rehearsed_build(
-    cluster: Cluster,
-    rootfs: Path,
-    binaries: Path | None,
-    pool: str | None,
-    progress: Progress = SILENT,
-    role: str = "all",
-    *,
-    image_lacks_runtime: bool = False,
-) -> tuple[Build, tuple[str, ...]]:
-    """Build with local artifacts and the local cloud. Also returns a sentence for each thing that was replaced."""
-    bootable, dropped = for_sandbox(cluster)
-    bootable, installed = with_local_runtime(bootable, None if image_lacks_runtime else rootfs, progress)
+    cluster, of_legacy = without_legacy_parts(cluster)
+    rootfs = Path(settings.rootfs)
+    cluster, of_runtime = with_local_runtime(cluster, None if settings.image_lacks_runtime else rootfs, progress)
     programs = find_binaries(cluster.kubernetes, binaries, progress)
-    local, replaced = for_rehearsal(bootable, programs, rootfs, progress, pool=pool)
-    return build_cluster(in_local_cloud(local), role), (*dropped, *installed, *replaced)
+    cluster, of_artifacts = with_local_artifacts(cluster, programs, rootfs, progress, pool=pool)
+    changes = (*of_size, *of_hosts, *of_addons, *of_legacy, *of_runtime, *of_artifacts)
+    return build_cluster(in_local_cloud(cluster), role), changes

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.stage import stage
@@ -29,17 +30,17 @@ from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, InputError
 from trustygen.lab.localcloud.compute.store import zones_near
-from trustygen.lab.rehearse.addons import stage_addons
-from trustygen.lab.rehearse.kept import SandboxClient
+from trustygen.lab.rehearse.fitting import scaled_down, stage_addons
+from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, build_with
-from trustygen.lab.rehearse.sandbox import open_sandbox
-from trustygen.lab.rehearse.scaling import scaled_down
+from trustygen.lab.rehearse.sandbox import SandboxClient, open_sandbox
 from trustygen.lab.rehearse.vm.boot_disk import make_base_disk
 from trustygen.progress import SILENT, Progress
 from trustygen.waiting import polls
 
 MASTER, NODE = "master", "node"
 _POLL_SECONDS = 0.5
+_LEAST_VERIFY_SECONDS = 60
 
 
 def build_for(
@@ -122,10 +123,26 @@ class Rehearsal:
             missing_disks=[MASTER_DISK_DEVICE_NAME] if group.is_master and not has_disk else [],
         )
 
-    def up(self, timeout: float, progress: Progress = SILENT) -> None:
-        """Make the machines as `trustygen up` does, and wait until they are ready."""
-        with self.sandbox.entered():
-            up(self.build, self.secrets(), options=Options(timeout=timeout), progress=progress)
+    def boot(self, observer: Observer, timeout: float, progress: Progress) -> None:
+        """Make the machines, and wait until they are ready. The observer has their statuses, also after a failure."""
+        if self.sandbox.settings.is_fleet:
+            with self.sandbox.entered():
+                try:
+                    up(self.build, self.secrets(), options=Options(timeout=timeout), progress=progress)
+                finally:
+                    compute = compute_of(self.sandbox)
+                    for name in sorted(instance["name"] for instance in compute.instances(fields="name")):
+                        observer(look_at(compute, name, wanted_release(compute, name)))
+            observer.passed("up")
+            return
+        self.stage()
+        observer.passed("staged")
+        for machine in (MASTER, NODE):
+            self.add(machine)
+            self.inject(machine)
+            self.sandbox.power_on(machine)
+        observer.passed("powered-on")
+        wait_until_ready(self.sandbox, (MASTER, NODE), timeout=timeout, on_change=observer)
 
     def stage(self, machines: Iterable[str] = (MASTER, NODE), progress: Progress = SILENT) -> None:
         bundles = list({bundle.name: bundle for bundle in map(self.bundle_for, machines)}.values())
@@ -133,16 +150,14 @@ class Rehearsal:
             stage(bundles, endpoint=self.sandbox.storage_endpoint, progress=progress)
 
     def inject(self, machine: str) -> Injection:
-        bundle, secrets, endpoint = self.bundle_for(machine), self.secrets(), self.sandbox.storage_endpoint
         with self.sandbox.entered():
-            compute = compute_of(self.sandbox)
             return inject(
                 self.cluster,
-                bundle,
-                secrets,
+                self.bundle_for(machine),
+                self.secrets(),
                 machine,
-                compute=compute,
-                storage_endpoint=endpoint,
+                compute=compute_of(self.sandbox),
+                storage_endpoint=self.sandbox.storage_endpoint,
                 on_losses=lambda losses: None,  # a rehearsal holds no data of value
             )
 
@@ -153,16 +168,21 @@ class Rehearsal:
         with self.sandbox.entered(), KubeClient.from_kubeconfig(kubeconfig) as client:
             yield client
 
-    @property
-    def can_verify(self) -> bool:
-        """Whether `verify` can pass. An old saltbase tree is rehearsed without its add-ons, and so has no DNS."""
-        return not self.cluster.kubernetes.has_saltbase
-
     def verify(
         self, nodes: Iterable[str] = (MASTER, NODE), timeout: float = 180, progress: Progress = SILENT
     ) -> Verification:
         with self.kube() as kube:
             return verify(self.cluster, kube, expected_nodes=tuple(nodes), timeout=timeout, progress=progress)
+
+    def verify_booted(self, observer: Observer, timeout: float, progress: Progress) -> Verification | None:
+        """Test the cluster in what the boot left of `timeout`. One that has no add-ons need only have Ready Nodes."""
+        least = _LEAST_VERIFY_SECONDS * self.sandbox.settings.slowdown
+        time_left = max(least, timeout - max(observer.milestones.values()))
+        if not self.cluster.kubernetes.has_saltbase:
+            return self.verify(observer.statuses, time_left, progress)
+        for machine in observer.statuses:  # an old saltbase tree is rehearsed without its add-ons, and so has no DNS
+            self.wait_for_node(machine, time_left)
+        return None
 
     def wait_for_node(self, name: str, timeout: float) -> None:
         """Wait until the Node is Ready."""
@@ -177,11 +197,9 @@ class Rehearsal:
 def start(prepared: Prepared, progress: Progress = SILENT) -> Iterator[Rehearsal]:
     """A sandbox with throwaway secrets, and no machines yet."""
     with open_sandbox(prepared.settings) as sandbox:
-        rehearsal = (
-            _with_base_disk(sandbox, prepared, progress)
-            if sandbox.settings.virtual
-            else Rehearsal(sandbox, prepared.build)
-        )
+        rehearsal = Rehearsal(sandbox, prepared.build)
+        if sandbox.settings.virtual:
+            rehearsal = _with_base_disk(sandbox, prepared, progress)
         _supply(sandbox, rehearsal.cluster)
         yield rehearsal
 
@@ -207,34 +225,9 @@ def compute_of(sandbox: SandboxClient) -> Compute:
     return Compute(sandbox.project, sandbox.zone, sandbox.compute_endpoint, zones=zones)
 
 
-def statuses_of(sandbox: SandboxClient) -> list[MachineStatus]:
-    """The status of each machine, sorted by name."""
-    with sandbox.entered():
-        compute = compute_of(sandbox)
-        names = sorted(instance["name"] for instance in compute.instances(fields="name"))
-        return [look_at(compute, name, wanted_release(compute, name)) for name in names]
-
-
-def wait_until_ready(
-    sandbox: SandboxClient,
-    machines: Iterable[str],
-    *,
-    timeout: float,
-    on_change: Callable[[MachineStatus], None] | None = None,
-    fail_fast: bool = True,
-    gate_only: bool = False,
-) -> dict[str, MachineStatus]:
-    """Wait until each machine is ready, in its present boot, on the release that its metadata names."""
+def wait_until_ready(sandbox: SandboxClient, machines: Iterable[str], **options: Any) -> dict[str, MachineStatus]:
+    """Wait until each machine is ready in its present boot. `options` are those of `wait_for_machines`."""
     names = list(machines)
     earlier = [boot for name in names for boot in sandbox.look(name).boot_ids[:-1]]
     with sandbox.entered():
-        return wait_for_machines(
-            compute_of(sandbox),
-            names,
-            timeout=timeout,
-            earlier_boots=earlier,
-            on_change=on_change,
-            interval=_POLL_SECONDS,
-            fail_fast=fail_fast,
-            gate_only=gate_only,
-        )
+        return wait_for_machines(compute_of(sandbox), names, earlier_boots=earlier, interval=_POLL_SECONDS, **options)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from trustygen.artifacts.cache import cache_folder, cache_key, make_once
+from trustygen.artifacts.system_programs import run_program
 from trustygen.compiler.targets import OperatingSystem
 from trustygen.errors import InputError
 from trustygen.findings import Code
@@ -157,10 +157,9 @@ def _unpack(tarball: Path, target: Path) -> None:
     target.mkdir()
     target.chmod(0o755)
     options = ("--numeric-owner", "--anchored", "--exclude=dev/*", "--exclude=./dev/*", "--force-local")
-    command = [tool("tar"), "--extract", *options, "--file", str(tarball), "--directory", str(target)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, umask=0o022)
+    done = run_program(tool("tar"), "--extract", *options, "--file", tarball, "--directory", target, umask=0o022)
     if done.returncode:
-        said = next(iter(done.stderr.strip().splitlines()), "tar failed")
+        said = next(iter(done.stdout.strip().splitlines()), "tar failed")
         raise InputError(BAD_ROOTFS.error(f"cannot unpack {tarball}: {said}"))
 
 

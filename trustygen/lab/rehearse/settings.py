@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -26,9 +27,11 @@ BUCKET = "rehearsal"
 STORAGE_PORT = 8080
 COMPUTE_PORT = 8081
 SECRET_MANAGER_PORT = 8082
+PROXY_PORT = 3128
 METADATA_NAME = "metadata.google.internal"
 SEARCH_DOMAINS = (f"{ZONE}.c.{PROJECT}.internal", "google.internal")
 EMULATION_SLOWDOWN = 6  # deadlines are this many times as long when virtual machines are emulated
+ALL, ROLES = "all", ("master", "node")  # words for --vm
 _FILE = "settings.json"
 
 
@@ -70,6 +73,10 @@ class Settings:
         """Whether `up` makes the rehearsal's machines. Otherwise it is a pair, `master` and `node`."""
         return self.max_machines is not None
 
+    def is_virtual(self, *names: str | None) -> bool:
+        """Whether --vm chose a machine, given its name, role and pool."""
+        return any(name in self.virtual for name in (ALL, *names))
+
     def write(self, state: Path) -> None:
         write_file(state / _FILE, json.dumps(asdict(self), indent=2).encode())
 
@@ -82,3 +89,7 @@ class Settings:
             hint = "end it with `trustygen rehearse down`, and start anew"
             raise InputError(OTHER_VERSION_REHEARSAL.error(message, hint=hint))
         return cls(**values)
+
+
+def are_all_virtual(chosen: Collection[str]) -> bool:
+    return ALL in chosen or all(role in chosen for role in ROLES)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from trustygen.artifacts.cache import cache_folder, locked
 from trustygen.artifacts.system_programs import find_tool
+from trustygen.atomic import opened_folder
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 from trustygen.lab.rehearse import cgroups
@@ -43,15 +44,10 @@ def base_disk(state: Path) -> Path:
 
 def is_alive(state: Path) -> bool:
     try:
-        descriptor = os.open(state, os.O_RDONLY)
-    except OSError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
+        with opened_folder(state) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
     return False
 
 

@@ -13,7 +13,7 @@ from trustygen.compiler.layout import SCRIPTS
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import OperationError
-from trustygen.lab.rehearse.kept import SandboxClient
+from trustygen.lab.rehearse.sandbox import SandboxClient
 from trustygen.progress import Progress
 
 _COLLECT_SECONDS = 120

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 from trustygen.cluster.gce.compute import zone_in
 from trustygen.lab.localcloud.compute.instances import Instances
-from trustygen.lab.localcloud.compute.store import LINK, Effect, Store, fingerprint, not_found, require
+from trustygen.lab.localcloud.compute.store import LINK, Effect, Store, fingerprint, require
 from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.machines import Machine
 from trustygen.lab.localcloud.messages import HttpError
-
-KINDS = ("instanceGroups", "backendServices", "forwardingRules")
 
 
 class Balancers:
@@ -44,20 +42,12 @@ class Balancers:
     def add_instances(self, path: str, body: Json) -> Effect:
         machines = []
         for link in (item["instance"].removeprefix(LINK) for item in body["instances"]):
-            machine = self.instances.machine(link.rpartition("/")[2])
-            if self.instances.path(machine.name) != link:
-                raise not_found(link)
+            machine = self.instances.at(link)
             require(zone_in(link) == zone_in(path), "instances", "It is in another zone than the group.")
             if machine in self.members(path):
                 raise HttpError(400, "memberAlreadyExists", f"'{link}' is already a member of '{path}'")
             machines.append(machine)
         return lambda: self._members.setdefault(self.store.get(path)["id"], []).extend(machines)
-
-    def check(self, kind: str, body: Json) -> None:
-        if kind == "backendServices":
-            self._check_service(body)
-        elif kind == "forwardingRules":
-            self._check_rule(body)
 
     def completed(self, kind: str, body: Json) -> Json:
         """The resource with the fields that the API adds to it."""
@@ -69,7 +59,7 @@ class Balancers:
             return body | {"fingerprint": fingerprint(body)}
         return body
 
-    def _check_service(self, body: Json) -> None:
+    def check_service(self, body: Json) -> None:
         require(len(body.get("healthChecks", ())) == 1, "resource.healthChecks", "Exactly one is required.")
         is_regional = "/regions/" in body["healthChecks"][0]
         require(is_regional or body["loadBalancingScheme"] == "INTERNAL", "healthChecks", "It must be regional.")
@@ -77,7 +67,7 @@ class Balancers:
             require(backend["group"].startswith(LINK), "backends.group", "Partial URLs are not supported.")
             require(backend.get("balancingMode", "CONNECTION") == "CONNECTION", "balancingMode", "Must be CONNECTION.")
 
-    def _check_rule(self, body: Json) -> None:
+    def check_rule(self, body: Json) -> None:
         scheme, address = body["loadBalancingScheme"], self._address(body)
         service = self.store.get(body["backendService"])
         require(service["loadBalancingScheme"] == scheme, "backendService", "It has another scheme.")

@@ -47,6 +47,8 @@ class Collections:
 
     def change(self, method: str, path: str, action: str, query: Mapping[str, str], body: Json) -> Effect:
         kind, live = path.split("/")[-2], self.store.get(path)
+        if method == "DELETE":
+            return self._delete(path, live)
         if kind == "instanceGroupManagers":
             return self.groups.change(path, action, query, body)
         if (kind, action) == ("disks", "resize"):
@@ -68,8 +70,7 @@ class Collections:
         self._check(kind, changed)
         return lambda: self._save(kind, path, changed)
 
-    def delete(self, path: str) -> Effect:
-        live = self.store.get(path)
+    def _delete(self, path: str, live: Json) -> Effect:
         if user := self._user_of(path, live.get("address")):
             message = f"The resource '{path}' is already being used by '{user}'"
             raise HttpError(400, "resourceInUseByAnotherResource", message)
@@ -114,8 +115,10 @@ class Collections:
             self.groups.check(body)
         elif kind == "disks":
             require(body.get("type", "pd-standard").rpartition("/")[2] in DISK_TYPES, "type", "No such disk type.")
-        elif kind in balancers.KINDS:
-            self.balancers.check(kind, body)
+        elif kind == "backendServices":
+            self.balancers.check_service(body)
+        elif kind == "forwardingRules":
+            self.balancers.check_rule(body)
         elif kind == "subnetworks":
             self._check_subnet(body)
         elif kind == "healthChecks":

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
+from ipaddress import IPv4Network
 from typing import Any
 
 from trustygen.cluster.gce.compute import zone_in
-from trustygen.lab.localcloud.compute import constraints
 from trustygen.lab.localcloud.compute.instances import Instances
-from trustygen.lab.localcloud.compute.probes import probes_arrive
 from trustygen.lab.localcloud.compute.store import (
     LINK,
     Effect,
@@ -23,6 +22,8 @@ from trustygen.lab.localcloud.compute.store import (
 )
 from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.messages import HttpError
+
+_PROBERS = (IPv4Network("35.191.0.0/16"), IPv4Network("130.211.0.0/22"))
 
 
 class Groups:
@@ -43,7 +44,7 @@ class Groups:
             return member
         link = healing[0]["healthCheck"]
         port = self.store.get(link)["tcpHealthCheck"]["port"]
-        answers = instance.get("status", "RUNNING") == "RUNNING" and probes_arrive(self.store, instance, port)
+        answers = instance.get("status", "RUNNING") == "RUNNING" and _probes_arrive(self.store, instance, port)
         state = ("HEALTHY" if answers else "TIMEOUT") if is_probed else "UNKNOWN"
         health = {"instanceHealth": [{"healthCheck": link, "detailedHealthState": state}]}
         return member | health | ({} if state == "HEALTHY" else {"currentAction": "VERIFYING"})
@@ -167,8 +168,7 @@ class Groups:
         try:
             if self.coming_errors:
                 raise self.coming_errors.pop(0)
-            constraints.check_instance(self.store, properties)
-            self.instances.check_quotas(properties["machineType"])
+            self.instances.check_allowed(properties)
             self.instances.create(properties | {"name": name}, zone_in(path))
         except HttpError as error:
             for key in ("id", "instanceStatus"):
@@ -181,3 +181,29 @@ class Groups:
 
 def operation_failure(error: HttpError) -> Json:
     return {"code": re.sub(r"(?=[A-Z])", "_", error.reason).upper(), "message": error.message}
+
+
+def _probes_arrive(store: Store, instance: Json, port: int) -> bool:
+    """Whether the firewall lets Google's health probes reach an instance."""
+    network = store.get(instance["networkInterfaces"][0]["subnetwork"])["network"]
+    tags = instance.get("tags", {}).get("items", ())
+    rules = [rule for rule in store.of_kind("firewalls") if rule["network"] == network and _applies(rule, tags, port)]
+    rules.sort(key=lambda rule: (rule.get("priority", 1000), "allowed" in rule))  # of equals, a denial wins
+    return all(any("allowed" in rule for rule in _covering(rules, probers)[:1]) for probers in _PROBERS)
+
+
+def _applies(rule: Json, tags: Collection[str], port: int) -> bool:
+    if rule.get("disabled") or rule.get("direction", "INGRESS") != "INGRESS":
+        return False
+    if "targetTags" in rule and not set(rule["targetTags"]) & set(tags):
+        return False
+    return any(
+        int(span.partition("-")[0]) <= port <= int(span.rpartition("-")[2])
+        for entry in rule.get("allowed") or rule.get("denied", ())
+        if entry["IPProtocol"] in ("tcp", "all")
+        for span in entry.get("ports", ["0-65535"])
+    )
+
+
+def _covering(rules: list[Json], probers: IPv4Network) -> list[Json]:
+    return [rule for rule in rules if any(probers.subnet_of(IPv4Network(s)) for s in rule.get("sourceRanges", ()))]

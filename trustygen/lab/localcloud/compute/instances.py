@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from trustygen.lab.localcloud.compute import constraints, hardware
+from trustygen.cluster.gce.compute import zone_in
+from trustygen.lab.localcloud.compute import hardware
 from trustygen.lab.localcloud.compute.store import (
     LINK,
     Effect,
@@ -25,6 +26,11 @@ from trustygen.lab.localcloud.compute.store import (
 from trustygen.lab.localcloud.iam import Json
 from trustygen.lab.localcloud.machines import GUEST_QUERIES_PER_MINUTE, Machine
 from trustygen.lab.localcloud.messages import HttpError
+
+# The organisation policies that can refuse an instance.
+EXTERNAL_ADDRESS = "compute.vmExternalIpAccess"
+GUEST_ATTRIBUTES = "compute.managed.disableGuestAttributesAccess"
+SHIELDED = "compute.requireShieldedVm"
 
 
 class Instances:
@@ -46,10 +52,10 @@ class Instances:
     def path(self, name: str, zone: str | None = None) -> str:
         return f"projects/{self.store.project}/zones/{zone or self.zone_of(name)}/instances/{name}"
 
-    def machine(self, name: str) -> Machine:
-        machine = self.store.machines.get(name)
-        if machine is None:
-            raise not_found(self.path(name))
+    def at(self, path: str) -> Machine:
+        machine = self.store.machines.get(_last(path))
+        if machine is None or self.path(machine.name) != path:
+            raise not_found(path)
         return machine
 
     def view(self, machine: Machine) -> Json:
@@ -109,11 +115,24 @@ class Instances:
         for alias in interface.get("aliasIpRanges", []):
             require(alias["subnetworkRangeName"] in ranges, "aliasIpRanges", "The subnetwork has no such range.")
 
-    def check_quotas(self, machine_type: str) -> None:
+    def check_allowed(self, body: Mapping[str, Any]) -> None:
+        """Refuse a new instance that the organisation's policies or the project's quotas rule out."""
+        if body["networkInterfaces"][0].get("accessConfigs"):
+            self.store.enforce(EXTERNAL_ADDRESS)
+        if not body.get("shieldedInstanceConfig", {}).get("enableSecureBoot"):
+            self.store.enforce(SHIELDED)
+        self._allowed_metadata(body.get("metadata", {}))
+        machine_type = _last(body["machineType"])
         metric = hardware.cpu_quota_metric(machine_type)
         self.store.check_quota("INSTANCES", len(self.fields))
         if metric in self.store.quotas:
             self.store.check_quota(metric, self.usage(metric) + _cpus(machine_type) - 1)
+
+    def _allowed_metadata(self, metadata: Mapping[str, Any]) -> dict[str, str]:
+        items = checked_metadata(metadata)
+        if items.get("enable-guest-attributes", "").upper() == "TRUE":
+            self.store.enforce(GUEST_ATTRIBUTES)
+        return items
 
     def usage(self, metric: str) -> int:
         types = [machine.machine_type for machine in self.store.machines]
@@ -136,14 +155,14 @@ class Instances:
             message = f"The disk resource '{disk['name']}' is already being used by '{user}'"
             raise HttpError(400, "resourceInUseByAnotherResource", message)
 
-    def insert(self, body: Json, zone: str) -> Effect:
+    def insert(self, collection: str, body: Json) -> Effect:
+        zone = zone_in(collection)
         check_name(body["name"])
         if self.store.machines.get(body["name"]):
             raise already_exists(self.path(body["name"]))
         require(f"zones/{zone}/machineTypes/" in body["machineType"], "machineType", "The URL is malformed.")
         self.check_properties(body)
-        constraints.check_instance(self.store, body)
-        self.check_quotas(_last(body["machineType"]))
+        self.check_allowed(body)
         interface = body["networkInterfaces"][0]
         if address := interface.get("networkIP"):
             subnet = IPv4Network(self.store.get(interface["subnetwork"])["ipCidrRange"])
@@ -156,14 +175,12 @@ class Instances:
     def create(self, body: Json, zone: str) -> None:
         interface = body["networkInterfaces"][0]
         subnet = self.store.get(interface["subnetwork"])
-        account = (body.get("serviceAccounts") or [{}])[0]
+        account, aliases = (body.get("serviceAccounts") or [{}])[0], interface.get("aliasIpRanges")
         machine = Machine(
             name=body["name"],
             address=interface.get("networkIP") or self._free_address(subnet),
-            alias_range=self._free_range(subnet, interface["aliasIpRanges"][0])
-            if "aliasIpRanges" in interface
-            else None,
-            metadata={item["key"]: item.get("value", "") for item in body.get("metadata", {}).get("items", [])},
+            alias_range=self._free_range(subnet, aliases[0]) if aliases else None,
+            metadata=checked_metadata(body.get("metadata", {})),
             project=self.store.project,
             zone=zone,
             machine_type=body["machineType"].rpartition("/")[2],
@@ -182,7 +199,7 @@ class Instances:
     def refresh(self, name: str, properties: Json) -> None:
         """Give a running instance a template's labels, tags and metadata."""
         self.fields[name].update({key: properties.get(key, {}) for key in ("labels", "tags")})
-        self._set_metadata(self.machine(name), checked_metadata(properties.get("metadata", {})))
+        self._set_metadata(self.at(self.path(name)), checked_metadata(properties.get("metadata", {})))
 
     def remove(self, name: str) -> None:
         for disk in self.fields.pop(name, {}).get("disks", []):
@@ -190,29 +207,30 @@ class Instances:
                 del self.store.resources[disk["source"].removeprefix(LINK)]
         self.store.machines.remove(name)
 
-    def read(self, name: str, action: str, query: Mapping[str, str]) -> Json:
-        machine = self.machine(name)
+    def read(self, path: str, action: str, query: Mapping[str, str]) -> Json:
+        machine = self.at(path)
         if action == "serialPort":
-            if self.fields.get(name, {}).get("status", "RUNNING") != "RUNNING":
-                raise HttpError(400, "resourceNotReady", f"The resource '{self.path(name)}' is not ready")
+            if self.fields.get(machine.name, {}).get("status", "RUNNING") != "RUNNING":
+                raise HttpError(400, "resourceNotReady", f"The resource '{path}' is not ready")
             start, contents, following = machine.read_serial(int(query.get("start", 0)))
             return {"start": str(start), "contents": contents, "next": str(following)}
         if action == "getGuestAttributes":
             return self._guest_attributes(machine, query.get("queryPath", ""))
         if action:
-            raise not_found(f"{self.path(name)}/{action}")
+            raise not_found(f"{path}/{action}")
         return self.view(machine)
 
-    def change(self, name: str, action: str, query: Mapping[str, str], body: Json) -> Effect:
-        machine = self.machine(name)
+    def change(self, method: str, path: str, action: str, query: Mapping[str, str], body: Json) -> Effect:
+        machine = self.at(path)
+        if method == "DELETE":
+            return lambda: self.remove(machine.name)
         if action == "setMetadata":
-            items = checked_metadata(body)
-            constraints.check_metadata(self.store, items)
+            items = self._allowed_metadata(body)
             check_fingerprint(body.get("fingerprint"), fingerprint(machine.metadata))
             return lambda: self._set_metadata(machine, items)
         if action == "start":
             return lambda: self._start(machine)
-        fields = self.fields.setdefault(name, {})
+        fields = self.fields.setdefault(machine.name, {})
         if action == "stop":
             return lambda: fields.update(status="TERMINATED")
         if action == "setTags":
@@ -232,12 +250,12 @@ class Instances:
         if action == "addAccessConfig":
             require(not names, "resource", "At most one access config currently supported.")
             self._check_access_config(body)
-            constraints.refuse(self.store, constraints.EXTERNAL_ADDRESS)
+            self.store.enforce(EXTERNAL_ADDRESS)
             return lambda: interface.update(accessConfigs=[body])
         if action == "deleteAccessConfig":
             require(query["accessConfig"] in names, "accessConfig", "No such access config.")
             return lambda: interface.pop("accessConfigs")
-        raise not_found(f"{self.path(name)}/{action}")
+        raise not_found(f"{path}/{action}")
 
     def _change_disks(self, machine: Machine, action: str, query: Mapping[str, str], body: Json) -> Effect:
         disks = self.view(machine)["disks"]
@@ -286,9 +304,9 @@ class Instances:
         return {"queryPath": prefix, "queryValue": {"items": items}}
 
     def _check_access_config(self, config: Mapping[str, Any]) -> None:
-        reserved = [address["address"] for address in self.store.of_kind("addresses")]
-        require("natIP" not in config or config["natIP"] in reserved, "natIP", "The address was not found.")
         if "natIP" in config:
+            reserved = [address["address"] for address in self.store.of_kind("addresses")]
+            require(config["natIP"] in reserved, "natIP", "The address was not found.")
             self.require_unused(config["natIP"])
 
     def require_unused(self, address: str) -> None:

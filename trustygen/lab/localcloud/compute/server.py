@@ -13,11 +13,10 @@ from trustygen.lab.localcloud.compute import hardware, permissions
 from trustygen.lab.localcloud.compute.collections import Collections
 from trustygen.lab.localcloud.compute.groups import Groups, operation_failure
 from trustygen.lab.localcloud.compute.instances import Instances
-from trustygen.lab.localcloud.compute.lists import only_fields, page
 from trustygen.lab.localcloud.compute.store import GLOBAL_QUOTAS, LINK, Effect, Store, not_found, require
 from trustygen.lab.localcloud.iam import Accounts, Json
 from trustygen.lab.localcloud.machines import Machines
-from trustygen.lab.localcloud.messages import HttpError, Request, Response, json_response
+from trustygen.lab.localcloud.messages import HttpError, Request, Response, json_response, only_fields, page
 from trustygen.lab.localcloud.server import Server
 
 _ROUTE = re.compile(
@@ -179,8 +178,7 @@ class ComputeServer(Server):
             disks = list(map(self._with_users, found))
             return disks[0] if name else page(disks, query, self.page_size)
         if kind == "instances" and name:
-            self._require_instance(path)
-            return self.instances.read(name, action, query)
+            return self.instances.read(path, action, query)
         if kind == "instances":
             here = (machine for machine in self.machines if self.instances.zone_of(machine.name) == zone_in(path))
             return page([self.instances.view(machine) for machine in here], query, self.page_size)
@@ -195,25 +193,11 @@ class ComputeServer(Server):
         size = self.page_size if resource.get("listManagedInstancesResults") == "PAGINATED" else 1000
         return page(self.groups.listed(path), query, size, "managedInstances")
 
-    def _require_instance(self, path: str) -> None:
-        name = path.rpartition("/")[2]
-        if self.machines.get(name) is None or self.instances.path(name) != path:
-            raise not_found(path)
-
     def _prepare(self, request: Request, collection: str, name: str, action: str) -> Effect:
-        body, is_instance = request.json(), collection.endswith("/instances")
-        if is_instance and not name:
-            return self.instances.insert(body, zone_in(collection))
-        if is_instance:
-            self._require_instance(f"{collection}/{name}")
-            if request.method == "DELETE":
-                return lambda: self.instances.remove(name)
-            return self.instances.change(name, action, request.query, body)
+        owner = self.instances if collection.endswith("/instances") else self.collections
         if not name:
-            return self.collections.insert(collection, body)
-        if request.method == "DELETE":
-            return self.collections.delete(f"{collection}/{name}")
-        return self.collections.change(request.method, f"{collection}/{name}", action, request.query, body)
+            return owner.insert(collection, request.json())
+        return owner.change(request.method, f"{collection}/{name}", action, request.query, request.json())
 
     def _start(self, request: Request, place: str, path: str, prepare: Callable[[], Effect]) -> Json:
         request_id = request.query.get("requestId")

@@ -72,6 +72,12 @@ class Store:
         for link in links_in(body):
             self.get(link)
 
+    def enforce(self, constraint: str) -> None:
+        """Refuse a change that breaks a constraint, if it is set. The status is also that of a stale fingerprint."""
+        if constraint in self.constraints:
+            message = f"Constraint constraints/{constraint} violated for project {self.project}."
+            raise HttpError(412, "conditionNotMet", message)
+
     def check_quota(self, metric: str, used: int) -> None:
         if metric in self.quotas and used >= self.quotas[metric]:
             where = "globally" if metric in GLOBAL_QUOTAS else f"in region {self.region}"

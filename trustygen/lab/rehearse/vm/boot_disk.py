@@ -9,12 +9,14 @@ import json
 import subprocess
 from pathlib import Path
 
+from trustygen.artifacts.cache import cache_folder, make_once
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
+from trustygen.lab.rehearse.bootstrap import extract_debian_package
 from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.state import base_disk
 from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_tool
-from trustygen.lab.rehearse.vm.qemu import BOOT_DISK_GB
+from trustygen.lab.rehearse.vm.qemu import BOOT_DISK_GB, KERNEL_FILE
 from trustygen.progress import SILENT, Progress
 
 BAD_IMAGE = Code(
@@ -25,6 +27,8 @@ BAD_IMAGE = Code(
 _FORMATS = "give a whole disk: raw, qcow2, or a .tar.gz that holds disk.raw"
 _SECTOR = 512
 _BOOT_CODE_BYTES = 440
+MODULES_FOLDER = "modules"
+_KERNEL_PACKAGE = "linux-image-cloud-amd64"
 
 
 def require_image(image: Path) -> None:
@@ -87,3 +91,26 @@ def _customize(state: Path, runtime: str, offsets: list[int]) -> dict[str, list[
         raise OperationError(SANDBOX_FAILED.error(f"cannot prepare the boot disk: {done.stderr.strip()}"))
     found: dict[str, list[str]] | None = json.loads(done.stdout)
     return found
+
+
+def kernel_folder() -> Path:
+    return cache_folder() / "kernels" / _KERNEL_PACKAGE
+
+
+def kernel_version(folder: Path) -> str:
+    return next((folder / MODULES_FOLDER).iterdir()).name
+
+
+def fetch_kernel(progress: Progress = SILENT) -> Path:
+    """The folder with Debian's cloud kernel, which boots a root filesystem, and its modules. It is made once."""
+
+    def make(scratch: Path) -> Path:
+        package, folder = scratch / "package", scratch / "kernel"
+        with progress.task("fetching a kernel for virtual machines, once"):
+            extract_debian_package(_KERNEL_PACKAGE, package)
+        folder.mkdir()
+        next(package.glob("boot/vmlinuz-*")).rename(folder / KERNEL_FILE)
+        (package / "lib/modules").rename(folder / MODULES_FOLDER)
+        return folder
+
+    return make_once(kernel_folder(), make)

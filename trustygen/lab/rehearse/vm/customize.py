@@ -24,7 +24,7 @@ from trustygen.lab.rehearse.settings import METADATA_NAME, Settings
 from trustygen.lab.rehearse.state import base_disk
 from trustygen.lab.rehearse.tools import run_tool
 from trustygen.lab.rehearse.vm import exec_server
-from trustygen.lab.rehearse.vm.kernel import MODULES_FOLDER
+from trustygen.lab.rehearse.vm.boot_disk import MODULES_FOLDER
 
 _REQUIRED_PROGRAMS = ("python3", "udevadm", "curl", "tar", "iptables", "ip", "modprobe", "mkfs.ext4")
 _OPTIONAL_PROGRAMS = ("conntrack", "logrotate", "openssl")

@@ -20,8 +20,7 @@ from trustygen.lab.rehearse.settings import Settings
 from trustygen.lab.rehearse.state import base_disk, machine_folder
 from trustygen.lab.rehearse.tools import SANDBOX_FAILED, module_command, run_tool, tied_to_thread
 from trustygen.lab.rehearse.vm import exec_client
-from trustygen.lab.rehearse.vm.dhcp import dnsmasq_command
-from trustygen.lab.rehearse.vm.qemu import BOOT_DISK_GB, qemu_command
+from trustygen.lab.rehearse.vm.qemu import BOOT_DISK_GB, dnsmasq_command, qemu_command
 
 _UNKNOWN_BOOT = "unknown"
 
