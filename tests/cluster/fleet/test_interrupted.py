@@ -8,7 +8,7 @@ import pytest
 
 from trustygen.cluster.fleet.down import down
 from trustygen.cluster.fleet.up import up
-from trustygen.cluster.gce.compute_rest import Rest
+from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.compiler.pipeline import build_spec
 
@@ -21,7 +21,7 @@ def state_of(cloud):
 
 def is_cut_short(command, calls, only_changes):
     """Let that many calls through. False if the command needed no more."""
-    counter, real_call, has_struck = itertools.count(1), Rest.call, []
+    counter, real_call, has_struck = itertools.count(1), Compute.call, []
 
     def call(self, doing, method, path, *arguments, **query):
         if has_struck:
@@ -34,7 +34,7 @@ def is_cut_short(command, calls, only_changes):
         return answer
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Rest, "call", call)
+        patch.setattr(Compute, "call", call)
         try:
             command()
         except KeyboardInterrupt:

@@ -8,8 +8,9 @@ import pytest
 
 from tests.cluster.fleet.cloud import PROJECT, ZONE, codes, discovery, outcome
 from trustygen.cluster.fleet.kinds import KINDS
-from trustygen.cluster.gce import google_api, permissions
+from trustygen.cluster.gce import google_api
 from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.iam import ACT_AS, missing_on_account, missing_on_project
 
 
 def messages(report):
@@ -17,7 +18,7 @@ def messages(report):
 
 
 def test_permissions_quotas_and_machine_types_are_named_together(demo, cloud):
-    cloud.compute.denied |= {"compute.firewalls.create", "compute.addresses.createInternal", permissions.ACT_AS}
+    cloud.compute.denied |= {"compute.firewalls.create", "compute.addresses.createInternal", ACT_AS}
     cloud.bucket.denied.add("storage.objects.create")
     cloud.compute.store.quotas |= {"CPUS": 7, "NETWORKS": 0, "SSD_TOTAL_GB": 50, "INSTANCES": 5, "ROUTERS": -1}
     report = demo.json("up", "--yes", "--set=pools.db={size: 1, machine_type: e2-enormous}")
@@ -39,7 +40,7 @@ def test_a_disabled_api_is_named_with_the_bucket_and_the_permissions(demo, cloud
 
 
 def test_only_what_the_changes_need_is_asked_for(demo, running):
-    running.compute.denied |= {"compute.networks.create", "compute.instances.create", permissions.ACT_AS}
+    running.compute.denied |= {"compute.networks.create", "compute.instances.create", ACT_AS}
     running.compute.store.quotas |= {"CPUS": 12, "NETWORKS": 1, "INSTANCE_TEMPLATES": 2}
     assert outcome(demo.json("up", "--yes", "--set=pools.web.size=6")) == (3, "quota-exceeded")
     assert outcome(demo.json("up", "--yes", "--set=pools.web.machine_type=e2-standard-4")) == (3, "quota-exceeded")
@@ -79,9 +80,7 @@ def test_permissions_are_asked_where_the_discovery_documents_say(monkeypatch):
     # Nothing is sent.
     monkeypatch.setattr(google_api.GoogleApi, "send", lambda api, *call: urls.append(f"{api.root}/{call[2]}") or {})
     monkeypatch.setattr(google_api, "is_emulator", lambda endpoint: False)
-    assert permissions.missing_on_project(compute, ["a.b.c"]) == permissions.missing_on_account(
-        compute, "me", ["a.b.c"]
-    )
+    assert missing_on_project(compute, ["a.b.c"]) == missing_on_account(compute, "me", ["a.b.c"])
     assert urls == [
         manager["rootUrl"] + on_project.format(resource=PROJECT),
         iam["rootUrl"] + on_account["flatPath"].format(projectsId="-", serviceAccountsId="me"),

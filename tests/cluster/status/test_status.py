@@ -206,7 +206,7 @@ def test_a_wait_leaves_a_machine_room_for_its_own_writes(cloud, monkeypatch):
 
 
 def test_reads_are_paced_at_google_and_limited_on_demand_at_the_stand_in(cloud, monkeypatch):
-    monkeypatch.setattr("trustygen.cluster.gce.compute_rest.authorized_session", lambda endpoint: cloud.compute.session)
+    monkeypatch.setattr("trustygen.cluster.gce.compute.authorized_session", lambda endpoint: cloud.compute.session)
     assert Compute("p", "z", "https://compute.googleapis.com").guest_read_seconds > 12
     cloud.add("m", READY)
     assert all(cloud.compute.guest_attributes("m", "trustygen") for _ in range(11))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
@@ -56,10 +55,7 @@ def as_json(backup: Entry) -> dict[str, Any]:
 
 class Catalog:
     def __init__(self, cluster: Cluster, project: str | None = None) -> None:
-        """Open the cluster's backups.
-
-        `project` is the one whose cluster made the backups, if that is not the spec's.
-        """
+        """Open the cluster's backups. `project` is the one whose cluster made them, if that is not the spec's."""
         if not cluster.gce.bucket:
             raise InputError(MISSING_SETTING.error("backups need gce.bucket", cluster.origin("gce")))
         self.cluster, self.storage, self._project = cluster, Storage(cluster.gce.bucket), project or cluster.gce.project
@@ -120,20 +116,14 @@ class Catalog:
 
             if not self.storage.download(self._folder + backup.name, write):
                 raise InputError(NO_SUCH_BACKUP.error(f"{backup.id.text} has just been deleted"))
-        with _refusing(backup):
+        try:
             header = verifier.header(backup.id.text)
             check_usable(header, str(kubernetes), etcd_minor, secrets.encryption_fingerprint(self.cluster) or "")
+        except Failure as failure:
+            code = machine_codes.known(failure.code)
+            message = f"{backup.id.text}: {failure.message}; nothing was changed"
+            raise InputError(code.error(message, hint=code.cure)) from failure
         if header["kubernetes"] and kubernetes.minor - int(header["kubernetes"].split(".")[1]) > 1:
             message = f"{backup.id.text} is of Kubernetes {header['kubernetes']}, and the master has {kubernetes}"
             return [BACKUP_OLD.warning(message, hint=BACKUP_OLD.cure)]
         return []
-
-
-@contextmanager
-def _refusing(backup: Entry) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        code = machine_codes.known(failure.code)
-        message = f"{backup.id.text}: {failure.message}; nothing was changed"
-        raise InputError(code.error(message, hint=code.cure)) from failure

@@ -76,10 +76,10 @@ def back_up_now(
 ) -> str | None:
     """The new backup's id; None in a dry run."""
     master = find_master(compute, cluster)
-    if master is None or master.instance["status"] != "RUNNING":
+    if master is None or not master.is_running:
         hint = "run `trustygen up`; or, if its disk is gone too, `trustygen backup restore latest`"
         raise MachineError(MACHINE_MISSING.error(f"{cluster.name} has no running master", hint=hint))
-    name, report = master.instance["name"], master.report
+    name, report = master.name, master.report
     if report and report.state == "ready" and not report.backup:
         raise InputError(_runs_without_backups(name))
     if dry_run:

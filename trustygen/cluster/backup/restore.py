@@ -16,20 +16,15 @@ from trustygen.cluster.deploy.backup_request import Request, remove_restore_mark
 from trustygen.cluster.deploy.master import LiveMachine, find_master_of
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import open_drainer
-from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.data_safety import protect_data_disks
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
-from trustygen.cluster.fleet.lock import Lock
-from trustygen.cluster.fleet.model import Session
+from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
 from trustygen.cluster.fleet.survey import is_gone
 from trustygen.cluster.fleet.up import Options, up
-from trustygen.cluster.fleet.waiting import Waiter
-from trustygen.cluster.gce.compute import Compute, metadata_items, metadata_of
-from trustygen.cluster.kube.client import KubeError
+from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.status import machine_codes
 from trustygen.cluster.status.discover import find_master_name
@@ -52,39 +47,38 @@ class Intent:
     warnings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
-class Restorer:
-    build: Build
-    secrets: Secrets
-    compute: Compute
-    catalog: Catalog
-    options: Options
-    progress: Progress
+class Restorer(Operation):
+    command = "backup restore"
+
+    def __init__(
+        self, build: Build, secrets: Secrets, compute: Compute, catalog: Catalog, options: Options, progress: Progress
+    ) -> None:
+        super().__init__(build, secrets, compute, options.timeout, options.server, progress)
+        self.catalog, self.options = catalog, options
 
     def restore(self, name: str, approve: Callable[[Intent], None], *, dry_run: bool = False) -> list[Finding]:
         """Restore a backup, and return the later warnings.
 
         `approve` raises to refuse, and nothing changes before it.
         """
-        cluster = self.build.cluster
+        cluster = self.cluster
         require_trustygen(cluster)
-        lease = Lock(self.catalog.storage, cluster.name, "backup restore", cluster.gce.project)
-        with nullcontext() if dry_run else lease.held() as lock:
+        with nullcontext() if dry_run else self.lock.held():
             # Of three, the first restores. The others then give up their data, and join it.
             master, *others = (find_master_of(self.compute, cluster, group) for group in cluster.masters)
             intent = self._intent(self.catalog.choose(name), master, others)
             approve(intent)
-            if lock is None:
+            if dry_run:
                 return []
             backup = intent.backup
             request = Request(protocol.RESTORE, backup.id.text, intent.proposal is not None, project=backup.project)
-            instance = master.instance["name"] if master else cluster.masters[0].resource_name
-            lock.require_held()
+            instance = master.name if master else cluster.masters[0].resource_name
+            self.lock.require_held()
             try:
                 if master:
                     request.send(self.compute, instance)
                 if intent.proposal:
-                    self._make_master(intent.proposal, request, lock)
+                    self._make_master(intent.proposal, request)
                 answer = await_answer(request, self.compute, instance, self.options.timeout, self.progress)
             except RequestStillRunning:
                 raise
@@ -95,15 +89,11 @@ class Restorer:
             self._await_masters(instance)
         if request.rebuilds:
             again = partial(approve_unless_lossy, accepted=intent.proposal.losses if intent.proposal else ())
-            up(
-                self.build,
-                self.secrets,
-                approve=again,
-                options=self.options,
-                compute=self.compute,
-                progress=self.progress,
-            )
-        self._forget_former_nodes()
+            build, options = self.build, self.options
+            up(build, self.secrets, approve=again, options=options, compute=self.compute, progress=self.progress)
+        # The backup lists machines that have gone since, and no cloud controller removes them.
+        with self.tidying("nodes that have gone since the backup stay until `kubectl delete node`") as drainer:
+            drainer.forget(lambda name: is_gone(self.compute, name))
         # Last: they tell the next run that this one was interrupted.
         request.withdraw(self.compute, instance)
         remove_restore_mark(self.compute, instance)
@@ -111,15 +101,13 @@ class Restorer:
         return [code.warning(answer.message, hint=code.cure)] if answer.code else []
 
     def _intent(self, backup: Entry, master: LiveMachine | None, others: list[LiveMachine | None]) -> Intent:
-        cluster = self.build.cluster
+        cluster = self.cluster
         if master:
             master.check_secrets(cluster, self.secrets)
         if master and all(other and _can_take_restore(other) for other in (master, *others)):
             # It checks the version of etcd itself, as it may run another than the spec's.
-            warnings = self.catalog.check(
-                backup, self.secrets, master.version or cluster.kubernetes, None, self.progress
-            )
-            return Intent(backup, None, tuple(warnings))
+            version = master.version or cluster.kubernetes
+            return Intent(backup, None, tuple(self.catalog.check(backup, self.secrets, version, None, self.progress)))
         files = (file for bundle in self.build.bundles if bundle.role == "master" for file in bundle.files)
         image = etcd.image_in(next((file.content for file in files if file.path in _ETCD_MANIFESTS), None))
         warnings = self.catalog.check(backup, self.secrets, cluster.kubernetes, etcd.image_minor(image), self.progress)
@@ -128,46 +116,30 @@ class Restorer:
             proposal = propose(self.build, self.secrets, self.compute, checks=checks)
         return Intent(backup, proposal, (*warnings, *proposal.warnings))
 
-    def _make_master(self, proposal: Proposal, request: Request, lock: Lock) -> None:
+    def _make_master(self, proposal: Proposal, request: Request) -> None:
         """Create the master with the request, so that nodes never see an empty cluster and stop their pods."""
 
         def with_request(change: Change) -> Change:
-            if change.resource.kind != INSTANCE or change.resource.group != self.build.cluster.masters[0]:
+            if change.resource.kind != INSTANCE or change.resource.group != self.cluster.masters[0]:
                 return change
-            metadata = {"items": metadata_items(metadata_of(change.resource.body) | request.metadata)}
-            return replace(
-                change, resource=replace(change.resource, body={**change.resource.body, "metadata": metadata})
-            )
+            return replace(change, resource=change.resource.with_metadata(request.metadata))
 
         stage(self.build.bundles, progress=self.progress)
         protect_data_disks(self.compute, proposal.live)
         needed = (c for c in proposal.changes if c.action != "delete" and c.resource.kind.rank <= INSTANCE.rank)
-        Applier(Session(self.compute, self.build.cluster, self.secrets), lock, self.progress).apply(
-            map(with_request, needed)
-        )
+        self.apply(map(with_request, needed))
 
     def _await_masters(self, master: str) -> None:
-        timeout = self.options.timeout
         with self.progress.task(f"waiting for {master}"):
             # On whatever release it runs; and a failure from before the restore takes a moment to clear.
-            wait_for_machines(self.compute, [master], timeout=timeout, releases={}, fail_fast=False)
-        cluster = self.build.cluster
-        if cluster.has_balancer:
-            names = filter(None, (find_master_name(self.compute, cluster, group) for group in cluster.masters))
-            Waiter(self.compute, timeout, self.progress).masters(dict.fromkeys(names))
-
-    def _forget_former_nodes(self) -> None:
-        """The backup lists machines that have gone since, and no cloud controller removes them."""
-        server, timeout = self.options.server, self.options.timeout
-        try:
-            with open_drainer(self.build.cluster, self.secrets, server, timeout, self.progress) as drainer:
-                drainer.forget(lambda name: is_gone(self.compute, name))
-        except KubeError as error:
-            self.progress.note(f"nodes that have gone since the backup stay until `kubectl delete node`: {error}")
+            wait_for_machines(self.compute, [master], timeout=self.options.timeout, releases={}, fail_fast=False)
+        if self.cluster.has_balancer:
+            names = (find_master_name(self.compute, self.cluster, group) for group in self.cluster.masters)
+            self.waiter.masters(dict.fromkeys(filter(None, names)))
 
 
 def _can_take_restore(master: LiveMachine) -> bool:
     has_disk = any(disk.get("deviceName") == MASTER_DISK_DEVICE_NAME for disk in master.instance.get("disks", ()))
     earlier = Request.read(master.metadata)
     is_half_made = protocol.MADE_FOR_KEY in master.metadata or (earlier and earlier.rebuilds)
-    return master.instance["status"] == "RUNNING" and has_disk and not is_half_made
+    return master.is_running and has_disk and not is_half_made

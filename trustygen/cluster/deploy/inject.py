@@ -10,20 +10,15 @@ from typing import Any, Literal
 
 from trustygen.atomic import write_files
 from trustygen.cluster.deploy.backup_request import withdraw_stale_restore
-from trustygen.cluster.deploy.guards import (
-    check_bucket_readable,
-    check_master_updates,
-    require_same_secrets,
-)
+from trustygen.cluster.deploy.guards import check_bucket_readable, check_master_updates, require_same_secrets
 from trustygen.cluster.deploy.losses import master_losses, refuse_losses
-from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, metadata_for
+from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, metadata_for, retry_failed_update
 from trustygen.cluster.deploy.needs import unmet_needs
 from trustygen.cluster.deploy.publish import publish
-from trustygen.cluster.deploy.retry import retry_failed_update
 from trustygen.cluster.deploy.stage import require_staged
 from trustygen.cluster.deploy.versions import check_node_change, require_trustygen
 from trustygen.cluster.gce.bucket_access import BucketAccess
-from trustygen.cluster.gce.compute import Compute, compute_for, metadata_of
+from trustygen.cluster.gce.compute import Compute, compute_for
 from trustygen.cluster.gce.machine_metadata import (
     HISTORY_KEY,
     REVISION_KEY,
@@ -106,7 +101,8 @@ def inject(
     access = BucketAccess(client, Storage(bundle.bucket or "", storage_endpoint))
 
     def merge(instance: Mapping[str, Any]) -> dict[str, str]:
-        live, before = LiveMachine.read(client, instance), metadata_of(instance)
+        live = LiveMachine(client, instance)
+        before = live.metadata
         conflicting, objection = _conflicting_keys(name, before, bundle)
         _refuse(*unmet_needs(cluster, group, instance), *(() if replace_saving_to else objection))
         kept = {key: value for key, value in before.items() if key not in conflicting}
@@ -122,13 +118,12 @@ def inject(
         saved = None
         if conflicting and replace_saving_to and not dry_run:
             saved = _save_copy(replace_saving_to, name, {key: before[key] for key in conflicting})
-        running = instance.get("status") == "RUNNING"
         outcomes.append(
             Injection(
                 instance=name,
                 changed=tuple(key for key in before | after if before.get(key) != after.get(key)),
-                effect=("in-place" if live.report else "unreported") if former and running else "next-boot",
-                running=running,
+                effect=("in-place" if live.report else "unreported") if former and live.is_running else "next-boot",
+                running=live.is_running,
                 replaced=conflicting,
                 saved=saved,
                 earlier_boot=live.report.boot_id if live.report and not former else None,
@@ -172,9 +167,8 @@ def _conflicting_keys(name: str, metadata: Mapping[str, str], bundle: Bundle) ->
     hint = "pass --replace, which first saves a private copy"
     objections = []
     if keys:
-        objections.append(
-            FOREIGN_METADATA.error(f"trustygen did not write the {' and '.join(keys)} of {name}", hint=hint)
-        )
+        message = f"trustygen did not write the {' and '.join(keys)} of {name}"
+        objections.append(FOREIGN_METADATA.error(message, hint=hint))
     wanted = bundle.cluster, bundle.role, bundle.pool or ""
     if kube_env and (present := (kube_env.cluster_name, kube_env.role, kube_env.pool)) != wanted:
         message = f"{name} is {_describe(*present)}, not {_describe(*wanted)}"

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trustygen.cluster.deploy.fixed_settings import setting_in
 from trustygen.cluster.deploy.master import LiveMachine
-from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
@@ -37,7 +35,7 @@ def refuse_losses(losses: Sequence[Finding]) -> None:
 
 def backups_kept_by(master: LiveMachine) -> int:
     """How many backups its metadata tells it to keep; 0 if it takes none."""
-    kept = setting_in(master.metadata.get(USER_DATA_KEY, ""), "BACKUP_KEEP") or ""
+    kept = master.setting("BACKUP_KEEP") or ""
     return int(kept) if kept.isdecimal() else 0
 
 
@@ -54,6 +52,6 @@ def backup_losses(cluster: Cluster, kept: int) -> Iterator[Finding]:
 def master_losses(cluster: Cluster, master: LiveMachine) -> Iterator[Finding]:
     """What is lost when this master alone takes up the spec."""
     yield from backup_losses(cluster, backups_kept_by(master))
-    if setting_in(master.metadata.get(USER_DATA_KEY, ""), "ETCD_NAME") and not cluster.has_balancer:
-        message = f"this makes {master.instance['name']}, one of three masters, the only one"
+    if master.setting("ETCD_NAME") and not cluster.has_balancer:
+        message = f"this makes {master.name}, one of three masters, the only one"
         yield PROTECTION_LOSS.warning(message, cluster.origin("master", "count"))

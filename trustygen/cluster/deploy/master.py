@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from trustygen.cluster.deploy.versions import parse_version
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
 from trustygen.cluster.gce.machine_metadata import (
     HISTORY_KEY,
+    RETRY_KEY,
     REVISION_KEY,
     History,
+    files_in,
     has_role,
     kube_env_of,
     machine_metadata,
+    setting_of,
 )
 from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
 from trustygen.cluster.secrets.model import Secrets
@@ -23,37 +26,34 @@ from trustygen.cluster.secrets.store import check_live_secrets
 from trustygen.cluster.secrets.value import parse_value, value_digest
 from trustygen.cluster.status.discover import find_master_name
 from trustygen.cluster.status.reader import read_report
-from trustygen.cluster.status.report import Report
 from trustygen.compiler.emit.bundle import Bundle
-from trustygen.compiler.layout import SECRETS_KEY
+from trustygen.compiler.layout import SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError
 from trustygen.findings import Code
+from trustygen.progress import Progress
 
 OTHER_CLUSTERS_SECRETS = Code(
     "other-clusters-secrets",
     cause="The cluster in the cloud was made with another CA than the one in the secrets folder.",
     cure="Get the cluster's own secrets folder from whoever made it, and name it with --secrets.",
 )
+NOTICE_SECONDS = 90.0
 
 
-@dataclass(frozen=True)
 class LiveMachine:
     """An instance, with its latest report if it is ours and running."""
 
-    instance: Mapping[str, Any] = field(repr=False)
-    report: Report | None = field(repr=False)
+    def __init__(self, compute: Compute, instance: Mapping[str, Any]) -> None:
+        self.instance, self.name, self.metadata = instance, str(instance["name"]), metadata_of(instance)
+        self.kube_env, self.user_data = kube_env_of(self.metadata), self.metadata.get(USER_DATA_KEY, "")
+        self.is_running = instance.get("status") == "RUNNING"
+        self.report = read_report(compute, self.name) if self.is_running and self.kube_env else None
 
-    @classmethod
-    def read(cls, compute: Compute, instance: Mapping[str, Any]) -> LiveMachine:
-        may_report = instance.get("status") == "RUNNING" and kube_env_of(metadata_of(instance))
-        return cls(instance, read_report(compute, instance["name"]) if may_report else None)
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return metadata_of(self.instance)
+    def setting(self, name: str) -> str | None:
+        return setting_of(files_in(self.user_data), name)
 
     @property
     def is_ready(self) -> bool:
@@ -63,9 +63,8 @@ class LiveMachine:
     @property
     def version(self) -> Version | None:
         """The Kubernetes version that it runs. The report wins over kube-env, which is wrong after a rollback."""
-        kube_env = kube_env_of(self.metadata)
         reported = self.report.kubernetes_version if self.report else None
-        return parse_version(reported or (kube_env.kubernetes_version if kube_env else ""))
+        return parse_version(reported or (self.kube_env.kubernetes_version if self.kube_env else ""))
 
     @property
     def encryption_fingerprint(self) -> str | None:
@@ -75,7 +74,7 @@ class LiveMachine:
     def check_secrets(self, cluster: Cluster, secrets: Secrets) -> None:
         if value := self.metadata.get(SECRETS_KEY):
             check_live_secrets(secrets, value)
-        require_same_ca(self.instance["name"], History.read(self.metadata).ca, secrets)
+        require_same_ca(self.name, History.read(self.metadata).ca, secrets)
         require_current(cluster, secrets, "the cluster", self.metadata.get(REVISION_KEY))
 
     def has_stored(self, secrets_value: str) -> bool:
@@ -128,7 +127,7 @@ def find_master_of(compute: Compute, cluster: Cluster, group: Group) -> LiveMach
     name = find_master_name(compute, cluster, group)
     instance = compute.find_instance(name) if name else None
     if instance and has_role(metadata_of(instance), cluster.name, "master"):
-        return LiveMachine.read(compute, instance)
+        return LiveMachine(compute, instance)
     return None
 
 
@@ -141,3 +140,23 @@ def master_at(cluster: Cluster, instance: Mapping[str, Any]) -> Group | None:
 
 def group_of(cluster: Cluster, bundle: Bundle) -> Group:
     return next(group for group in cluster.groups if group.name == bundle.name)
+
+
+def retry_failed_update(compute: Compute, name: str, release: str, secrets_value: str, progress: Progress) -> bool:
+    """Have the machine try again if it has failed at this very release and these secrets, and return whether it had.
+
+    Anything else it tries by itself. This waits until the failure has left its report, so that the next is a new one.
+    """
+    live = LiveMachine(compute, compute.instance(name))
+    kube_env, offered = live.kube_env, live.metadata.get(SECRETS_KEY)
+    has_same_secrets = offered == secrets_value if offered else live.has_stored(secrets_value)
+    failure = live.report.failed_update(release) if live.report else None
+    if not (failure and kube_env and kube_env.release_id == release and has_same_secrets):
+        return False
+    with progress.task(f"asking {name} to try its update again"):
+        compute.add_metadata(name, {RETRY_KEY: uuid.uuid4().hex})
+        for _ in compute.report_polls(NOTICE_SECONDS):
+            if not ((report := read_report(compute, name)) and failure in report.steps):
+                return True
+        progress.note(f"{name} has not taken up the request; a reboot also makes it try again")
+    return True

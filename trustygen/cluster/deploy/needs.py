@@ -55,9 +55,18 @@ class Need:
 
 def needs_of(cluster: Cluster, group: Group) -> list[Need]:
     storage = "storage-rw" if group.is_master and cluster.backup else "storage-ro"
-    needs = [_pod_network(cluster), _storage_scope(storage), *(_master_needs(group) if group.is_master else ())]
-    needs += [_own_account(cluster, group)] if cluster.uses_secret_manager else []
-    return [*needs, _compute_scope(storage)] if cluster.network.mode == "routes" else needs
+    # Reading is enough to boot. A master that cannot write its backups says so in its report.
+    what = "a service account with a storage scope, to read the bucket"
+    needs = [_pod_network(cluster), _scope(what, f"--scopes {storage}", _STORAGE_SCOPES)]
+    needs += _master_needs(group) if group.is_master else ()
+    if cluster.uses_secret_manager:
+        account = account_of(cluster, group)
+        what = f"the account {account} with the scope cloud-platform, to read its secrets"
+        needs.append(_scope(what, f"--service-account {account} --scopes cloud-platform", ("cloud-platform",), account))
+    if cluster.network.mode == "routes":
+        what = "a service account with a compute scope, for kubelet's cloud provider"
+        needs.append(_scope(what, f"--scopes compute-ro,{storage}", _COMPUTE_SCOPES))
+    return needs
 
 
 def unmet_needs(cluster: Cluster, group: Group, instance: Mapping[str, Any]) -> Iterator[Finding]:
@@ -87,45 +96,15 @@ def _pod_network(cluster: Cluster) -> Need:
     )
 
 
-def _storage_scope(storage: str) -> Need:
-    """Reading is enough to boot. A master that cannot write its backups says so in its report."""
-    return Need(
-        NO_SCOPE,
-        "a service account with a storage scope, to read the bucket",
-        f"--scopes {storage}",
-        f"stop it, then run `gcloud compute instances set-service-account {{name}} --zone {{zone}} --scopes {storage}`",
-        lambda instance: _has_scope(instance, _STORAGE_SCOPES),
-    )
+def _scope(what: str, flags: str, any_of: tuple[str, ...], address: str | None = None) -> Need:
+    """The need for an account with one of these scopes: the one with this address, or else any."""
 
+    def is_met(instance: Mapping[str, Any]) -> bool:
+        accounts = (item for item in instance.get("serviceAccounts", ()) if address in (None, item.get("email")))
+        return any(SCOPE_PREFIX + scope in account.get("scopes", ()) for account in accounts for scope in any_of)
 
-def _own_account(cluster: Cluster, group: Group) -> Need:
-    account = account_of(cluster, group)
-    flags = f"--service-account {account} --scopes cloud-platform"
-    return Need(
-        NO_SCOPE,
-        f"the account {account} with the scope cloud-platform, to read its secrets",
-        flags,
-        f"stop it, then run `gcloud compute instances set-service-account {{name}} --zone {{zone}} {flags}`",
-        lambda instance: (
-            _has_scope(instance, ("cloud-platform",)) and instance["serviceAccounts"][0].get("email") == account
-        ),
-    )
-
-
-def _compute_scope(storage: str) -> Need:
-    return Need(
-        NO_SCOPE,
-        "a service account with a compute scope, for kubelet's cloud provider",
-        f"--scopes compute-ro,{storage}",
-        "stop it, then run `gcloud compute instances set-service-account {name} --zone {zone} "
-        f"--scopes compute-ro,{storage}`",
-        lambda instance: _has_scope(instance, _COMPUTE_SCOPES),
-    )
-
-
-def _has_scope(instance: Mapping[str, Any], any_of: tuple[str, ...]) -> bool:
-    held = {scope for account in instance.get("serviceAccounts", ()) for scope in account.get("scopes", ())}
-    return any(SCOPE_PREFIX + scope in held for scope in any_of)
+    repair = f"stop it, then run `gcloud compute instances set-service-account {{name}} --zone {{zone}} {flags}`"
+    return Need(NO_SCOPE, what, flags, repair, is_met)
 
 
 def _master_needs(master: Group) -> tuple[Need, Need]:

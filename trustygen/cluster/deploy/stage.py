@@ -136,7 +136,22 @@ def find_local_files(bundles: Iterable[Bundle], candidates: Iterable[Path]) -> d
 
 def _bucket_objects(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mapping[str, Path]) -> list[_Object]:
     """The bundles' objects, each once, with what the bucket holds under its name."""
-    objects = _objects_of(bundles, endpoint, local_files)
+    if not all(bundle.bucket for bundle in bundles):
+        hint = "set gce.bucket in the spec, or pass --set gce.bucket=gs://BUCKET/PREFIX"
+        raise InputError(NO_BUCKET.error("no bucket is named to stage the release in", hint=hint))
+    storages = {url: Storage(url, endpoint) for url in {bundle.bucket or "" for bundle in bundles}}
+    by_url: dict[str, _Object] = {}
+    for bundle in bundles:
+        storage = storages[bundle.bucket or ""]
+        wanted = [
+            _Object(storage, name, item.kind, item.digest, item.local_path or local_files.get(item.digest))
+            for item in bundle.artifacts
+            if (name := item.object_name)
+        ]
+        wanted.append(_Object(storage, bundle.object_name, "release", f"sha256:{bundle.sha256}", bundle.release))
+        for item in wanted:
+            by_url.setdefault(item.url, item).groups.append(bundle.name)
+    objects = list(by_url.values())
     if differing := [finding for finding in in_parallel(_compare, objects, _THREADS) if finding]:
         raise OperationError(*differing)
     for storage in {item.storage for item in objects} - {item.storage for item in objects if item.stored}:
@@ -144,34 +159,12 @@ def _bucket_objects(bundles: Sequence[Bundle], endpoint: str | None, local_files
     return objects
 
 
-def _objects_of(bundles: Sequence[Bundle], endpoint: str | None, local_files: Mapping[str, Path]) -> list[_Object]:
-    if not all(bundle.bucket for bundle in bundles):
-        hint = "set gce.bucket in the spec, or pass --set gce.bucket=gs://BUCKET/PREFIX"
-        raise InputError(NO_BUCKET.error("no bucket is named to stage the release in", hint=hint))
-    storages = {url: Storage(url, endpoint) for url in {bundle.bucket or "" for bundle in bundles}}
-    objects: dict[str, _Object] = {}
-    for bundle in bundles:
-        storage = storages[bundle.bucket or ""]
-        wanted = [
-            _Object(
-                storage, name, artifact.kind, artifact.digest, artifact.local_path or local_files.get(artifact.digest)
-            )
-            for artifact in bundle.artifacts
-            if (name := artifact.object_name)
-        ]
-        wanted.append(_Object(storage, bundle.object_name, "release", f"sha256:{bundle.sha256}", bundle.release))
-        for item in wanted:
-            objects.setdefault(item.url, item).groups.append(bundle.name)
-    return list(objects.values())
-
-
 def _compare(item: _Object) -> Finding | None:
     if item.source is not None:
         digest, item.size, item.crc32c = _measure(item.source, item.digest.partition(":")[0])
         if digest != item.digest:
-            raise InputError(
-                ARTIFACT_UNAVAILABLE.error(f"{item.label} has changed since the build", hint="build again")
-            )
+            message = f"{item.label} has changed since the build"
+            raise InputError(ARTIFACT_UNAVAILABLE.error(message, hint="build again"))
     item.stored = item.storage.stat(item.name)
     if item.stored and item.source is None:
         item.size = item.stored.size

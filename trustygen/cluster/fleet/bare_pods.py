@@ -8,10 +8,9 @@ from functools import partial
 
 from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.drain import Drainer
-from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled, pool_of
-from trustygen.cluster.fleet.kinds.template import template_of_group
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
 from trustygen.cluster.fleet.proposal import Proposal
-from trustygen.cluster.gce.managed_groups import in_retiring_order, template_of
+from trustygen.cluster.gce.managed_groups import in_retiring_order
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.spec.model import Cluster
@@ -49,11 +48,10 @@ def _drained(proposal: Proposal, cluster: Cluster, drainer: Drainer) -> Iterator
         if not (rollout := rollouts.get(pool_of(cluster, live, found))):
             continue
         if not (group := wanted.get(found.path)):
-            yield from (machine["name"] for machine in live.machines[found.path])
+            yield from (machine.name for machine in live.machines[found.path])
             continue
-        template = template_of_group(group)
-        order = in_retiring_order(live.machines[found.path], drainer.ready_nodes(rollout.pool), template)
-        surplus = 0 if is_autoscaled(cluster, group) else len(order) - group.body["targetSize"]
+        order = in_retiring_order(live.machines[found.path], drainer.ready_nodes(rollout.pool), group.template)
+        surplus = len(order) - size_after(cluster, live, group)
         for index, machine in enumerate(order):
-            if index < surplus or (rollout.replaced and template_of(machine) != template):
-                yield machine["name"]
+            if index < surplus or (rollout.replaced and machine.template != group.template):
+                yield machine.name

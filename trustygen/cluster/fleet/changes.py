@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trustygen.cluster.deploy.fixed_settings import CANNOT_CHANGE
+from trustygen.cluster.deploy.guards import CANNOT_CHANGE
 from trustygen.cluster.fleet.fields import every_field_of
-from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, batch_size, is_autoscaled, pool_of
-from trustygen.cluster.fleet.kinds.template import template_of_group
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, batch_size, pool_of, size_after
 from trustygen.cluster.fleet.model import Comparison, Difference, Live, Resource, Update
-from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Finding
 from trustygen.wording import counted
@@ -59,9 +57,8 @@ def resource_changes(wanted: Sequence[Resource], context: Comparison) -> tuple[l
         if refused := [item for item in differences if item.remedy == "refuse"]:
             message = f"the {resource} cannot change: {'; '.join(item.text for item in refused)}"
             origins = (context.cluster.origin(*item.spec_path) for item in refused if item.spec_path)
-            refusals.append(
-                CANNOT_CHANGE.error(message, next(filter(None, origins), None), "set it back, or make a new cluster")
-            )
+            hint = "set it back, or make a new cluster"
+            refusals.append(CANNOT_CHANGE.error(message, next(filter(None, origins), None), hint))
         elif reasons := tuple(item.text for item in differences if item.remedy == "replace"):
             changes.append(Change("replace", resource, reasons))
         elif differences:
@@ -85,8 +82,8 @@ def rollouts(cluster: Cluster, wanted: Sequence[Resource], live: Live, *, in_pla
     batches = {}
     for path, group in groups.items():
         pool, machines = str(group.group.pool), live.machines.get(path, [])
-        extra = 0 if is_autoscaled(cluster, group) else max(0, len(machines) - group.body["targetSize"])
-        outdated[pool] += max(0, sum(template_of(machine) != template_of_group(group) for machine in machines) - extra)
+        extra = max(0, len(machines) - size_after(cluster, live, group))
+        outdated[pool] += max(0, sum(machine.template != group.template for machine in machines) - extra)
         surplus[pool] += extra
         batches[pool] = batch_size(group)
     for group in (group for group in live.of_kind(MANAGED_GROUP) if group.path not in groups):

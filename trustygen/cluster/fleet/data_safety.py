@@ -1,17 +1,23 @@
-"""Guards for the masters' data disks."""
+"""Guards for the masters' data: their disks, their backups, and changes in their number."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
+from trustygen.cluster.deploy import versions
+from trustygen.cluster.deploy.guards import CANNOT_CHANGE
+from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.backups import latest_candidates, list_entries, of_project
+from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.kinds.address import balancer_address_path
 from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE, keep_attached_disks
-from trustygen.cluster.fleet.model import Live, mark
-from trustygen.cluster.gce.compute import Compute, location_of
-from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.fleet.model import Live, Resource, mark
+from trustygen.cluster.gce.compute import Compute, last_part, location_of, relative, zone_in
 from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.status import certificates_of
 from trustygen.compiler.checks.machine_series import data_disk_type
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
@@ -31,6 +37,11 @@ BACKUPS_UNUSED = Code(
     cause="`up` is about to found an empty cluster, and the bucket holds backups of an earlier one of that name.",
     cure="To have the earlier one back, run `trustygen backup restore` with an id. Its backups are kept either way.",
 )
+CANNOT_RESIZE = Code(
+    "cannot-resize",
+    cause="Masters come and go only at the running version, and the first must be running for the others to leave.",
+    cure="Run `trustygen up` with master.count or the version as it was, and then make one change at a time.",
+)
 
 
 def check_unused_backups(storage: Storage, cluster: Cluster, live: Live) -> Iterator[Finding]:
@@ -44,8 +55,12 @@ def check_unused_backups(storage: Storage, cluster: Cluster, live: Live) -> Iter
 
 
 def _is_lost(live: Live) -> bool:
-    # Disks are made before, and deleted after, everything of a higher rank: no interrupted run looks like this.
-    return not live.of_kind(DISK) and any(resource.kind.rank > DISK.rank for resource in live.ours.values())
+    return not live.of_kind(DISK) and _has_had_disks(live)
+
+
+def _has_had_disks(live: Live) -> bool:
+    """Disks are made before, and deleted after, everything of a higher rank, also in an interrupted run."""
+    return any(resource.kind.rank > DISK.rank for resource in live.ours.values())
 
 
 def check_data_disks(cluster: Cluster, live: Live, *, may_be_lost: bool = False) -> Iterator[Finding]:
@@ -70,7 +85,72 @@ def check_data_disks(cluster: Cluster, live: Live, *, may_be_lost: bool = False)
 def protect_data_disks(compute: Compute, live: Live) -> None:
     """Turn off auto-deletion wherever one of the cluster's machines, even a node, has a data disk attached."""
     ours = {instance.path for instance in live.of_kind(INSTANCE)}
-    ours |= {relative(machine.get("instance", "")) for machines in live.machines.values() for machine in machines}
+    ours |= {relative(machine.link) for machines in live.machines.values() for machine in machines}
     for disk in live.of_kind(DISK):
         for user in ours.intersection(map(relative, compute.get(disk.path, fields="users").get("users", ()))):
             keep_attached_disks(compute, user)
+
+
+def leaving_masters(changes: Sequence[Change]) -> list[Resource]:
+    """The masters' instances and disks that the spec no longer has."""
+    return [c.resource for c in changes if c.action == "delete" and c.resource.kind in (INSTANCE, DISK)]
+
+
+def check_master_changes(
+    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change], secrets: Secrets | None
+) -> Iterator[Finding]:
+    leaving, origin = leaving_masters(changes), cluster.origin("master", "count")
+    running = sorted({m.version for m in masters.values() if m.report and m.version})
+    if cluster.has_balancer and leaving:
+        message = f"the {leaving[0]} is in {zone_in(leaving[0].path)}, and gce.zones would move it"
+        hint = "set gce.zones back; or delete that master and its disk, one master at a time, and run `trustygen up`"
+        yield CANNOT_CHANGE.error(message, cluster.origin("gce", "zones"), hint)
+    elif leaving:
+        yield from _check_shrinking(cluster, live, masters, changes, secrets)
+    comes_or_goes = leaving or any(c.action == "create" and c.resource.kind == INSTANCE for c in changes)
+    if running and comes_or_goes and cluster.kubernetes > running[-1]:
+        message = f"masters would come or go while the cluster leaves {running[-1]}"
+        yield CANNOT_RESIZE.error(message, origin, f'first apply it with kubernetes: "{running[-1].number}"')
+    if len(running) > 1:  # an upgrade has stopped half way
+        yield from versions.check_master_change(cluster, running[0])
+
+
+def _check_shrinking(
+    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change], secrets: Secrets | None
+) -> Iterator[Finding]:
+    group, origin = cluster.masters[0], cluster.origin("master", "count")
+    first = masters.get(group.name)
+    is_remade = any(change.action in ("create", "replace") and change.resource.kind == INSTANCE for change in changes)
+    if not (first and first.report) or is_remade:
+        message = f"{group.resource_name} must be running, and stay so, while it takes over from the other masters"
+        yield CANNOT_RESIZE.error(message, origin, "run `trustygen up` with master.count: 3 first")
+    balancer = live.ours.get(balancer_address_path(cluster))
+    names = {name for item in certificates_of(secrets) for name in item.names} if secrets else None
+    if balancer and names and first and first.report and first.report.etcd and balancer.body["address"] not in names:
+        message = f"the API's certificate no longer covers {balancer.body['address']}, which the nodes still call"
+        hint = "run `trustygen secrets init` with the spec of three masters, and then change only master.count"
+        yield CANNOT_RESIZE.error(message, origin, hint)
+
+
+def check_quorum_of_disks(cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine]) -> Iterator[Finding]:
+    """Refuse if more than one of three disks is lost, which takes a restore.
+
+    One is made again blank, and catches up.
+    """
+    paths = {data_disk_path(cluster, master): master for master in cluster.masters}
+    kept = {disk.name for disk in live.of_kind(DISK)}  # one in another zone is refused as a move
+    lost = [path for path in paths if last_part(path) not in kept]
+    if not lost or len(lost) == len(paths) or not _has_had_disks(live):
+        return  # check_data_disks names the loss of all
+    has_data = any(
+        has_passed_gate(live.ours[path]) or (master.name in masters and masters[master.name].is_ready)
+        for path, master in paths.items()
+        if path in live.ours
+    )
+    members = [master.report.etcd for master in masters.values() if master.report and master.report.etcd]
+    is_alone = balancer_address_path(cluster) not in live.ours or any(len(member.voters) == 1 for member in members)
+    if not has_data or (len(lost) > 1 and not is_alone):
+        names = " and ".join(map(last_part, lost))
+        message = f"{cluster.name} has lost {names}, and what is left cannot give etcd a quorum"
+        hint = "run `trustygen backup now` to save what the last master holds, and `trustygen backup restore latest`"
+        yield DATA_DISK_MISSING.error(message, hint=hint)

@@ -11,14 +11,13 @@ from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
-from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
+from trustygen.cluster.fleet.kinds.template import TEMPLATE
 from trustygen.cluster.fleet.model import Live
 from trustygen.cluster.fleet.release_records import ReleaseName, recorded_releases
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.machine_metadata import has_role, kube_env_of
-from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.status.machine_codes import UPDATE_ROLLED_BACK
 from trustygen.cluster.status.reader import read_report
@@ -26,7 +25,6 @@ from trustygen.cluster.status.report import Report
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.compiler.pipeline import Build
-from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import MachineError
 
 Effect = Literal["in-place", "replaced", "added", "removed"]
@@ -80,31 +78,16 @@ def injected_machines(compute: Compute, build: Build, live: Live) -> list[Deploy
             return None
         group = master_at(cluster, instance) if kube_env.role == "master" else cluster.node_groups.get(kube_env.pool)
         report = _report(compute, name) if instance.get("status") == "RUNNING" else None
-        return _deployed(name, name, metadata, report, bundles.get(group.name) if group else None)
+        return deployed_on(name, metadata, report, bundles.get(group.name) if group else None)
 
-    ours = {machine["name"] for machines in live.machines.values() for machine in machines}
+    ours = {machine.name for machines in live.machines.values() for machine in machines}
     ours |= {instance.name for instance in live.of_kind(INSTANCE)}
     names = [summary["name"] for summary in compute.instances(fields="name") if summary["name"] not in ours]
     return _located(filter(None, each(deployed, names)), build, live)
 
 
-def injected_machine(compute: Compute, cluster: Cluster, name: str, bundle: Bundle) -> list[Deployed]:
-    """The instance, if it has the bundle's role in this cluster already."""
-    metadata = metadata_of(compute.instance(name))
-    if not has_role(metadata, cluster.name, bundle.role):
-        return []
-    # After a rollback nothing here records the running release, and the metadata's is the nearest known.
-    found = _deployed(name, name, metadata, None, bundle)
-    return [found] if found else []
-
-
-def _deployed(
-    name: str,
-    machine: str,
-    metadata: Mapping[str, str],
-    report: Report | None,
-    bundle: Bundle | None,
-    effect: Effect = "in-place",
+def deployed_on(
+    name: str, metadata: Mapping[str, str], report: Report | None, bundle: Bundle | None
 ) -> Deployed | None:
     """The machine's release: by its report, or else by its metadata. None if the metadata is not ours."""
     if not (kube_env := kube_env_of(metadata)):
@@ -116,10 +99,10 @@ def _deployed(
         cause = "rolled-back" if update.code == UPDATE_ROLLED_BACK.name else "refused"
     elif running != given:
         cause = "unfinished"
-    lag = Lag((machine,), running, given, cause, bundle is not None and bundle.release_id == given) if cause else None
+    lag = Lag((name,), running, given, cause, bundle is not None and bundle.release_id == given) if cause else None
     if running != given:
-        return Deployed(name, ReleaseName(running, "", kube_env.bucket_url), bundle, effect, lag=lag)
-    return Deployed(name, ReleaseName.of(kube_env), bundle, effect, metadata.get(USER_DATA_KEY, ""), lag)
+        return Deployed(name, ReleaseName(running, "", kube_env.bucket_url), bundle, "in-place", lag=lag)
+    return Deployed(name, ReleaseName.of(kube_env), bundle, "in-place", metadata.get(USER_DATA_KEY, ""), lag)
 
 
 def lags(deployed: Iterable[Deployed]) -> tuple[Lag, ...]:
@@ -136,9 +119,8 @@ def _masters(
     cluster, bundles = build.cluster, {bundle.name: bundle for bundle in build.bundles}
     replaced = {change.resource.group.name for change in replacements}
     for name, master in masters.items():
-        effect: Effect = "replaced" if name in replaced else "in-place"
-        if found := _deployed(name, name, master.metadata, master.report, bundles[name], effect):
-            yield found
+        if found := deployed_on(name, master.metadata, master.report, bundles[name]):
+            yield replace(found, effect="replaced" if name in replaced else "in-place")
     for group in () if masters else cluster.masters:  # new masters will find the former ones' data
         disk, bucket = live.ours.get(data_disk_path(cluster, group)), cluster.gce.bucket or ""
         if disk and has_passed_gate(disk):
@@ -150,17 +132,17 @@ def _pools(compute: Compute, build: Build, live: Live, selection: Selection) -> 
     cluster, bundles = build.cluster, {bundle.name: bundle for bundle in build.bundles}
     names = {pool: group.name for pool, group in cluster.node_groups.items() if selection.takes(pool)}
     groups = [group for group in live.of_kind(MANAGED_GROUP) if pool_of(cluster, live, group) in names]
-    running = [m["name"] for group in groups for m in live.machines[group.path] if m.get("instanceStatus") == "RUNNING"]
+    running = [m.name for group in groups for m in live.machines[group.path] if m.status == "RUNNING"]
     reports = dict(each(lambda name: (name, _report(compute, name)), running))
     templates = {template.path: template.metadata for template in live.of_kind(TEMPLATE)}
     for group in groups:
         name = names[pool_of(cluster, live, group)]
         # Halfway through a rollout, the machines have an older template than their group's.
-        machines = sorted((template_of(machine), machine["name"]) for machine in live.machines[group.path])
-        for template, machine in machines or [(template_of_group(group), name)]:
-            if found := _deployed(name, machine, templates.get(template, {}), reports.get(machine), bundles[name]):
+        machines = sorted((machine.template, machine.name) for machine in live.machines[group.path])
+        for template, machine in machines or [(group.template, name)]:
+            if found := deployed_on(machine, templates.get(template, {}), reports.get(machine), bundles[name]):
                 is_in_place = selection.in_place or (found.lag and found.lag.retried)
-                yield found if is_in_place else replace(found, effect="replaced")
+                yield replace(found, name=name, effect="in-place" if is_in_place else "replaced")
 
 
 def _report(compute: Compute, name: str) -> Report | None:

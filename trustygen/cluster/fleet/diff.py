@@ -9,8 +9,7 @@ from pathlib import Path
 from trustygen.cluster.deploy.versions import check_master_step, check_nodes_keep_up, parse_version
 from trustygen.cluster.fleet.bare_pods import with_bare_pods
 from trustygen.cluster.fleet.deployed import injected_machines, lags
-from trustygen.cluster.fleet.difference import Difference, SettingChange
-from trustygen.cluster.fleet.proposal import propose
+from trustygen.cluster.fleet.proposal import Proposal, SettingChange, propose
 from trustygen.cluster.fleet.releases import against_deployed, between_builds, unstaged
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present
@@ -29,7 +28,7 @@ def against_live(
     *,
     require_secrets: bool = False,
     progress: Progress = SILENT,
-) -> tuple[Difference, bool]:
+) -> tuple[Proposal, bool]:
     """The difference, and whether the secrets were compared."""
     cluster = build.cluster
     compute = compute_for(cluster)
@@ -38,7 +37,7 @@ def against_live(
         injected = injected_machines(compute, build, live)
         releases, lost = tuple(against_deployed(injected)), unstaged(injected)
         if injected and not live.ours:
-            return Difference(releases=releases, lags=lags(injected), unstaged=lost), False
+            return Proposal(releases=releases, lags=lags(injected), unstaged=lost), False
         secrets = secrets_if_present(cluster, secrets_folder, required=require_secrets)
         proposal = with_bare_pods(propose(build, secrets, compute), cluster, secrets)
     if secrets is None:
@@ -51,7 +50,7 @@ def against_live(
     ), secrets is not None
 
 
-def between_dists(old: Dist, new: Dist, version_origin: Origin | None = None) -> tuple[Difference, bool]:
+def between_dists(old: Dist, new: Dist, version_origin: Origin | None = None) -> tuple[Proposal, bool]:
     """The difference, and whether both builds record their settings. Raises on a step that `up` would refuse."""
     if refusals := list(_check_versions(old, new, version_origin)):
         raise InputError(*refusals)
@@ -65,7 +64,7 @@ def between_dists(old: Dist, new: Dist, version_origin: Origin | None = None) ->
         if old.settings[name].get(key, value) != value
     }
     releases = tuple(between_builds(old.bundles, new.bundles))
-    return Difference(releases=releases, settings=tuple(sorted(settings))), recorded == names
+    return Proposal(releases=releases, settings=tuple(sorted(settings))), recorded == names
 
 
 def roles_not_compared(old: Dist, new: Dist) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.fleet.changes import Change, Rollout
 from trustygen.cluster.fleet.deployed import Lag
-from trustygen.cluster.fleet.difference import Difference
+from trustygen.cluster.fleet.proposal import Proposal
 from trustygen.cluster.fleet.pruning import Pruning
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.wording import abridged, counted
@@ -18,7 +18,7 @@ _SIGNS = {"create": "+", "update": "~", "replace": "!", "delete": "-", "keep": "
 _NAMES_SHOWN = 6
 
 
-def plan_lines(plan: Difference, *, offline: bool = False) -> list[str]:
+def plan_lines(plan: Proposal, *, offline: bool = False) -> list[str]:
     """The plan as text. File diffs come first, so that the resources, and then the losses, end the output."""
     sections = [
         *(list(_release_lines(release)) for release in plan.releases),
@@ -33,7 +33,7 @@ def plan_lines(plan: Difference, *, offline: bool = False) -> list[str]:
     return [line for section in sections if section for line in ("", *section)][1:]
 
 
-def plan_json(plan: Difference) -> dict[str, Any]:
+def plan_json(plan: Proposal) -> dict[str, Any]:
     return as_json(plan.changes) | {
         "changed": not plan.is_empty,
         "rollouts": [asdict(rollout) for rollout in plan.rollouts],

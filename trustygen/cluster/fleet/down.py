@@ -8,13 +8,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.apply import Applier
 from trustygen.cluster.fleet.changes import Change, deletion
 from trustygen.cluster.fleet.data_safety import protect_data_disks
 from trustygen.cluster.fleet.kinds.disk import DISK
 from trustygen.cluster.fleet.kinds.secret import TEAM_SECRET
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.model import Kind, Live, Session
+from trustygen.cluster.fleet.operation import apply_changes
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import MISSING_SETTING
 from trustygen.cluster.gce.compute import compute_for
@@ -76,9 +76,8 @@ def down(
     with Lock(storage, cluster.name, "down", cluster.gce.project).held() if has_bucket else nullcontext() as lock:
         removal, live = propose()
         protect_data_disks(compute, live)
-        Applier(Session(compute, cluster), lock, progress).apply(
-            change for change in removal.changes if change.action == "delete"
-        )
+        deletions = [change for change in removal.changes if change.action == "delete"]
+        apply_changes(Session(compute, cluster), deletions, lock, progress)
         each(storage.delete, removal.releases)
     return removal
 

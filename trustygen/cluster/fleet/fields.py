@@ -1,12 +1,17 @@
-"""Makes it an error for a comparison or an export to overlook a field of a resource."""
+"""Reads and compares the fields of a resource. To overlook one is an error."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from trustygen.cluster.gce.compute import last_part, relative
+
 _Path = tuple[str | int, ...]
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class UnhandledFieldError(NotImplementedError):
@@ -36,6 +41,14 @@ class Fields(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def respelled(self, separator: str, *keys: str) -> dict[str, Any]:
+        """Those of these fields that exist, with names in lower case: IPProtocol is ip-protocol, or ip_protocol."""
+        return {_WORD_START.sub(separator, key).lower(): self[key] for key in keys if key in self}
+
+    def flags(self, *keys: str) -> dict[str, Any]:
+        """The fields that gcloud names as the API does."""
+        return self.respelled("-", *keys)
 
     def ignore(self, *keys: str) -> None:
         """Leave these fields out on purpose, with all that is in them."""
@@ -77,3 +90,30 @@ def _leaves(value: Any, path: _Path) -> Iterator[_Path]:
 
 def _dotted(path: _Path) -> str:
     return ".".join(map(str, path))
+
+
+def mismatches(wanted: Any, live: Any, place: str) -> Iterator[str]:
+    """Describe each wanted value that the live one lacks. Fields that only the live one has are ignored."""
+    if isinstance(wanted, Mapping):
+        for key, value in wanted.items():
+            yield from mismatches(value, (live or {}).get(key), f"{place}.{key}")
+    elif isinstance(wanted, list) and len(wanted) == len(live or ()) and all(isinstance(x, Mapping) for x in wanted):
+        for item, other in zip(wanted, live or (), strict=True):
+            yield from mismatches(item, other, place)
+    elif _normalized(wanted) != _normalized(live):
+        yield f"{place}: {_shown(live)} -> {_shown(wanted)}"
+
+
+def _normalized(value: Any) -> Any:
+    """The value in a form for comparing. Google answers with full links, may reorder lists, and omits what is empty."""
+    if isinstance(value, list):
+        return sorted(str(_normalized(item)) for item in value) or None
+    return relative(str(value)) if value else None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(_shown(item) for item in value) or "none"
+    if isinstance(value, str):
+        return last_part(value) if "projects/" in value else value
+    return "none" if value is None else json.dumps(value, default=dict)

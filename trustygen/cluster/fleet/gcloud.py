@@ -10,9 +10,8 @@ from trustygen.cluster.fleet.fields import every_field_of
 from trustygen.cluster.fleet.gcloud_words import shell_words
 from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET
-from trustygen.cluster.fleet.model import Flags, Kind, Resource
+from trustygen.cluster.fleet.model import Kind, Resource
 from trustygen.cluster.fleet.wanted import resources_without_secrets
-from trustygen.cluster.gce.compute import location_of, region_of
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
 
@@ -50,11 +49,9 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
 
 
 def _commands(cluster: Cluster, resource: Resource) -> Iterator[str]:
-    project, zone = location_of(cluster, resource.made_for)
-    places: dict[str, Flags] = {"global": {}, "region": {"region": region_of(zone)}, "zone": {"zone": zone}}
     with every_field_of(resource.body, f"the gcloud form of the {resource}") as body:
         body.ignore("name")
         for number, command in enumerate(resource.kind.gcloud(resource, body)):
             description = None if number else body["description"]
-            flags = {"project": project, **places[resource.kind.scope], "description": description, **command.flags}
+            flags = {**resource.location(cluster), "description": description, **command.flags}
             yield " \\\n  ".join([f"gcloud {command.verb} {shlex.quote(command.name)}", *shell_words(flags)])

@@ -1,4 +1,4 @@
-"""gcloud's flags as words of a shell command."""
+"""gcloud's commands as words of a shell script."""
 
 from __future__ import annotations
 
@@ -7,43 +7,37 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
-from trustygen.cluster.fleet.model import Flags
+# True is a flag without a value, and None no flag. A list or a mapping is joined with commas; a tuple repeats the flag.
+Flags = Mapping[str, object]
 
 
-class MetadataFiles(NamedTuple):
-    """A flag's value: the files that the script has `export metadata` write for a group."""
+class Command(NamedTuple):
+    """A gcloud command, without its project and location."""
 
-    group: str
-    keys: tuple[str, ...]
-
-
-class FreeText(NamedTuple):
-    """A flag's value: entries that may hold commas, and so need a delimiter of their own."""
-
-    entries: Mapping[str, str]
-
-    def joined(self) -> str:
-        items = [f"{key}={value}" for key, value in self.entries.items()]
-        delimiter = next(mark for n in count() if (mark := f"~{n}:") not in "".join(items))
-        return f"^{delimiter}^{delimiter.join(items)}"
+    verb: str
+    name: str
+    flags: Flags
 
 
-class Repeated(NamedTuple):
-    """The values of a flag that is given once for each."""
+class ShellText(str):
+    """A flag's value that is quoted already, and may name the script's variables."""
 
-    values: tuple[str, ...]
+
+def free_text(entries: Mapping[str, str]) -> str:
+    """Join entries that may hold commas, and so need a delimiter of their own."""
+    items = [f"{key}={value}" for key, value in entries.items()]
+    delimiter = next(mark for n in count() if (mark := f"~{n}:") not in "".join(items))
+    return f"^{delimiter}^{delimiter.join(items)}"
 
 
 def shell_words(flags: Flags) -> Iterator[str]:
     for name, value in flags.items():
         if isinstance(value, Mapping):
             value = [f"{key}={item}" if item is not True else key for key, item in value.items()]
-        if isinstance(value, MetadataFiles):
-            yield f'--{name}="' + ",".join(f"{key}=$metadata/{value.group}/{key}" for key in value.keys) + '"'
-        elif isinstance(value, FreeText):
-            yield f"--{name}={shlex.quote(value.joined())}"
-        elif isinstance(value, Repeated):
-            yield from (f"--{name}={shlex.quote(item)}" for item in value.values)
+        if isinstance(value, ShellText):
+            yield f"--{name}={value}"
+        elif isinstance(value, tuple):
+            yield from (f"--{name}={shlex.quote(item)}" for item in value)
         elif value is True:
             yield f"--{name}"
         elif value is not None:

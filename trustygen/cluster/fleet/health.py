@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from trustygen.cluster.fleet.probes import await_probes, check_probes
 from trustygen.cluster.status.discover import Inventory, creation_failures
 from trustygen.cluster.status.display import ChangePrinter
-from trustygen.cluster.status.etcd import quota_findings
-from trustygen.cluster.status.machine import MachineStatus
+from trustygen.cluster.status.machine import UNKNOWN, MachineStatus, quota_findings
 from trustygen.cluster.status.target import Target
-from trustygen.cluster.status.wait import UNKNOWN, findings_of, look_at_each, wait_for_machines
+from trustygen.cluster.status.wait import findings_of, look_at_each, wait_for_machines
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import OperationError
 from trustygen.findings import Finding, has_errors

@@ -5,15 +5,25 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.fields import Fields, mismatches
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block, Expression
-from trustygen.cluster.gce.compute import Compute, Scope, location_of, metadata_of, region_of, resource_path
+from trustygen.cluster.gce.compute import (
+    Compute,
+    Scope,
+    location_of,
+    metadata_items,
+    metadata_of,
+    region_of,
+    relative,
+    resource_path,
+)
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.compute_rest import relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
+from trustygen.cluster.gce.managed_groups import Member
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.spec.groups import Group
@@ -45,10 +55,6 @@ class Resource:
         return self.path.rpartition("/")[2]
 
     @property
-    def collection(self) -> str:
-        return self.path.rpartition("/")[0]
-
-    @property
     def group(self) -> Group:
         assert self.made_for, f"the {self} belongs to no group"
         return self.made_for
@@ -62,6 +68,20 @@ class Resource:
     def metadata(self) -> dict[str, str]:
         """The metadata of an instance, or that which a template gives its machines."""
         return metadata_of(self.body.get("properties", self.body))
+
+    @property
+    def template(self) -> str:
+        """The path of the template from which a managed group makes machines."""
+        return relative(self.body["versions"][0]["instanceTemplate"])
+
+    def with_metadata(self, more: Mapping[str, str]) -> Resource:
+        return replace(self, body={**self.body, "metadata": {"items": metadata_items({**self.metadata, **more})}})
+
+    def location(self, cluster: Cluster) -> dict[str, str]:
+        """Its project, and its region or zone, as the exports name them."""
+        project, zone = location_of(cluster, self.made_for)
+        places = {"global": {}, "region": {"region": region_of(zone)}, "zone": {"zone": zone}}
+        return {"project": project, **places[self.kind.scope]}
 
     def __str__(self) -> str:
         return f"{self.kind.title} {self.name}"
@@ -84,12 +104,12 @@ class Live:
 
     ours: Mapping[str, Resource]
     foreign: Mapping[str, Resource]
-    machines: Mapping[str, list[Json]]  # of each of our managed groups
+    machines: Mapping[str, list[Member]]  # of each of our managed groups
 
     def pool_of(self, resource: Resource) -> str | None:
         """The pool of a live template or managed group, which may have left the spec."""
         if "versions" in resource.body:
-            resource = self.ours.get(relative(resource.body["versions"][0]["instanceTemplate"]), resource)
+            resource = self.ours.get(resource.template, resource)
         pool: str | None = resource.body.get("properties", {}).get("labels", {}).get(POOL_LABEL)
         return pool
 
@@ -126,16 +146,14 @@ class Difference(NamedTuple):
     spec_path: tuple[str, ...] = ()  # the key to blame for a refusal
 
 
-# True is a flag without a value, and None no flag. A list or a mapping is joined with commas.
-Flags = dict[str, object]
+def difference(name: str, live: Any, wanted: Any, remedy: Remedy) -> list[Difference]:
+    """Compare one value, and show it as `name`."""
+    return [Difference(text, remedy) for text in mismatches(wanted, live, name)]
 
 
-class Command(NamedTuple):
-    """A gcloud command, without its project and location."""
-
-    verb: str
-    name: str
-    flags: Flags
+def differences(wanted: Mapping[str, Any], live: Json, remedy: Remedy, *keys: str) -> list[Difference]:
+    """Compare `keys`, or all wanted fields."""
+    return [item for key in keys or wanted for item in difference(key, live.get(key), wanted[key], remedy)]
 
 
 class Kind(ABC):
@@ -147,15 +165,16 @@ class Kind(ABC):
     rank: int  # it names only resources of a lower rank
     terraform_type: str
     quota_metric: str | None = None  # the quota that counts resources of this kind
+    update_method: str = ""  # the HTTP method that sets a whole body; without one, a live resource cannot change
     name_suffix = "(-.*)?"  # ours are named after the cluster, followed by a match of this
 
     @abstractmethod
     def wanted(self, inputs: Inputs) -> Iterable[Resource]:
         """The resources of this kind that the spec asks for."""
 
-    @abstractmethod
     def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterable[Difference]:
         """How the live body differs, each time with the update that mends it."""
+        return differences(body, found, self.update if self.update_method else "refuse")
 
     @abstractmethod
     def gcloud(self, resource: Resource, body: Fields) -> Iterable[Command]:
@@ -197,11 +216,14 @@ class Kind(ABC):
 
     def create(self, session: Session, resource: Resource) -> None:
         try:
-            session.compute.insert(resource.collection, resource.body)
+            session.compute.insert(resource.path.rpartition("/")[0], resource.body)
         except ComputeError as error:
             # An interrupted run's operation may have ended after we looked.
             if error.status != 409 or session.compute.get(resource.path).get("description") != mark(session.cluster):
                 raise
+
+    def update(self, session: Session, resource: Resource) -> None:
+        session.compute.change(self.update_method, resource.path, resource.body)
 
     def delete(self, session: Session, resource: Resource) -> None:
         session.compute.delete(resource.path)
@@ -218,6 +240,27 @@ class Kind(ABC):
         return Resource(self, self.path(cluster, name, group=group), body, group)
 
 
+class OptionalKind(Kind):
+    """A kind outside Compute Engine. A cluster that does not use one never calls its API."""
+
+    scope = "global"
+
+    def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
+        return "/".join(("projects", str(cluster.gce.project), self.collection, *name))
+
+    @abstractmethod
+    def is_in_spec(self, cluster: Cluster) -> bool:
+        """Whether the spec asks for resources of this kind."""
+
+    @abstractmethod
+    def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
+        """Whether a live instance, or a template's properties, suggest that an earlier spec did."""
+
+    @abstractmethod
+    def find_live(self, session: Session) -> Iterable[Resource]:
+        """The live resources that may be the cluster's. Each body has its mark as `description`."""
+
+
 class Module:
     """A Terraform module. It names the resources, so that each kind's form can refer to the others."""
 
@@ -232,10 +275,12 @@ class Module:
 
     def block(self, resource: Resource, *children: Block, **attributes: Any) -> Block:
         """A resource block, with its name, project and location."""
-        project, zone = location_of(self.cluster, resource.made_for)
-        place = {"global": {}, "region": {"region": region_of(zone)}, "zone": {"zone": zone}}[resource.kind.scope]
         header = f'resource "{resource.kind.terraform_type}" "{self.label(resource)}"'
-        return Block(header, *children, **{"name": resource.name, "project": project, **place, **attributes})
+        return Block(header, *children, **{"name": resource.name, **resource.location(self.cluster), **attributes})
+
+    def attributes(self, body: Fields, *keys: str) -> dict[str, Any]:
+        """The fields that Terraform names as the API does, with references in place of the module's own paths."""
+        return {name: self.link(v) if isinstance(v, str) else v for name, v in body.respelled("_", *keys).items()}
 
     def address(self, path: str) -> str:
         return self._addresses[path]

@@ -11,7 +11,7 @@ from trustygen.cluster.fleet.kinds.grant import GRANT
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.compute_errors import COMPUTE_DENIED
 from trustygen.cluster.gce.google_api import API_DENIED
-from trustygen.cluster.gce.permissions import ACT_AS, missing_on_account, missing_on_project
+from trustygen.cluster.gce.iam import ACT_AS, missing_on_account, missing_on_project
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.storage_errors import lacks_permission
 from trustygen.compiler.spec.accounts import account_of

@@ -13,9 +13,7 @@ from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Owner, owner_of
 from trustygen.cluster.gce.bucket_access import BucketAccess
-from trustygen.cluster.gce.bucket_policy import BucketPolicy
-from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path
-from trustygen.cluster.gce.compute_rest import relative
+from trustygen.cluster.gce.compute import Compute, region_of, relative
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import WRITER_ROLE, Storage
 from trustygen.cluster.gce.transport import Json
@@ -100,7 +98,7 @@ def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluste
     }
     for account in sorted(set(accounts.values())):
         yield from check_bucket_readable(cluster, access, account)
-    if cluster.gce.iam == "managed" and BucketPolicy(compute, storage).allows_conditions() is False:
+    if cluster.gce.iam == "managed" and access.policy.allows_conditions() is False:
         message = f"{bucket} lacks uniform bucket-level access, without which no grant can be for a folder"
         hint = f"run `gcloud storage buckets update {bucket} --uniform-bucket-level-access`"
         yield BUCKET_UNREADABLE.error(message, cluster.origin("gce", "bucket"), hint)
@@ -151,20 +149,19 @@ def _check_image(compute: Compute, cluster: Cluster, path: str) -> Iterator[Find
 
 
 def _check_hardware(compute: Compute, cluster: Cluster, group: Group) -> list[Finding]:
-    name, (project, zone) = group.hardware.machine_type, location_of(cluster, group)
+    name, zone = group.hardware.machine_type, group.zone
     origin = cluster.origin(*group.spec_path, "machine_type")
     listing = f"see `gcloud compute machine-types list --zones {zone}`"
-    found = compute.find(resource_path(project, zone, "zone", "machineTypes", name))
+    found = compute.find(compute.path("zone", "machineTypes", name, zone=zone))
     if found is None or found.get("deprecated", {}).get("state") in ("OBSOLETE", "DELETED"):
         return [MACHINE_TYPE_NOT_OFFERED.error(f"{zone} has no machine type {name}", origin, listing)]
     if found.get("architecture") == "ARM64":
-        return [
-            MACHINE_TYPE_NOT_OFFERED.error(f"{name} has Arm processors, and releases are for x86-64", origin, listing)
-        ]
+        message = f"{name} has Arm processors, and releases are for x86-64"
+        return [MACHINE_TYPE_NOT_OFFERED.error(message, origin, listing)]
     findings = [
         MACHINE_TYPE_NOT_OFFERED.error(f"{name} needs a {disk_type} disk, which {zone} does not offer", origin)
         for disk_type in sorted({disk_type_of(group), *([data_disk_type(name)] if group.is_master else [])})
-        if compute.find(resource_path(project, zone, "zone", "diskTypes", disk_type)) is None
+        if compute.find(compute.path("zone", "diskTypes", disk_type, zone=zone)) is None
     ]
     findings += _check_accelerators(compute, cluster, group, found)
     assumed = machine_size(name)  # Google's list rounds memory, hence the 1%
@@ -175,11 +172,11 @@ def _check_hardware(compute: Compute, cluster: Cluster, group: Group) -> list[Fi
 
 
 def _check_accelerators(compute: Compute, cluster: Cluster, group: Group, machine_type: Json) -> Iterator[Finding]:
-    project, zone = location_of(cluster, group)
+    zone = group.zone
     own = {gpu["guestAcceleratorType"]: gpu["guestAcceleratorCount"] for gpu in machine_type.get("accelerators", ())}
     for name, count in group.options.accelerators.items():
         origin = cluster.origin(*group.spec_path, "accelerators", name)
-        found = compute.find(resource_path(project, zone, "zone", "acceleratorTypes", name))
+        found = compute.find(compute.path("zone", "acceleratorTypes", name, zone=zone))
         if found is None:
             hint = f"see `gcloud compute accelerator-types list --filter name={name}`, and set the pool's zones"
             yield MACHINE_TYPE_NOT_OFFERED.error(f"{zone} has no {name}", origin, hint)

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from trustygen.cluster.fleet.kinds.firewall import HEALTH_CHECKERS, network_tag
+from trustygen.cluster.fleet.kinds.firewall import HEALTH_CHECKERS
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
-from trustygen.cluster.gce.compute import Compute, resource_path
-from trustygen.cluster.gce.compute_rest import last_part
-from trustygen.cluster.gce.managed_groups import health_of, is_settled
-from trustygen.cluster.gce.transport import Json
+from trustygen.cluster.gce.compute import Compute, last_part
+from trustygen.cluster.gce.managed_groups import Member, members_of
 from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.wait import look_at_each
+from trustygen.compiler.layout import network_tag
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import Shard, shards_of
@@ -48,10 +47,10 @@ def check_probes(compute: Compute, cluster: Cluster, groups: Iterable[Group], wi
     """What the groups say now, apart from those in the zones of `without`."""
     probes = Probes([], [])
     for group in groups:
-        blocked: list[Json] = []
+        blocked: list[Member] = []
         for shard in (shard for shard in shards_of(cluster, group) if shard.zone not in without):
-            machines = list(filter(is_settled, compute.managed_instances(shard.name, shard.zone)))
-            failing = {m["name"]: m for m in machines if health_of(m) in ("TIMEOUT", "UNHEALTHY")}
+            machines = [machine for machine in members_of(compute, shard.name, shard.zone) if machine.is_settled]
+            failing = {m.name: m for m in machines if m.health in ("TIMEOUT", "UNHEALTHY")}
             # One that is not ready fails its probes rightly, and says itself what is wrong.
             ready = [status for status in look_at_each(compute, failing).values() if status.outcome == "ready"]
             blocked += (failing[status.name] for status in ready if _ready_for(status) >= GRACE_SECONDS)
@@ -77,11 +76,11 @@ def await_probes(
     raise DeadlineError(PROBES_UNKNOWN.error(message, hint=PROBES_UNKNOWN.cure))
 
 
-def _awaits_first_probe(compute: Compute, shard: Shard, machines: list[Json]) -> bool:
+def _awaits_first_probe(compute: Compute, shard: Shard, machines: list[Member]) -> bool:
     """Whether no probe has reached the group yet. Its machines are alike, so one healthy one speaks for all."""
-    states = set(map(health_of, machines))
+    states = {machine.health for machine in machines}
     if states == {None}:  # a group that somebody else made may have no health check
-        path = resource_path(compute.project, shard.zone, "zone", MANAGED_GROUP.collection, shard.name)
+        path = compute.path("zone", MANAGED_GROUP.collection, shard.name, zone=shard.zone)
         return bool(compute.get(path, fields="autoHealingPolicies").get("autoHealingPolicies"))
     return "UNKNOWN" in states and "HEALTHY" not in states
 
@@ -93,11 +92,11 @@ def _ready_for(status: MachineStatus) -> float:
     return status.report.uptime + (status.age or 0) - last_step
 
 
-def _blocked(cluster: Cluster, group: Group, machines: list[Json]) -> Finding:
-    port, tag, network = kubelet_port(cluster, group), network_tag(cluster, "node"), network_path(cluster)
-    names = abridged(sorted(machine["name"] for machine in machines), 3)
+def _blocked(cluster: Cluster, group: Group, machines: list[Member]) -> Finding:
+    port, tag, network = kubelet_port(cluster, group), network_tag(cluster.name, "node"), network_path(cluster)
+    names = abridged(sorted(machine.name for machine in machines), 3)
     message = (
-        f"Google's health probes do not reach port {port} of {names} ({health_of(machines[0])}), though kubelet is "
+        f"Google's health probes do not reach port {port} of {names} ({machines[0].health}), though kubelet is "
         f"ready: a firewall blocks them, and the pool {group.pool} will have its machines recreated every hour"
     )
     rule = f"tcp:{port} from {' and '.join(HEALTH_CHECKERS)} to the tag {tag}"

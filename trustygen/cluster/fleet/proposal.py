@@ -8,33 +8,30 @@ from dataclasses import dataclass, field
 from trustygen.cluster.deploy import versions
 from trustygen.cluster.deploy.guards import check_master_updates, require_same_key, require_same_secrets
 from trustygen.cluster.deploy.losses import refuse_losses
-from trustygen.cluster.deploy.master import (
-    LiveMachine,
-    ca_mark,
-    find_master,
-    metadata_for,
-    require_same_ca,
-)
+from trustygen.cluster.deploy.master import LiveMachine, ca_mark, find_master, metadata_for, require_same_ca
+from trustygen.cluster.deploy.stage import Staged
 from trustygen.cluster.fleet import preflight
-from trustygen.cluster.fleet.capacity import check_capacity
-from trustygen.cluster.fleet.changes import Change, resource_changes, rollouts
-from trustygen.cluster.fleet.data_safety import check_data_disks, check_unused_backups
-from trustygen.cluster.fleet.deployed import lags, managed_machines
-from trustygen.cluster.fleet.difference import Difference
+from trustygen.cluster.fleet.changes import Change, Rollout, resource_changes, rollouts
+from trustygen.cluster.fleet.data_safety import (
+    check_data_disks,
+    check_master_changes,
+    check_quorum_of_disks,
+    check_unused_backups,
+)
+from trustygen.cluster.fleet.deployed import Lag, lags, managed_machines
 from trustygen.cluster.fleet.kinds.disk import CA_LABEL, DISK, ENCRYPTION_LABEL, VERSION_LABEL
-from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.instance import INSTANCE, live_master
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.losses import blind_pruning, deletion_losses, lost_backups
-from trustygen.cluster.fleet.master_checks import check_master_changes, check_quorum_of_disks
+from trustygen.cluster.fleet.losses import blind_pruning, check_capacity, deletion_losses, lost_backups
 from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
 from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.quotas import check_quotas
-from trustygen.cluster.fleet.releases import against_deployed, unstaged
+from trustygen.cluster.fleet.releases import ReleaseChange, against_deployed, unstaged
 from trustygen.cluster.fleet.secret_records import check_revision
 from trustygen.cluster.fleet.selection import Selection, check_in_place, check_pool_alone
 from trustygen.cluster.fleet.survey import survey
@@ -42,7 +39,6 @@ from trustygen.cluster.fleet.wanted import require_manageable, resources_without
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of
-from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
 from trustygen.cluster.secrets.model import Secrets
@@ -63,10 +59,34 @@ TWO_CHANGES = Code(
 Masters = dict[str, LiveMachine]  # those that exist, by the name of their group
 
 
-@dataclass(frozen=True)
-class Proposal(Difference):
-    wanted: tuple[Resource, ...] = field(repr=False)
-    live: Live = field(repr=False)
+@dataclass(frozen=True, order=True)
+class SettingChange:
+    """A key of the spec that differs between two builds."""
+
+    key: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """Everything that `diff` and a plan show. One between two builds has no resources."""
+
+    wanted: tuple[Resource, ...] = field(default=(), repr=False)
+    live: Live = field(default_factory=lambda: Live({}, {}, {}), repr=False)
+    changes: tuple[Change, ...] = ()
+    rollouts: tuple[Rollout, ...] = ()
+    releases: tuple[ReleaseChange, ...] = ()
+    lags: tuple[Lag, ...] = ()
+    unstaged: tuple[Staged, ...] = ()
+    settings: tuple[SettingChange, ...] = ()
+    bare_pods: tuple[str, ...] | None = ()  # those without a controller that drains will end; None if not known
+    losses: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.rollouts or self.releases or self.lags or self.unstaged or self.settings)
 
 
 def approve_unless_lossy(proposal: Proposal, accepted: Collection[Finding] = ()) -> None:
@@ -101,19 +121,18 @@ def propose(
     if not access:
         findings += preflight.check_bucket(compute, storage, account, cluster)
         findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
-    instances = {
-        group.name: live.ours.get(INSTANCE.path(cluster, group.resource_name, group=group)) for group in cluster.masters
-    }
-    masters = {name: LiveMachine.read(compute, instance.body) for name, instance in instances.items() if instance}
+    instances = {group.name: live_master(cluster, live, group) for group in cluster.masters}
+    masters = {name: LiveMachine(compute, instance.body) for name, instance in instances.items() if instance}
     wanted = wanted_resources(_inputs(build, secrets, live, masters))
     if preflight.has_own_nat(compute, cluster):
         wanted = [resource for resource in wanted if resource.kind != ROUTER]
-    changes, refusals = resource_changes(wanted, Comparison(cluster, live, account))
+    context = Comparison(cluster, live, account)
+    changes, refusals = resource_changes(wanted, context)
     changes = [change for change in changes if selection.includes(change, live)]
     if selection.pool is not None:
         findings += check_pool_alone(cluster, selection.pool, live, masters, secrets)
     if selection.in_place:
-        findings += check_in_place(selection, wanted, Comparison(cluster, live, account))
+        findings += check_in_place(selection, wanted, context)
     chosen = [item for item in wanted if item.kind != MANAGED_GROUP or selection.takes(item.group.pool)]
     replacements = [change for change in changes if change.action == "replace" and change.resource.kind == INSTANCE]
     updates = [(bundle, masters[bundle.name]) for bundle in build.bundles if bundle.name in masters and not refusals]
@@ -131,7 +150,7 @@ def propose(
         access += check_permissions(compute, cluster, changes, account)
         access += check_grant_permissions(storage, changes)
     if checks.quotas:
-        access += check_quotas(compute, cluster, chosen, changes, live, with_surge=not selection.in_place)
+        access += check_quotas(compute, context, chosen, changes, with_surge=not selection.in_place)
     if has_errors(findings) or access:
         raise (InputError if has_errors(findings) else OperationError)(*findings, *access)
 
@@ -204,24 +223,23 @@ def _check_ownership(
             hint = "choose another name for the cluster" + (f", or set {own}: {resource.name} to use it" if own else "")
             yield NOT_OURS.error(f"the {resource} exists, and `up` did not make it", cluster.origin("name"), hint)
     if not masters and (other := find_master(compute, cluster)):
-        message = f"{cluster.name} already has a master, {other.instance['name']}, which `up` did not make"
+        message = f"{cluster.name} already has a master, {other.name}, which `up` did not make"
         yield NOT_OURS.error(message, cluster.origin("name"), "update it with `trustygen inject`")
 
 
 def _check_upgrade(cluster: Cluster, live: Live, running: Version, replacements: list[Change]) -> Iterator[Finding]:
     if any(versions.check_master_change(cluster, running)):
         return  # that refusal says it all
+    origin = cluster.origin("kubernetes")
     if running != cluster.kubernetes and replacements:
         message = f"the master would be replaced ({'; '.join(replacements[0].details)}) and leave {running} in one step"
-        yield TWO_CHANGES.error(
-            message, cluster.origin("kubernetes"), f'first apply it with kubernetes: "{running.number}"'
-        )
+        yield TWO_CHANGES.error(message, origin, f'first apply it with kubernetes: "{running.number}"')
     for path, machines in live.machines.items():
-        for template in sorted({template_of(machine) for machine in machines} & live.ours.keys()):
+        for template in sorted({machine.template for machine in machines} & live.ours.keys()):
             if kube_env := kube_env_of(live.ours[template].metadata):
                 node = versions.parse_version(kube_env.kubernetes_version)
                 pool = pool_of(cluster, live, live.ours[path])
-                yield from versions.check_nodes_keep_up(pool, node, cluster.kubernetes, cluster.origin("kubernetes"))
+                yield from versions.check_nodes_keep_up(pool, node, cluster.kubernetes, origin)
 
 
 def _version_of_data(live: Live, masters: Masters) -> Version | None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from trustygen.agent.addons.inventory import NEVER_PRUNED
 from trustygen.agent.base.redact import redact
 from trustygen.artifacts.downloads import Downloads
-from trustygen.cluster.deploy.fixed_settings import files_in
+from trustygen.cluster.gce.machine_metadata import files_in
 from trustygen.cluster.gce.objects import download_object
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.emit.bundle import Bundle

@@ -7,34 +7,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from trustygen.cluster.fleet.changes import Change
-from trustygen.cluster.fleet.kinds import features
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
-from trustygen.cluster.fleet.kinds.machine import external_address
-from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, is_autoscaled
-from trustygen.cluster.fleet.kinds.template import template_of_group
-from trustygen.cluster.fleet.model import Live, Resource
-from trustygen.cluster.gce.compute import Compute, region_of, resource_path
+from trustygen.cluster.fleet.kinds.machine import accelerators, external_address, is_spot, scratch_disks
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, size_after
+from trustygen.cluster.fleet.model import Comparison, Resource
+from trustygen.cluster.gce.compute import Compute, last_part, region_of, relative
 from trustygen.cluster.gce.compute_errors import QUOTA_EXCEEDED
-from trustygen.cluster.gce.compute_rest import last_part, relative
-from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, cpu_quota_metric, disk_quota_use, gpu_quota_metric
-from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Finding
 
 _HINT = "ask for more under IAM & Admin, Quotas in the Cloud console, or ask for less; --no-preflight tries anyway"
 
 
 def check_quotas(
-    compute: Compute,
-    cluster: Cluster,
-    wanted: Sequence[Resource],
-    changes: Sequence[Change],
-    live: Live,
-    *,
-    with_surge: bool = True,
+    compute: Compute, context: Comparison, wanted: Sequence[Resource], changes: Sequence[Change], *, with_surge: bool
 ) -> Iterator[Finding]:
-    needed = _growth(_MachineUse(compute), cluster, wanted, changes, live, with_surge) if changes else Counter()
+    needed = _growth(_MachineUse(compute), context, wanted, changes, with_surge) if changes else Counter()
     if not needed:
         return
     places = {"globally": f"projects/{compute.project}", f"in {region_of(compute.zone)}": compute.path("region")}
@@ -62,15 +51,14 @@ class _MachineUse:
     def __call__(self, body: Mapping[str, Any]) -> Counter[str]:
         use, name = Counter(INSTANCES=1), last_part(body["machineType"])
         if name not in self._types:
-            compute = self._compute
-            paths = (resource_path(compute.project, zone, "zone", "machineTypes", name) for zone in compute.zones)
-            self._types[name] = next(filter(None, map(compute.find, paths)), {})
+            paths = (self._compute.path("zone", "machineTypes", name, zone=zone) for zone in self._compute.zones)
+            self._types[name] = next(filter(None, map(self._compute.find, paths)), {})
         # Spot machines count against quotas of their own, where the project has those.
-        is_counted = body.get("status") != "TERMINATED" and not features.is_spot(body)
+        is_counted = body.get("status") != "TERMINATED" and not is_spot(body)
         if is_counted:
-            for gpu, count in features.accelerators(body).items():
+            for gpu, count in accelerators(body).items():
                 use.update({gpu_quota_metric(gpu): count, "GPUS_ALL_REGIONS": count})
-            use["LOCAL_SSD_TOTAL_GB"] += LOCAL_SSD_GB * len(features.scratch_disks(body))
+            use["LOCAL_SSD_TOTAL_GB"] += LOCAL_SSD_GB * len(scratch_disks(body))
         if is_counted and not self._types[name].get("isSharedCpu"):
             cpus = self._types[name].get("guestCpus", 0)
             use.update({cpu_quota_metric(name): cpus, "CPUS_ALL_REGIONS": cpus})
@@ -84,15 +72,10 @@ class _MachineUse:
 
 
 def _growth(
-    use: _MachineUse,
-    cluster: Cluster,
-    wanted: Sequence[Resource],
-    changes: Sequence[Change],
-    live: Live,
-    with_surge: bool,
+    use: _MachineUse, context: Comparison, wanted: Sequence[Resource], changes: Sequence[Change], with_surge: bool
 ) -> Counter[str]:
     """The growth in use, by metric. Removed pools and other deletions free nothing, because they come last."""
-    growth: Counter[str] = Counter()
+    cluster, live, growth = context.cluster, context.live, Counter[str]()
     for change in (change for change in changes if change.action != "delete"):
         resource, former = change.resource, live.ours.get(change.resource.path)
         growth.update(resource.kind.quota_use(resource.body))
@@ -103,16 +86,15 @@ def _growth(
     bodies = {resource.path: resource.body for resource in (*live.ours.values(), *wanted)}
     spares: Counter[str] = Counter()  # of the largest surge, as groups are rolled one at a time
     for group in (resource for resource in wanted if resource.kind == MANAGED_GROUP):
-        machines = live.machines.get(group.path)
-        size = len(machines) if machines is not None and is_autoscaled(cluster, group) else group.body["targetSize"]
-        counts = Counter({template_of_group(group): size})
-        counts.subtract(template_of(machine) for machine in machines or () if "id" in machine)
-        stale = sum(template_of(machine) != template_of_group(group) for machine in machines or ())
+        machines = live.machines.get(group.path, ())
+        counts = Counter({group.template: size_after(cluster, live, group)})
+        counts.subtract(machine.template for machine in machines if machine.id)
+        stale = sum(machine.template != group.template for machine in machines)
         if surge := min(cluster.pool_of(group.group).surge, stale) if with_surge else 0:
-            one = use(bodies[template_of_group(group)]["properties"])
+            one = use(bodies[group.template]["properties"])
             spares |= Counter({metric: amount * surge for metric, amount in one.items()})
         for template, count in counts.items():
             # A template that is not ours is taken to be like the wanted one.
-            properties = bodies.get(template, bodies[template_of_group(group)])["properties"]
+            properties = bodies.get(template, bodies[group.template])["properties"]
             growth.update({metric: amount * count for metric, amount in use(properties).items()} if count else {})
     return growth + spares

@@ -7,18 +7,15 @@ from typing import NamedTuple
 
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.kinds.disk import add_labels, data_disk_path
-from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.instance import live_master
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 
-_RUNNING_LABEL, _NEXT_LABEL = (
-    "trustygen-release",
-    "trustygen-next-release",
-)  # they differ until the master has passed its gate
+# These differ until the master has passed its gate.
+_RUNNING_LABEL, _NEXT_LABEL = "trustygen-release", "trustygen-next-release"
 _BACKUPS = "trustygen-backups"  # how many the master keeps
 _LABEL_LENGTH = 63
 
@@ -53,9 +50,9 @@ def record_update(compute: Compute, build: Build, live: Live, masters: Sequence[
     if not masters or (disk := data_disk_path(build.cluster, first := masters[0])) not in live.ours:
         return
     labels = _labels(build, first)
-    if instance := live.ours.get(INSTANCE.path(build.cluster, first.resource_name, group=first)):
-        machine = LiveMachine.read(compute, instance.body)
-        kube_env, report = kube_env_of(machine.metadata), machine.report
+    if instance := live_master(build.cluster, live, first):
+        machine = LiveMachine(compute, instance.body)
+        kube_env, report = machine.kube_env, machine.report
         if kube_env and report and report.release_id == kube_env.release_id:
             labels[_RUNNING_LABEL] = _label(kube_env.release_id, kube_env.release_sha256)
     add_labels(compute, disk, labels)

@@ -1,23 +1,43 @@
-"""Pairs the releases that machines run, or that an earlier build holds, with those of a new build."""
+"""How the releases that machines run, or that an earlier build holds, differ from a new build's. Secrets are masked."""
 
 from __future__ import annotations
 
+import difflib
 import hashlib
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
+from trustygen.agent.base.redact import redact
 from trustygen.cluster.deploy.stage import Staged, stage
 from trustygen.cluster.fleet.deployed import Deployed, Effect
-from trustygen.cluster.fleet.file_diff import FileChange, file_changes
 from trustygen.cluster.fleet.pruning import Pruning, contents_in, contents_of, fetch_addon, pruning_between
 from trustygen.cluster.fleet.release_records import ReleaseName
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import Storage
+from trustygen.compiler import layout
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.release import read_release
+from trustygen.compiler.plan.model import File
+from trustygen.redaction import mask_credentials
 
 _SHA256_DIGITS = 64
+_CONTEXT_LINES = 2
+_HOLDS_SECRETS = re.compile(rb"""PRIVATE KEY-----|["']?kind["']?: *["']?Secret\b""")
+_SECRET_VARIABLE = re.compile(r"""(?i)name"?: *\S*(pass|secret|token|key|credential)""")
+_VALUE = re.compile(r"""(value"?: *).+""")
+_LARGEST_SHOWN = 128 * 1024  # comparing lines takes quadratic time
+_NEVER_WHOLLY_SECRET = (f"{layout.MANIFESTS}/", f"{layout.SETTINGS}/")
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    action: Literal["added", "removed", "changed"]
+    restarts: tuple[str, ...]
+    lines: tuple[str, ...]  # a unified diff without its header, or one line on why there is none
 
 
 @dataclass(frozen=True)
@@ -40,7 +60,7 @@ def between_builds(old: Sequence[Bundle], new: Sequence[Bundle]) -> list[Release
     for name in before | after:
         if name not in before or name not in after:
             changes.append(ReleaseChange((name,), "added" if name in after else "removed", ()))
-        elif files := file_changes(before[name], after[name]):
+        elif files := _file_changes(before[name], after[name]):
             effect: Effect = "in-place" if after[name].role == "master" else "replaced"
             pruning = pruning_between(contents_of(before[name]), after[name])
             changes.append(ReleaseChange((name,), effect, files, pruning))
@@ -61,7 +81,7 @@ def against_deployed(deployed: Iterable[Deployed]) -> list[ReleaseChange]:
         old = staged.get(item.running)
         contents = contents_of(old) if old else contents_in(item.user_data, new)
         pruning = pruning_between(contents, new, partial(fetch_addon, new))
-        changes.append(ReleaseChange((item.name,), item.effect, file_changes(old, new) if old else None, pruning))
+        changes.append(ReleaseChange((item.name,), item.effect, _file_changes(old, new) if old else None, pruning))
     return _merged(changes)
 
 
@@ -94,3 +114,57 @@ def _merged(changes: Iterable[ReleaseChange]) -> list[ReleaseChange]:
         first = merged.get(key, replace(change, machines=()))
         merged[key] = replace(first, machines=tuple(dict.fromkeys(first.machines + change.machines)))
     return list(merged.values())
+
+
+def _file_changes(old: Bundle, new: Bundle) -> tuple[FileChange, ...]:
+    before, after = ({file.path: file for file in bundle.files} for bundle in (old, new))
+    return tuple(
+        FileChange(
+            path,
+            "added" if path not in before else "removed" if path not in after else "changed",
+            (after.get(path) or before[path]).restarts,
+            tuple(_lines(before.get(path), after.get(path))),
+        )
+        for path in sorted(before | after)
+        if before.get(path) != after.get(path)
+    )
+
+
+def _lines(old: File | None, new: File | None) -> Iterator[str]:
+    if old and new and old.mode != new.mode:
+        yield f"mode: {old.mode:04o} -> {new.mode:04o}"
+    contents = [file.content if file else b"" for file in (old, new)]
+    if contents[0] == contents[1]:
+        return
+    if any(_is_secret(file) for file in (old, new) if file):
+        yield "(content masked)"
+    elif any(b"\0" in content for content in contents):
+        yield f"(binary: {len(contents[0]):,} -> {len(contents[1]):,} bytes)"
+    elif any(len(content) > _LARGEST_SHOWN for content in contents):
+        yield f"(too large to show: {len(contents[0]):,} -> {len(contents[1]):,} bytes)"
+    else:
+        before, after = (content.decode(errors="backslashreplace").splitlines() for content in contents)
+        yield from _unified(before, after) if before != after else ["(only line endings differ)"]
+
+
+def _is_secret(file: File) -> bool:
+    is_private = not file.mode & 0o004 and not file.path.startswith(_NEVER_WHOLLY_SECRET)
+    return is_private or bool(_HOLDS_SECRETS.search(file.content))
+
+
+def _unified(before: list[str], after: list[str]) -> Iterator[str]:
+    """The real lines are compared and the masked ones shown, so that a changed secret still shows as a change."""
+    old, new = (mask_credentials("\n".join(lines)).split("\n") for lines in (before, after))
+    for hunk in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT_LINES):
+        yield f"@@ -{hunk[0][1] + 1},{hunk[-1][2] - hunk[0][1]} +{hunk[0][3] + 1},{hunk[-1][4] - hunk[0][3]} @@"
+        for action, old_start, old_end, new_start, new_end in hunk:
+            yield from ((" " if action == "equal" else "-") + _masked(old, n) for n in range(old_start, old_end))
+            if action != "equal":
+                yield from ("+" + _masked(new, n) for n in range(new_start, new_end))
+
+
+def _masked(lines: list[str], index: int) -> str:
+    line = lines[index]
+    if any(_SECRET_VARIABLE.search(near) for near in lines[max(0, index - 1) : index + 1]):
+        line = _VALUE.sub(r"\1[redacted]", line)
+    return redact(line)

@@ -3,40 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import open_drainer, write_kubeconfig
-from trustygen.cluster.fleet.apply import Applier
+from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import DISK, record_passed_gate
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
-from trustygen.cluster.fleet.kinds.template import template_of_group
-from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.master_rollout import require_others_healthy
-from trustygen.cluster.fleet.model import Live, Resource, Session
+from trustygen.cluster.fleet.model import Live, Resource
+from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.proposal import propose
 from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.selection import MASTER_FIRST
 from trustygen.cluster.fleet.survey import survey
-from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.fleet.wanted import require_manageable
-from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute import metadata_of
 from trustygen.cluster.gce.machine_metadata import kube_env_of
-from trustygen.cluster.gce.managed_groups import template_of
-from trustygen.cluster.gce.storage import Storage
-from trustygen.cluster.gce.transport import Json
-from trustygen.cluster.kube.client import KubeError
-from trustygen.cluster.secrets.model import Secrets
-from trustygen.compiler.pipeline import Build
+from trustygen.cluster.gce.managed_groups import Member
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import InputError
 from trustygen.findings import Code, did_you_mean
-from trustygen.progress import Progress
 
 NOT_REPLACEABLE = Code(
     "not-replaceable",
@@ -45,100 +36,74 @@ NOT_REPLACEABLE = Code(
 )
 
 
-@dataclass(frozen=True)
-class Replacer:
-    """Replaces machines. `build` is of all roles. `server` is where the API is, if not at its usual address."""
-
-    build: Build
-    secrets: Secrets
-    compute: Compute
-    timeout: float
-    server: str | None
-    progress: Progress
+class Replacer(Operation):
+    command = "replace"
 
     def replace(self, name: str, approve: Callable[[str], None], *, dry_run: bool = False) -> None:
         """Replace a machine. `approve` is told what will happen before anything changes, and raises to refuse it."""
-        cluster = self.build.cluster
-        require_trustygen(cluster)
-        require_manageable(cluster)
-        lock = Lock(Storage(cluster.gce.bucket or ""), cluster.name, "replace", cluster.gce.project)
-        with ExitStack() as stack:
+        require_trustygen(self.cluster)
+        require_manageable(self.cluster)
+        with nullcontext() if dry_run else self.lock.held():
+            plan, carry_out = self._plan(name, survey(self.compute, self.cluster))
+            approve(plan)
             if not dry_run:
-                stack.enter_context(lock.held())
-            live = survey(self.compute, cluster)
-            if any(instance.name == name for instance in live.of_kind(INSTANCE)):
-                master = self._wanted_master(name)
-                meanwhile = "the other two serve" if cluster.has_balancer else "the API is away"
-                approve(f"drain and recreate the master {name} around its disk; {meanwhile} until it has booted")
-                if not dry_run:
-                    if cluster.has_balancer:
-                        require_others_healthy(cluster, self._waiter, name)
-                    self._replace_master(master, self._drainer(stack), lock)
-            elif live.of_kind(FORWARDING_RULE) and name in (master.resource_name for master in cluster.masters):
-                self._bring_back(name, approve, None if dry_run else lock)
-            else:
-                group, machine = _find_node(live, name, cluster.name)
-                is_behind = template_of(machine) != template_of_group(group)
-                approve(f"drain and recreate {name}" + (", from its group's newer template" if is_behind else ""))
-                if not dry_run:
-                    self._replace_node(live, group, machine, self._drainer(stack), lock)
+                carry_out()
 
-    @property
-    def _waiter(self) -> Waiter:
-        return Waiter(self.compute, self.timeout, self.progress)
+    def _plan(self, name: str, live: Live) -> tuple[str, Callable[[], None]]:
+        """What it takes to replace the machine, in words and as a function."""
+        if any(instance.name == name for instance in live.of_kind(INSTANCE)):
+            proposal = propose(self.build, self.secrets, self.compute)
+            _require_no_master_change(proposal.changes)
+            master = next(item for item in proposal.wanted if item.kind == INSTANCE and item.name == name)
+            meanwhile = "the other two serve" if self.cluster.has_balancer else "the API is away"
+            plan = f"drain and recreate the master {name} around its disk; {meanwhile} until it has booted"
+            return plan, partial(self._replace_master, master)
+        if live.of_kind(FORWARDING_RULE) and name in (master.resource_name for master in self.cluster.masters):
+            changes = propose(self.build, self.secrets, self.compute).changes
+            own = [c for c in changes if c.action == "create" and c.resource.made_for]
+            own = [change for change in own if change.resource.group.resource_name == name]
+            _require_no_master_change(change for change in changes if change not in own)
+            disk = "with a blank disk" if any(change.resource.kind == DISK for change in own) else "around its disk"
+            return f"make the master {name} again, {disk}", partial(self._bring_back, own)
+        group, machine = _find_node(live, name, self.cluster.name)
+        source = ", from its group's newer template" if machine.template != group.template else ""
+        return f"drain and recreate {name}{source}", partial(self._replace_node, live, group, machine)
 
-    def _drainer(self, stack: ExitStack) -> Drainer:
-        cluster = self.build.cluster
-        server = self.server or write_kubeconfig(self.compute, cluster, self.secrets)
-        return stack.enter_context(open_drainer(cluster, self.secrets, server, self.timeout, self.progress))
+    def drainer(self) -> AbstractContextManager[Drainer]:
+        self.server = self.server or write_kubeconfig(self.compute, self.cluster, self.secrets)
+        return super().drainer()
 
-    def _bring_back(self, name: str, approve: Callable[[str], None], lock: Lock | None) -> None:
-        """Make one of three masters whose instance is gone. Without a lock, it is a dry run."""
-        changes = propose(self.build, self.secrets, self.compute).changes
-        own = [c for c in changes if c.action == "create" and c.resource.made_for]
-        own = [change for change in own if change.resource.group.resource_name == name]
-        _require_no_master_change(change for change in changes if change not in own)
-        is_blank = any(change.resource.kind == DISK for change in own)
-        approve(f"make the master {name} again, " + ("with a blank disk" if is_blank else "around its disk"))
-        if lock:
-            cluster, group = self.build.cluster, own[0].resource.group
-            Applier(Session(self.compute, cluster, self.secrets), lock, self.progress).apply(own)
-            self._await_master(group)
-            record_passed_gate(self.compute, cluster, group)
+    def _bring_back(self, changes: list[Change]) -> None:
+        """Make one of three masters whose instance is gone."""
+        self.apply(changes)
+        self._await_master(changes[0].resource.group)
+        record_passed_gate(self.compute, self.cluster, changes[0].resource.group)
 
     def _await_master(self, group: Group) -> None:
-        cluster, name = self.build.cluster, group.resource_name
-        release = next(bundle.release_id for bundle in self.build.bundles if bundle.name == group.name)
-        self._waiter.updated(name, release, self.secrets.metadata_value(cluster, group))
-        scrub(self.compute, cluster, self.secrets, instance=name, progress=self.progress)
-        self._waiter.ready({name: release})
+        name, release = group.resource_name, self.release_of(group)
+        self.waiter.updated(name, release, self.secrets_of(group))
+        scrub(self.compute, self.cluster, self.secrets, instance=name, progress=self.progress)
+        self.waiter.ready({name: release})
 
-    def _wanted_master(self, name: str) -> Resource:
-        proposal = propose(self.build, self.secrets, self.compute)
-        _require_no_master_change(proposal.changes)
-        return next(resource for resource in proposal.wanted if resource.kind == INSTANCE and resource.name == name)
-
-    def _replace_master(self, master: Resource, drainer: Drainer, lock: Lock) -> None:
-        cluster, name = self.build.cluster, master.name
-        lock.require_held()
-        try:
+    def _replace_master(self, master: Resource) -> None:
+        name = master.name
+        if self.cluster.has_balancer:
+            require_others_healthy(self, name)
+        self.lock.require_held()
+        # A master that does not answer is the likeliest to need replacing.
+        with self.tidying(f"{name} is not drained") as drainer:
             drainer.drain({name: self.compute.instance_id(name) or ""})
-        except KubeError as error:  # a master that does not answer is the likeliest to need this
-            self.progress.note(f"{name} is not drained: {error}")
-        Applier(Session(self.compute, cluster, self.secrets), lock, self.progress).apply([Change("replace", master)])
+        self.apply([Change("replace", master)])
         self._await_master(master.group)
-        try:
+        with self.tidying(f"if {name} is cordoned, run `kubectl uncordon {name}`") as drainer:
             drainer.reinstate(name)
-        except KubeError as error:
-            self.progress.note(f"if {name} is cordoned, run `kubectl uncordon {name}`: {error}")
 
-    def _replace_node(self, live: Live, group: Resource, machine: Json, drainer: Drainer, lock: Lock) -> None:
-        roller = Roller(self.build.cluster, live, self.compute, drainer, self._waiter, lock, self.progress)
-        template = self.compute.get(template_of_group(group))
-        kube_env = kube_env_of(metadata_of(template["properties"]))
-        roller.recreate(group, [machine])
-        self._waiter.group(group, leaving=[machine])
-        self._waiter.ready({machine["name"]: kube_env.release_id if kube_env else ""})
+    def _replace_node(self, live: Live, group: Resource, machine: Member) -> None:
+        kube_env = kube_env_of(metadata_of(self.compute.get(group.template)["properties"]))
+        with self.drainer() as drainer:
+            Roller(self, live, drainer).recreate(group, [machine])
+        self.waiter.group(group, leaving=[machine])
+        self.waiter.ready({machine.name: kube_env.release_id if kube_env else ""})
 
 
 def _require_no_master_change(changes: Iterable[Change]) -> None:
@@ -150,8 +115,8 @@ def _require_no_master_change(changes: Iterable[Change]) -> None:
             raise InputError(MASTER_FIRST.error(message, hint="run `trustygen up` first"))
 
 
-def _find_node(live: Live, name: str, cluster: str) -> tuple[Resource, Json]:
-    nodes = {machine["name"]: (live.ours[path], machine) for path, found in live.machines.items() for machine in found}
+def _find_node(live: Live, name: str, cluster: str) -> tuple[Resource, Member]:
+    nodes = {machine.name: (live.ours[path], machine) for path, found in live.machines.items() for machine in found}
     if name not in nodes:
         names = [*nodes, *(instance.name for instance in live.of_kind(INSTANCE))]
         message = f"{cluster} has no machine {name!r} that `up` made"

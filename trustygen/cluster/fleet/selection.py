@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trustygen.cluster.deploy.fixed_settings import setting_in
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.deploy.versions import check_node_change, parse_version
 from trustygen.cluster.fleet.changes import Change
@@ -14,11 +13,10 @@ from trustygen.cluster.fleet.kinds import BALANCER_KINDS
 from trustygen.cluster.fleet.kinds.firewall import FIREWALL
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
-from trustygen.cluster.fleet.kinds.template import machine_changes, template_of_group
+from trustygen.cluster.fleet.kinds.template import machine_changes
 from trustygen.cluster.fleet.model import Comparison, Live, Resource
 from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.machine_metadata import kube_env_of
-from trustygen.cluster.gce.managed_groups import template_of
+from trustygen.cluster.gce.machine_metadata import files_in, kube_env_of, setting_of
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.compiler.pipeline import WHICH_POOL
@@ -86,8 +84,8 @@ def check_in_place(selection: Selection, wanted: Sequence[Resource], context: Co
     live, bodies = context.live, {resource.path: resource.body for resource in wanted}
     reasons: dict[str, dict[str, None]] = {}
     for group in (item for item in wanted if item.kind == MANAGED_GROUP and selection.takes(item.group.pool)):
-        new = template_of_group(group)
-        for old in sorted({template_of(machine) for machine in live.machines.get(group.path, ())} - {new}):
+        new = group.template
+        for old in sorted({machine.template for machine in live.machines.get(group.path, ())} - {new}):
             found = (
                 _obstacles(bodies[new]["properties"], live.ours[old].body["properties"], context.default_account)
                 if old in live.ours
@@ -107,7 +105,8 @@ def _obstacles(new: Mapping[str, Any], old: Mapping[str, Any], default_account: 
     before, after = (parse_version(env.kubernetes_version) if (env := kube_env_of(side)) else None for side in sides)
     if before and after and before.minor != after.minor:  # kubelet supports that only on a drained node
         yield f"Kubernetes: {before.series} -> {after.series}"
+    files = [files_in(side.get(USER_DATA_KEY, "")) for side in sides]
     for name in ("INIT", "RUNTIME"):
-        running, wanted = (setting_in(side.get(USER_DATA_KEY, ""), name) for side in sides)
+        running, wanted = (setting_of(side, name) for side in files)
         if running and wanted and running != wanted:
             yield f"{name.lower()}: {running} -> {wanted}"

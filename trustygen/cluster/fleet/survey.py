@@ -15,7 +15,7 @@ from trustygen.cluster.fleet.model import Live, Owner, Resource, Session, owner_
 from trustygen.cluster.gce.compute import NAME, Compute, region_of, zone_in
 from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
 from trustygen.cluster.gce.google_api import API_DISABLED
-from trustygen.cluster.gce.managed_groups import is_leaving
+from trustygen.cluster.gce.managed_groups import Member, members_of
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.transport import ApiError, Json
 from trustygen.compiler.spec.model import Cluster
@@ -100,11 +100,9 @@ def _find_optional(session: Session, machines: Sequence[Json]) -> tuple[list[Res
     return found, list(refusals.values())
 
 
-def machines_of(compute: Compute, group: Resource) -> list[Json]:
+def machines_of(compute: Compute, group: Resource) -> list[Member]:
     """A managed group's machines, without those that it is deleting."""
-    return [
-        machine for machine in compute.managed_instances(group.name, zone_in(group.path)) if not is_leaving(machine)
-    ]
+    return [machine for machine in members_of(compute, group.name, zone_in(group.path)) if not machine.is_leaving]
 
 
 def is_gone(compute: Compute, name: str) -> bool:

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from trustygen.cluster.deploy.backup_request import withdraw_cluster_restore
-from trustygen.cluster.deploy.retry import retry_failed_update
+from trustygen.cluster.deploy.master import retry_failed_update
 from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
-from trustygen.cluster.fleet.access import open_drainer, write_kubeconfig
-from trustygen.cluster.fleet.apply import Applier
-from trustygen.cluster.fleet.changes import Rollout
-from trustygen.cluster.fleet.data_safety import protect_data_disks
-from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.access import write_kubeconfig
+from trustygen.cluster.fleet.changes import Change, Rollout
+from trustygen.cluster.fleet.data_safety import leaving_masters, protect_data_disks
 from trustygen.cluster.fleet.kinds.disk import DISK, has_passed_gate, record_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
-from trustygen.cluster.fleet.kinds.optional import OptionalKind
-from trustygen.cluster.fleet.kinds.template import TEMPLATE, template_of_group
-from trustygen.cluster.fleet.lock import Lock
-from trustygen.cluster.fleet.master_checks import leaving_masters
-from trustygen.cluster.fleet.master_rollout import MasterRoller
-from trustygen.cluster.fleet.model import Resource, Session
+from trustygen.cluster.fleet.kinds.template import TEMPLATE
+from trustygen.cluster.fleet.master_rollout import is_public_rule, roll_masters
+from trustygen.cluster.fleet.model import OptionalKind, Resource
+from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.probes import await_probes
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
@@ -34,13 +30,10 @@ from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.secret_records import destroy_unused_values, record_revision
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.fleet.survey import is_gone
-from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.fleet.wanted import require_manageable
 from trustygen.cluster.gce import iam
 from trustygen.cluster.gce.compute import Compute, compute_for
-from trustygen.cluster.gce.managed_groups import template_of
 from trustygen.cluster.gce.parallel import each
-from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIED
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
@@ -84,48 +77,39 @@ def up(
     cluster, options = build.cluster, options or Options()
     require_trustygen(cluster)
     require_manageable(cluster)
-    compute = compute or compute_for(cluster)
+    run = _Up(build, secrets, compute or compute_for(cluster), options, progress)
     checks = Preflight(quotas=options.preflight, permissions=options.preflight)
-    lock = Lock(Storage(cluster.gce.bucket or ""), cluster.name, "up", cluster.gce.project)
     with ExitStack() as stack:
         try:
-            stack.enter_context(lock.held())
+            stack.enter_context(run.lock.held())
         except OperationError as error:
             if error.findings[0].code in (BUCKET_NOT_FOUND.name, STORAGE_DENIED.name):
                 # This names the bucket's problem together with all others.
-                propose(build, secrets, compute, replace(checks, bucket_permissions=True))
+                propose(build, secrets, run.compute, replace(checks, bucket_permissions=True))
             raise
         with progress.task("comparing the spec with Compute Engine"):
-            proposal = propose(build, secrets, compute, checks, options.selection)
+            proposal = propose(build, secrets, run.compute, checks, options.selection)
         approve(proposal)
-        withdraw_cluster_restore(compute, cluster, progress)
+        withdraw_cluster_restore(run.compute, cluster, progress)
         stage(build.bundles, progress=progress)
-        return _Run(build, secrets, proposal, options, compute, lock, progress).carry_out()
+        return run.carry_out(proposal)
 
 
-@dataclass
-class _Run:
-    """One run of `up`, from its approved proposal on."""
+class _Up(Operation):
+    command = "up"
 
-    build: Build
-    secrets: Secrets
-    proposal: Proposal
-    options: Options
-    compute: Compute
-    lock: Lock
-    progress: Progress
-
-    def __post_init__(self) -> None:
-        self.cluster = self.build.cluster
-        self.releases = {bundle.name: bundle.release_id for bundle in self.build.bundles}
-        self.groups = [item for item in self.proposal.wanted if item.kind == MANAGED_GROUP]
-        self.applier = Applier(Session(self.compute, self.cluster, self.secrets), self.lock, self.progress)
-        self.waiter = Waiter(self.compute, self.options.timeout, self.progress)
-        self.masters = self.cluster.masters if self.options.selection.pool is None else ()  # those that are waited for
+    def __init__(self, build: Build, secrets: Secrets, compute: Compute, options: Options, progress: Progress) -> None:
+        super().__init__(build, secrets, compute, options.timeout, options.server, progress)
+        self.options = options
+        self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
+        self.master_releases = {master.resource_name: self.release_of(master) for master in self.masters}
         self.masters_are_ready = False
-        self.lagging = {name for lag in self.proposal.lags if lag.retried for name in lag.machines}
 
-    def carry_out(self) -> Outcome:
+    def carry_out(self, proposal: Proposal) -> Outcome:
+        self.proposal = proposal
+        self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
+        self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
+        self.has_run_before = bool(proposal.rollouts) or any(map(has_passed_gate, proposal.live.of_kind(DISK)))
         deletions = [change for change in self.proposal.changes if change.action == "delete"]
         others = [change for change in self.proposal.changes if change.action != "delete"]
         of_access = [change for change in others if isinstance(change.resource.kind, OptionalKind)]
@@ -134,7 +118,7 @@ class _Run:
 
         if not self.proposal.is_empty:
             protect_data_disks(self.compute, self.proposal.live)
-        self.applier.apply(of_access)
+        self.apply(of_access)
         if of_access:
             self.waiter = replace(self.waiter, grants_settle_at=time.monotonic() + iam.PROPAGATION_SECONDS)
         self.lock.require_held()
@@ -142,19 +126,18 @@ class _Run:
         record_update(self.compute, self.build, self.proposal.live, self.masters)
         rest = [change for change in others if change.resource.kind != MANAGED_GROUP]
         self._retry_masters()
-        roller = MasterRoller(self.cluster, self.applier, self.waiter, self._await_master)
         leaving = leaving_masters(deletions)
         if self.cluster.has_balancer:
-            roller.roll(rest)
+            roll_masters(self, rest, self._await_master)
         elif leaving:
-            deletions = roller.shrink(rest, deletions)
+            deletions = self._shrink_masters(rest, deletions)
         else:
-            self.applier.apply(rest)
+            self.apply(rest)
         server = write_kubeconfig(self.compute, self.cluster, self.secrets)
         # In a running cluster the master goes first: nodes may not be newer, and need it to know a new join token.
-        if of_groups and self._has_run_before():
+        if of_groups and self.has_run_before:
             self._await_masters()
-        self.applier.apply(of_groups)
+        self.apply(of_groups)
         self._retry_nodes()
         try:
             self._roll()
@@ -162,21 +145,30 @@ class _Run:
             if error.status is None:
                 error.findings = tuple(replace(finding, hint=_REACH_THE_API) for finding in error.findings)
             raise
-        self.applier.apply(deletions)
+        self.apply(deletions)
         if leaving:
-            with self._tidying("the former masters stay listed until `kubectl delete node`") as drainer:
+            with self.tidying("the former masters stay listed until `kubectl delete node`") as drainer:
                 drainer.delete_nodes([item.name for item in leaving if item.kind == INSTANCE])
         if not self.options.wait:
             return Outcome(server, None)
         ready = self._await_all()
         destroy_unused_values(self.compute, self.cluster, self.proposal.wanted)
-        if self._has_run_before() and not self.proposal.live.of_kind(INSTANCE):
+        if self.has_run_before and not self.proposal.live.of_kind(INSTANCE):
             self._forget_former_nodes()
         if self.options.selection.pool is None:
             mark_rolled_out(self.cluster, self.secrets)
         pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
         await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
         return Outcome(server, ready)
+
+    def _shrink_masters(self, changes: list[Change], deletions: list[Change]) -> list[Change]:
+        """Go back to one master, which removes the other members as it updates. Returns the deletions left."""
+        # The external address goes back to the master. Nodes use the internal balancer until they are replaced.
+        early = [change for change in deletions if is_public_rule(change)]
+        self.apply(early)
+        self.apply(changes)
+        self._await_master(self.cluster.masters[0])
+        return [change for change in deletions if change not in early]
 
     def _retry_masters(self) -> None:
         replaced = {change.resource.name for change in self.proposal.changes if change.action == "replace"}
@@ -188,26 +180,21 @@ class _Run:
         """Have nodes retry a failed update, one at a time. A node with an older template is left to the rollout."""
         for group in self.groups:
             for machine in self.proposal.live.machines.get(group.path, ()):
-                if (name := machine["name"]) in self.lagging and template_of(machine) == template_of_group(group):
+                if (name := machine.name) in self.lagging and machine.template == group.template:
                     self._await_masters()
                     self._retry(name, group.group)
-                    self.waiter.ready({name: self.releases[group.group.name]})
+                    self.waiter.ready({name: self.release_of(group.group)})
 
     def _retry(self, name: str, group: Group) -> None:
         self.lock.require_held()
-        value = self.secrets.metadata_value(self.cluster, group)
-        retry_failed_update(self.compute, name, self.releases[group.name], value, self.progress)
-
-    def _has_run_before(self) -> bool:
-        has_passed = any(map(has_passed_gate, self.proposal.live.of_kind(DISK)))
-        return has_passed or bool(self.proposal.rollouts)
+        retry_failed_update(self.compute, name, self.release_of(group), self.secrets_of(group), self.progress)
 
     def _roll(self) -> None:
         if not self.proposal.rollouts:
             self._finish_earlier_rollout()
             return
         self._await_masters()
-        self.waiter.ready(self._master_releases)
+        self.waiter.ready(self.master_releases)
         live, wanted = self.proposal.live, {group.path for group in self.groups}
         pools = {rollout.pool for rollout in self.proposal.rollouts}
         removed = [
@@ -215,8 +202,8 @@ class _Run:
             for group in live.of_kind(MANAGED_GROUP)
             if group.path not in wanted and pool_of(self.cluster, live, group) in pools
         ]
-        with self._drainer() as drainer:
-            roller = Roller(self.cluster, live, self.compute, drainer, self.waiter, self.lock, self.progress)
+        with self.drainer() as drainer:
+            roller = Roller(self, live, drainer)
             # One group at a time, so that a bad release stops at its first machine.
             for rollout in self.proposal.rollouts:
                 self._roll_pool(roller, rollout)
@@ -231,59 +218,40 @@ class _Run:
         groups = [group for group in self.groups if group.group.pool == rollout.pool]
         if rollout.removed:  # machines that move to another zone arrive there first
             for group in filter(self._grows, groups):
-                roller.settle(group, self.releases[group.group.name])
+                roller.settle(group, self.release_of(group.group))
         for group in groups:
-            release = self.releases[group.group.name]
+            release = self.release_of(group.group)
             if not rollout.updated:
                 roller.roll(group, release)
                 continue
             if rollout.removed:
                 roller.shrink_to_spec(group)
-            roller.update_in_place(group, release, self.secrets.metadata_value(self.cluster, group.group))
+            roller.update_in_place(group, release, self.secrets_of(group.group))
 
     def _grows(self, group: Resource) -> bool:
         return bool(group.body["targetSize"] > len(self.proposal.live.machines.get(group.path, ())))
 
     def _finish_earlier_rollout(self) -> None:
         """Uncordon Nodes after an interrupted rollout, which shows in an unused template: those are deleted last."""
-        if self._has_run_before() and any(
-            c.action == "delete" and c.resource.kind == TEMPLATE for c in self.proposal.changes
-        ):
+        deleted = {change.resource.kind for change in self.proposal.changes if change.action == "delete"}
+        if self.has_run_before and TEMPLATE in deleted:
             each(self.waiter.group, self.groups)
-            with self._tidying(
-                "if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`"
-            ) as drainer:
+            advice = "if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`"
+            with self.tidying(advice) as drainer:
                 drainer.finish(self.compute.instance_id)
-
-    def _drainer(self) -> AbstractContextManager[Drainer]:
-        return open_drainer(self.cluster, self.secrets, self.options.server, self.options.timeout, self.progress)
-
-    @contextmanager
-    def _tidying(self, advice: str) -> Iterator[Drainer]:
-        """Yield a Drainer for work that the user can do later: if the API fails, `advice` is shown."""
-        try:
-            with self._drainer() as drainer:
-                yield drainer
-        except KubeError as error:
-            self.progress.note(f"{advice}: {error}")
-
-    @property
-    def _master_releases(self) -> dict[str, str]:
-        return {master.resource_name: self.releases[master.name] for master in self.masters}
 
     def _await_masters(self) -> None:
         """Wait for the masters' gates only: a master's Node may need a pod network that needs the pools."""
         if self.masters_are_ready:
             return
         if len(self.masters) > 1:
-            self.waiter.masters(self._master_releases)
+            self.waiter.masters(self.master_releases)
         for master in self.masters:
             self._await_master(master)
         self.masters_are_ready = True
 
     def _await_master(self, master: Group) -> None:
-        secrets_value = self.secrets.metadata_value(self.cluster, master)
-        self.waiter.updated(master.resource_name, self.releases[master.name], secrets_value)
+        self.waiter.updated(master.resource_name, self.release_of(master), self.secrets_of(master))
         self.lock.require_held()
         record_passed_gate(self.compute, self.cluster, master)
         record_running(self.compute, self.build, master)
@@ -292,14 +260,14 @@ class _Run:
     def _forget_former_nodes(self) -> None:
         """Delete the Node objects of machines that `down` deleted. No cloud controller removes them."""
         listed = {instance["name"] for instance in self.compute.instances(fields="name")}
-        with self._tidying("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
+        with self.tidying("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
             drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
 
     def _await_all(self) -> int:
         # Groups first: a lack of quota shows at once, and the master takes minutes.
         with self.progress.task("waiting for the pools to have their machines"):
-            pools = each(lambda group: (group.group.name, self.waiter.group(group)), self.groups)
+            pools = each(lambda group: (self.release_of(group.group), self.waiter.group(group)), self.groups)
         self._await_masters()
-        nodes = {machine["name"]: self.releases[name] for name, machines in pools for machine in machines}
-        self.waiter.ready(self._master_releases | nodes)
+        nodes = {machine.name: release for release, machines in pools for machine in machines}
+        self.waiter.ready(self.master_releases | nodes)
         return len(self.masters) + len(nodes)

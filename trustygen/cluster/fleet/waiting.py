@@ -7,13 +7,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.model import Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.managed_groups import template_of
-from trustygen.cluster.gce.transport import Json
+from trustygen.cluster.gce.managed_groups import Member
 from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
@@ -144,16 +142,15 @@ class Waiter:
         message = f"after {self.timeout:g} s, the group has not deleted {', '.join(remaining[:5])}"
         raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
 
-    def group(self, group: Resource, leaving: Collection[Json] = ()) -> list[Json]:
+    def group(self, group: Resource, leaving: Collection[Member] = ()) -> list[Member]:
         """The group's machines, once those of its template are running and those in `leaving` are no more."""
-        template = template_of_group(group)
-        old = {(machine["name"], machine.get("id"), template_of(machine)) for machine in leaving}
-        old_ids = {machine["id"] for machine in leaving if "id" in machine}
+        old = {(machine.name, machine.id, machine.template) for machine in leaving}
+        old_ids = {machine.id for machine in leaving if machine.id}
         failing_since: float | None = None
         for waited in polls(self.timeout):
             machines = machines_of(self.compute, group)
-            current = [machine for machine in machines if template_of(machine) == template]
-            busy = [machine for machine in current if not managed_groups.is_settled(machine)]
+            current = [machine for machine in machines if machine.template == group.template]
+            busy = [machine for machine in current if not machine.is_settled]
             if errors := managed_groups.creation_errors(f"the group {group.name}", current):
                 if failing_since is None:
                     failing_since = waited
@@ -163,11 +160,11 @@ class Waiter:
                     raise lasting[0]
             else:
                 failing_since = None
-            busy += (m for m in machines if m.get("id") in old_ids or (m["name"], m.get("id"), template_of(m)) in old)
+            busy += (m for m in machines if m.id in old_ids or (m.name, m.id, m.template) in old)
             size = self.compute.get(group.path, fields="targetSize").get("targetSize", 0)
             if not busy and len(machines) >= size:
                 return machines
-        names = ", ".join(sorted({machine["name"] for machine in busy})[:5]) or "its machines"
+        names = ", ".join(sorted({machine.name for machine in busy})[:5]) or "its machines"
         message = f"after {self.timeout:g} s, the group {group.name} is still at work on {names}"
         raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
 

@@ -9,7 +9,6 @@ from trustygen.cluster.deploy.guards import require_still_encrypted
 from trustygen.cluster.deploy.master import LiveMachine, group_of
 from trustygen.cluster.fleet.kinds.disk import DISK, ENCRYPTION_LABEL
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
-from trustygen.cluster.fleet.kinds.template import template_of_group
 from trustygen.cluster.fleet.model import Inputs, Live
 from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, machine_metadata
 from trustygen.cluster.secrets.model import Secrets
@@ -35,7 +34,7 @@ def inputs_without_secrets(
     cluster = build.cluster
     for disk in live.of_kind(DISK):
         require_still_encrypted(cluster, f"the {disk}", disk.labels.get(ENCRYPTION_LABEL))
-    templates = {live.pool_of(group): live.ours.get(template_of_group(group)) for group in live.of_kind(MANAGED_GROUP)}
+    templates = {live.pool_of(group): live.ours.get(group.template) for group in live.of_kind(MANAGED_GROUP)}
     present = {name: master.metadata for name, master in masters.items()}
     for group in cluster.node_groups.values():
         if template := templates.get(group.pool):

@@ -1,4 +1,4 @@
-"""Whether a service account may read or write a bucket's objects, as far as the user can see.
+"""A bucket's IAM policy, and whether it lets a service account read or write objects, as far as the user can see.
 
 Google's default policies name no account. With uniform access they grant object roles to the project's viewers, editors
 and owners. Without it they grant none, and those get access from each new object's ACL. Either way the answer is in the
@@ -8,12 +8,14 @@ project's policy.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
-from trustygen.cluster.gce.bucket_policy import BucketPolicy
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.google_api import GoogleApi
+from trustygen.cluster.gce.iam import change_policy
+from trustygen.cluster.gce.replies import require_fields
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import Json, ignoring
 from trustygen.errors import OperationError
@@ -31,6 +33,46 @@ _KNOWN_ROLES = re.compile(
     r"|(artifactregistry|compute|iam|iap|logging|monitoring|secretmanager|stackdriver)\.(?!.*[sS]erviceAgent).*)"
 )
 _TEAM = re.compile(r"project(Owner|Editor|Viewer):(.+)")
+_ONE_WRITER = threading.Lock()  # our own threads would only refuse each other's etags
+
+
+class BucketPolicy(GoogleApi):
+    """A bucket's policy, of which trustygen changes only its own bindings."""
+
+    def __init__(self, compute: Compute, storage: Storage) -> None:
+        super().__init__(compute, "storage", f"{storage.endpoint or 'https://storage.googleapis.com'}/storage")
+        self._bucket = storage.bucket_name
+
+    def bindings(self) -> list[Json]:
+        return list(self._read().get("bindings", ()))
+
+    def bucket(self, **query: str) -> Json | None:
+        """The bucket's settings; None if the user may not see them."""
+        doing = f"read gs://{self._bucket}"
+        with ignoring(403):
+            return require_fields(doing, self.call(doing, "GET", f"b/{self._bucket}", None, **query), "name")
+        return None
+
+    def allows_conditions(self) -> bool | None:
+        """Whether the bucket has uniform access, which conditions need; None if the user may not see that."""
+        bucket = self.bucket()
+        if bucket is None:
+            return None
+        return bool(bucket.get("iamConfiguration", {}).get("uniformBucketLevelAccess", {}).get("enabled"))
+
+    def edit(self, edit: Callable[[list[Json]], list[Json]]) -> None:
+        def read_and_write() -> Json:
+            policy = self._read()
+            body = {"version": 3, "etag": policy["etag"], "bindings": edit(policy.get("bindings", []))}
+            return self.call(f"change the policy of gs://{self._bucket}", "PUT", f"b/{self._bucket}/iam", body)
+
+        with _ONE_WRITER:
+            change_policy(read_and_write, expects_new_accounts=True)
+
+    def _read(self) -> Json:
+        doing = f"read the policy of gs://{self._bucket}"
+        policy = self.call(doing, "GET", f"b/{self._bucket}/iam", optionsRequestedPolicyVersion=3)
+        return require_fields(doing, policy, "etag")
 
 
 class BucketAccess:
@@ -38,7 +80,7 @@ class BucketAccess:
 
     def __init__(self, compute: Compute, storage: Storage) -> None:
         self._resource_manager = GoogleApi(compute, "cloudresourcemanager")
-        self._bucket_policy = BucketPolicy(compute, storage)
+        self.policy = BucketPolicy(compute, storage)
         self._projects: dict[str, list[Json] | None] = {}
         self.url = f"gs://{storage.bucket_name}"
 
@@ -89,12 +131,12 @@ class BucketAccess:
     @cached_property
     def _bindings(self) -> list[Json] | None:
         with ignoring(403):
-            return self._bucket_policy.bindings()
+            return self.policy.bindings()
         return None
 
     @cached_property
     def _bucket(self) -> Json | None:
-        return self._bucket_policy.bucket(projection="full")
+        return self.policy.bucket(projection="full")
 
     @cached_property
     def _project(self) -> str | None:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
-from trustygen.cluster.gce.compute_rest import Rest, last_part
-from trustygen.cluster.gce.credentials import is_emulator
-from trustygen.cluster.gce.replies import bad_reply, items_of
-from trustygen.cluster.gce.transport import ATTEMPTS, Json, ignoring
+import requests
+
+from trustygen.cluster.gce.compute_errors import COMPUTE_UNREACHABLE, ComputeError, operation_error, zone_unreachable
+from trustygen.cluster.gce.credentials import authorized_session, is_emulator
+from trustygen.cluster.gce.replies import bad_reply, items_of, require_fields
+from trustygen.cluster.gce.transport import ATTEMPTS, CONNECTIONS, ApiError, Json, Transport, ignoring
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.errors import InputError
+from trustygen.errors import DeadlineError, InputError, OperationError
 from trustygen.findings import Code
 from trustygen.waiting import pause, polls, retry
 
@@ -35,17 +38,31 @@ NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 GUEST_READ_SECONDS = 15.5
 
 Scope = Literal["global", "region", "zone"]
+OPERATION_TIMEOUT = Code(
+    "operation-timeout",
+    cause="A Compute Engine operation was still running when time ran out. It may yet finish.",
+    cure="Run the command again.",
+)
+
+ENDPOINT_VARIABLE = "TRUSTYGEN_COMPUTE_ENDPOINT"
+GOOGLE_ENDPOINT = "https://compute.googleapis.com"
+_SLOW_ATTEMPTS = 10  # about two minutes
+_OPERATION_SECONDS = 1800
 
 
-class Compute(Rest):
-    """A project's Compute Engine.
+class Compute(Transport):
+    """A project's Compute Engine. Paths start with `projects/`.
 
     `endpoint` or TRUSTYGEN_COMPUTE_ENDPOINT names a stand-in, which gets no credentials.
     """
 
+    read_seconds = 150  # Google holds a `wait` for up to two minutes
+
     def __init__(self, project: str, zone: str, endpoint: str | None = None, *, zones: Iterable[str] = ()) -> None:
         """Instances are named without a zone, and looked for in `zone` and then in `zones`."""
-        super().__init__(endpoint)
+        self.endpoint = (endpoint or os.environ.get(ENDPOINT_VARIABLE) or GOOGLE_ENDPOINT).rstrip("/")
+        super().__init__(authorized_session(self.endpoint), f"{self.endpoint}/compute/v1")
+        self.session.mount(self.endpoint, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
         self.project, self.zone = project, zone
         self.zones = tuple(dict.fromkeys((zone, *zones)))
         self.unreachable: set[str] = set()  # the zones and regions that `in_every_zone` has had to leave out
@@ -53,8 +70,74 @@ class Compute(Rest):
         self.guest_read_seconds = 0.0 if is_emulator(self.endpoint) else GUEST_READ_SECONDS
         self._guest_reads: dict[tuple[str, str], tuple[float, dict[str, str] | ComputeError]] = {}
 
-    def path(self, scope: Scope, *parts: str) -> str:
-        return resource_path(self.project, self.zone, scope, *parts)
+    def path(self, scope: Scope, *parts: str, zone: str | None = None) -> str:
+        return resource_path(self.project, zone or self.zone, scope, *parts)
+
+    def get(self, path: str, **query: Any) -> Json:
+        """Read a resource.
+
+        Its name is always asked for, so that an empty reply cannot pass for one without `fields`.
+        """
+        if fields := query.get("fields"):
+            query["fields"] = ",".join(dict.fromkeys(("name", *fields.split(","))))
+        return self.read(path, "name", **query)
+
+    def read(self, path: str, required: str, **query: Any) -> Json:
+        """GET a reply, which must have the field `required`."""
+        doing = f"read {_short(path)}"
+        return require_fields(doing, self.call(doing, "GET", path, **query), required)
+
+    def find(self, path: str, **query: Any) -> Json | None:
+        with ignoring(404):
+            return self.get(path, **query)
+        return None
+
+    def list_all(self, path: str, *, method: str = "GET", key: str = "items", **query: Any) -> list[Json]:
+        doing = f"list {_short(path)}"
+        return [item for page in self.pages(doing, method, path, **query) for item in items_of(doing, page, key)]
+
+    def insert(self, collection: str, body: Mapping[str, Any]) -> None:
+        self.change("POST", collection, body, doing=f"create {_short(collection)}/{body['name']}")
+
+    def delete(self, path: str) -> None:
+        """Delete a resource. A 404 counts as success."""
+        with ignoring(404):
+            self.change("DELETE", path, doing=f"delete {_short(path)}")
+
+    def change(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        *,
+        doing: str | None = None,
+        takes_request_id: bool = True,
+        **query: Any,
+    ) -> None:
+        """Make a change, and wait until its operation is done."""
+        action = doing or f"change {_short(path)}"
+
+        def operate() -> None:
+            # Retries of one request share an id, so it acts once. An operation that failed needs a new one.
+            request_id = {"requestId": str(uuid.uuid4())} if takes_request_id else {}
+            operation = self._await_operation(action, self.call(action, method, path, body, **query, **request_id))
+            if "error" in operation:
+                raise operation_error(action, operation)
+
+        retry(operate, ComputeError, lambda error: error.is_transient_operation, attempts=_SLOW_ATTEMPTS)
+
+    def patch(self, path: str, fields: Mapping[str, Any]) -> None:
+        """Set fields of a resource that has a fingerprint."""
+        self.change("PATCH", path, {**fields, "fingerprint": self.get(path, fields="fingerprint")["fingerprint"]})
+
+    def _await_operation(self, doing: str, operation: Json) -> Json:
+        path = relative(operation["selfLink"])
+        for _ in polls(_OPERATION_SECONDS, 0.5):  # `wait` may return at once when Google is busy
+            if operation.get("status") != "DONE":
+                operation = self.call(doing, "POST", f"{path}/wait")
+            if operation.get("status") == "DONE":
+                return operation
+        raise DeadlineError(OPERATION_TIMEOUT.error(f"Compute Engine is still trying to {doing}"))
 
     def instance(self, name: str) -> Json:
         return self.get(self._instance_path(name))
@@ -71,8 +154,8 @@ class Compute(Rest):
         wanted = f"nextPageToken,items({fields})" if fields else None
         instances = []
         for each in (zone,) if zone else self.zones:
-            found = self.list_all(resource_path(self.project, each, "zone", "instances"), filter=filter, fields=wanted)
-            self._note_zone(found, each)
+            found = self.list_all(self.path("zone", "instances", zone=each), filter=filter, fields=wanted)
+            self.note_zone((instance["name"] for instance in found if "name" in instance), each)
             instances += found
         return instances
 
@@ -96,19 +179,9 @@ class Compute(Rest):
                 found += items_of(doing, listed, collection) if scope.startswith("zones/") else ()
         return found
 
-    def managed_instances(self, group: str, zone: str | None = None) -> list[Json]:
-        """A managed group's machines, also those that it has yet to create. Empty if there is no such group."""
-        zone = zone or self.zone
-        path = resource_path(self.project, zone, "zone", "instanceGroupManagers", group, "listManagedInstances")
-        machines = []
-        with ignoring(404):
-            machines = self.list_all(path, method="POST", key="managedInstances")
-        machines = [{"name": last_part(machine.get("instance", "")), **machine} for machine in machines]
-        self._note_zone(machines, zone)
-        return machines
-
-    def _note_zone(self, instances: Iterable[Json], zone: str) -> None:
-        self._zone_of.update((instance["name"], zone) for instance in instances if "name" in instance)
+    def note_zone(self, names: Iterable[str], zone: str) -> None:
+        """Remember where these instances are, which spares a search."""
+        self._zone_of.update(dict.fromkeys(names, zone))
 
     def guest_attributes(self, name: str, namespace: str) -> dict[str, str]:
         """What the guest has published in a namespace; empty until it does.
@@ -177,14 +250,14 @@ class Compute(Rest):
             raise InputError(BAD_INSTANCE_NAME.error(f"{name!r} is not the name of an instance", hint=hint))
         if name not in self._zone_of and len(self.zones) > 1:
             self._search_zones(name)
-        return resource_path(self.project, self._zone_of.get(name, self.zone), "zone", "instances", name, *more)
+        return self.path("zone", "instances", name, *more, zone=self._zone_of.get(name))
 
     def _search_zones(self, name: str) -> None:
         """A zone that does not answer matters only if no other has the instance."""
         failures = []
         for zone in self.zones:
             try:
-                if self.find(resource_path(self.project, zone, "zone", "instances", name), fields="name"):
+                if self.find(self.path("zone", "instances", name, zone=zone), fields="name"):
                     self._zone_of[name] = zone
                     return
             except ComputeError as error:
@@ -193,6 +266,27 @@ class Compute(Rest):
                 failures.append(error)
         if failures:
             raise failures[0]
+
+    def _attempts(self, error: ApiError, method: str, path: str) -> int:
+        if isinstance(error, ComputeError):
+            if path.endswith("/getGuestAttributes"):
+                return 1  # quick retries would use up the machine's own allowance
+            # Rates are counted by the minute, and a resource that is not ready is in the middle of another operation.
+            if error.is_rate_limit or (error.reason == "resourceNotReady" and method != "GET"):
+                return _SLOW_ATTEMPTS
+        return super()._attempts(error, method, path)
+
+    def _no_answer(self, doing: str, cause: Exception) -> OperationError:
+        if isinstance(cause, ValueError):
+            message = f"cannot {doing}: Compute Engine's endpoint {self.endpoint!r} is not a URL"
+            return OperationError(COMPUTE_UNREACHABLE.error(message, hint=f"see {ENDPOINT_VARIABLE}"))
+        return ApiError(COMPUTE_UNREACHABLE.error(f"cannot {doing}: no answer from {self.endpoint}"))
+
+    def _refusal(self, doing: str, status: int, error: Json | None) -> OperationError:
+        if error is None:
+            return ComputeError(doing, status, "", f"HTTP {status}, and the answer is not Compute Engine's")
+        reason = (error.get("errors") or [{}])[0].get("reason", "")
+        return ComputeError(doing, status, reason, error.get("message", f"HTTP {status}"))
 
 
 def compute_for(cluster: Cluster, endpoint: str | None = None) -> Compute:
@@ -243,3 +337,18 @@ def address_of(instance: Mapping[str, Any]) -> str | None:
     """The instance's internal address."""
     address: str | None = first_interface(instance).get("networkIP")
     return address
+
+
+def relative(link: str) -> str:
+    """The path `projects/...`, from that or from a full link."""
+    return link.partition("/compute/v1/")[2] or link
+
+
+def last_part(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def _short(path: str) -> str:
+    """Shorten projects/P/zones/Z/instances/web to instances/web."""
+    parts = path.split("/")
+    return "/".join(parts[3:] if parts[2:3] == ["global"] else parts[4:]) or path

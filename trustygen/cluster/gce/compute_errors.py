@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trustygen.cluster.gce.org_policy import constraint_in, explain_constraint
-from trustygen.cluster.gce.transport import TRANSIENT_STATUSES, ApiError, Json
+from trustygen.cluster.gce.org_policy import constraint_in, policy_refusal
+from trustygen.cluster.gce.transport import TRANSIENT_STATUSES, ApiError
 from trustygen.findings import Code, Finding
 
 QUOTA_EXCEEDED = Code(
@@ -80,13 +80,6 @@ def zone_unreachable(doing: str, zone: str) -> ComputeError:
     )
 
 
-def request_error(doing: str, status: int, error: Json | None) -> ComputeError:
-    if error is None:
-        return ComputeError(doing, status, "", f"HTTP {status}, and the answer is not Compute Engine's")
-    reason = (error.get("errors") or [{}])[0].get("reason", "")
-    return ComputeError(doing, status, reason, error.get("message", f"HTTP {status}"))
-
-
 def operation_error(doing: str, operation: Mapping[str, Any]) -> ComputeError:
     errors = operation["error"].get("errors") or [{}]
     detail = " ".join(error.get("message", "") for error in errors)
@@ -109,9 +102,8 @@ def _explain(doing: str, status: int, reason: str, detail: str) -> Finding:
         return COMPUTE_DISABLED.error(f"{start}: the project has not enabled the Compute Engine API", hint=hint)
     if status in TRANSIENT_STATUSES or reason in _BUSY_REASONS:
         return COMPUTE_UNREACHABLE.error(f"{start}: Compute Engine keeps answering: {detail}", hint="run this again")
-    if constraint := constraint_in(detail):
-        message, hint = explain_constraint(doing, constraint)
-        return COMPUTE_REFUSED.error(message, hint=hint)
+    if forbidden := policy_refusal(COMPUTE_REFUSED, doing, detail):
+        return forbidden
     if status == 401:
         hint = "run `gcloud auth application-default login`"
         return COMPUTE_DENIED.error(f"{start}: Google does not accept your credentials", hint=hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.credentials import authorized_session, credentials_refused, is_emulator
-from trustygen.cluster.gce.org_policy import constraint_in, explain_constraint
+from trustygen.cluster.gce.org_policy import policy_refusal
 from trustygen.cluster.gce.replies import items_of
 from trustygen.cluster.gce.transport import ApiError, Json, Transport
 from trustygen.errors import OperationError
@@ -53,9 +53,8 @@ class GoogleApi(Transport):
             name = f"{self.service}.googleapis.com"
             hint = f"run `gcloud services enable {name} --project {self.project}`"
             finding = API_DISABLED.error(f"cannot {doing}: the project has not enabled {name}", hint=hint)
-        elif constraint := constraint_in(detail):
-            message, hint = explain_constraint(doing, constraint)
-            finding = API_DENIED.error(message, hint=hint)
+        elif forbidden := policy_refusal(API_DENIED, doing, detail):
+            finding = forbidden
         elif status == 403:
             finding = API_DENIED.error(f"cannot {doing}: {detail}", hint="docs/team.md lists the roles")
         else:

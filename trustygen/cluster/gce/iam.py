@@ -1,16 +1,18 @@
-"""Service accounts, and the retries that IAM's delay and its policies' etags call for."""
+"""Service accounts, the caller's own permissions, and the retries that IAM's delay and its policies' etags call for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.google_api import API_DENIED, GoogleApi
 from trustygen.cluster.gce.transport import ApiError, Json, ignoring
+from trustygen.errors import OperationError
 from trustygen.waiting import retry
 
 # Google says that a change usually takes two minutes to reach every service, and sometimes seven or more.
 PROPAGATION_SECONDS = 600.0
+ACT_AS = "iam.serviceAccounts.actAs"
 
 
 class Iam(GoogleApi):
@@ -55,3 +57,21 @@ def change_policy(read_and_write: Callable[[], Json], *, expects_new_accounts: b
 
 def _until_propagated(call: Callable[[], Json], is_transient: Callable[[ApiError], bool]) -> Json:
     return retry(call, ApiError, is_transient, timeout=PROPAGATION_SECONDS, longest_pause=16)
+
+
+def missing_on_project(compute: Compute, permissions: Collection[str]) -> list[str]:
+    return _missing(compute, "cloudresourcemanager", f"projects/{compute.project}", permissions)
+
+
+def missing_on_account(compute: Compute, account: str, permissions: Collection[str]) -> list[str]:
+    return _missing(compute, "iam", f"projects/-/serviceAccounts/{account}", permissions)
+
+
+def _missing(compute: Compute, service: str, resource: str, permissions: Collection[str]) -> list[str]:
+    """The permissions that are known to be missing. The service may be disabled, as nothing else needs it."""
+    body = {"permissions": sorted(permissions)}
+    try:
+        answer = GoogleApi(compute, service).send(f"ask {service}", "POST", f"{resource}:testIamPermissions", body)
+    except OperationError:
+        return []
+    return sorted(set(permissions) - set(answer.get("permissions", ())))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from urllib.parse import urlsplit
 
+import yaml
+
 from trustygen.cluster.secrets.reference import REFERENCE_HEADER
 from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.emit.cloud_config import DELIVERED
 from trustygen.compiler.emit.kube_env import KubeEnv
-from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.layout import ADDON_TABLE, ADDONS, KUBE_ENV_KEY, RELEASE_ENV, SECRETS_KEY, USER_DATA_KEY
 from trustygen.errors import InputError, require_format
 from trustygen.findings import Code
 
@@ -92,3 +97,29 @@ def require_room(owner: str, metadata: Mapping[str, str]) -> None:
         largest = ", ".join(f"{key} ({sizes[key]:,})" for key in sorted(sizes, key=lambda key: -sizes[key])[:3])
         message = f"the metadata of {owner} would take {total:,} bytes, and Compute Engine allows {_TOTAL_BYTES:,}"
         raise InputError(METADATA_FULL.error(message, hint=f"the largest keys are {largest}"))
+
+
+def is_setting(path: str) -> bool:
+    """Whether a release's file is one of those that `files_in` reads."""
+    return path in (RELEASE_ENV, ADDON_TABLE, DELIVERED) or path.startswith(f"{ADDONS}/")
+
+
+def files_in(user_data: str) -> dict[str, str]:
+    """The settings, the add-ons and the file list, by path. Empty if somebody has edited the user-data out of shape."""
+    try:
+        entries = yaml.load(user_data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["write_files"]
+        return {
+            entry["path"]: base64.b64decode(entry["content"]).decode(errors="replace")
+            if "encoding" in entry
+            else str(entry["content"])
+            for entry in entries
+            if is_setting(entry["path"])
+        }
+    except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+def setting_of(files: Mapping[str, str], name: str) -> str | None:
+    """A one-word value of the release.env among these files."""
+    match = re.search(rf"(?m)^{name}=([\w-]+)$", files.get(RELEASE_ENV, ""))
+    return match[1] if match else None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from trustygen.findings import Code, Finding
+
 _EXEMPT = "have the organisation's administrators exempt the project"
 # By the constraint's last name, which its managed form shares.
 _CURES = {
@@ -28,10 +30,12 @@ def constraint_in(refusal: str) -> str | None:
     return "iam.allowedPolicyMemberDomains" if "do not belong to a permitted customer" in refusal else None
 
 
-def explain_constraint(doing: str, constraint: str) -> tuple[str, str]:
-    """The message and its hint."""
+def policy_refusal(code: Code, doing: str, refusal: str) -> Finding | None:
+    """The error to show if Google's message blames a constraint."""
+    if not (constraint := constraint_in(refusal)):
+        return None
     name = constraint.rpartition(".")[2]
     hint = f"{_CURES[name]}; or {_EXEMPT}" if name in _CURES else _EXEMPT
     if name == "disableGuestAttributesAccess":
         hint = f"machines report through guest attributes, and so need the key enable-guest-attributes: {_EXEMPT}"
-    return f"cannot {doing}: the organisation's policy {constraint} forbids it", hint
+    return code.error(f"cannot {doing}: the organisation's policy {constraint} forbids it", hint=hint)

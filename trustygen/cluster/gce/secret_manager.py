@@ -14,8 +14,7 @@ from itertools import count, takewhile
 
 import google_crc32c
 
-from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.compute import Compute, last_part
 from trustygen.cluster.gce.google_api import API_FAILED, GoogleApi
 from trustygen.cluster.gce.iam import change_policy
 from trustygen.cluster.gce.replies import require_fields

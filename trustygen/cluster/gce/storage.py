@@ -6,21 +6,18 @@ import base64
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
+import google_crc32c
+
 from trustygen import waiting
 from trustygen.cluster.gce.credentials import authorized_session, find_credentials, is_emulator
-from trustygen.cluster.gce.storage_errors import (
-    BAD_STORAGE_ENDPOINT,
-    check_reply,
-    constraint_of,
-    plain_error,
-    status_of,
-)
+from trustygen.cluster.gce.storage_errors import BAD_STORAGE_ENDPOINT, check_reply, plain_error
+from trustygen.cluster.gce.transport import ApiError, ignoring
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code
 
@@ -46,10 +43,14 @@ class ObjectInfo:
     generation: int
 
 
+def bucket_and_prefix(bucket_url: str) -> tuple[str, str]:
+    """Split gs://BUCKET/PREFIX. A prefix ends with a slash."""
+    bucket, _, prefix = bucket_url.removeprefix("gs://").rstrip("/").partition("/")
+    return bucket, f"{prefix}/" if prefix else ""
+
+
 def crc32c_of(chunks: Iterable[bytes]) -> str:
     """The CRC32C of the blocks, in Cloud Storage's base64 form."""
-    import google_crc32c
-
     checksum = google_crc32c.Checksum()
     for chunk in chunks:
         checksum.update(chunk)
@@ -65,8 +66,7 @@ class Storage:
         from google.cloud.storage import Client
         from google.cloud.storage.retry import DEFAULT_RETRY
 
-        self.bucket_name, _, prefix = bucket_url.removeprefix("gs://").rstrip("/").partition("/")
-        self.prefix = f"{prefix}/" if prefix else ""
+        self.bucket_name, self.prefix = bucket_and_prefix(bucket_url)
         self.endpoint = _checked(endpoint or os.environ.get("STORAGE_EMULATOR_HOST"))
         session = authorized_session(self.endpoint)
         session.hooks["response"].append(check_reply)
@@ -92,14 +92,12 @@ class Storage:
     def read(self, name: str) -> tuple[bytes, int] | None:
         """The content and its generation."""
         blob = self._bucket.blob(self.prefix + name)
-        with self._calling(f"read {self.url(name)}", "storage.objects.get"), _ignoring(404):
+        with ignoring(404), self._calling(f"read {self.url(name)}", "storage.objects.get"):
             return blob.download_as_bytes(retry=self._retry), int(blob.generation)
         return None
 
     def names(self, prefix: str = "") -> list[str]:
-        with self._calling(f"list {self.url(prefix)}", "storage.objects.list"):
-            blobs = self._bucket.list_blobs(prefix=self.prefix + prefix, retry=self._retry)
-            return [blob.name.removeprefix(self.prefix) for blob in blobs]
+        return [name for name, _, _ in self.listing(prefix)]
 
     def listing(self, prefix: str) -> list[tuple[str, int, float]]:
         """Each object's name, size and time of creation."""
@@ -110,7 +108,7 @@ class Storage:
     def download(self, name: str, write: Callable[[bytes], object], first: int | None = None) -> bool:
         """Pass the content, or its `first` bytes, to `write` piece by piece, unchecked. False if there is none."""
         blob, span = self._bucket.blob(self.prefix + name), {"start": 0, "end": first - 1} if first else {}
-        with self._calling(f"read {self.url(name)}", "storage.objects.get"), _ignoring(404):
+        with ignoring(404), self._calling(f"read {self.url(name)}", "storage.objects.get"):
             blob.download_to_file(SimpleNamespace(write=write), checksum=None, retry=self._retry, **span)
             return True
         return False
@@ -136,8 +134,8 @@ class Storage:
         for _ in range(_ATTEMPTS):
             blob = self._bucket.blob(self.prefix + name, chunk_size=CHUNK_BYTES)
             blob.crc32c = crc32c  # so that the server refuses other bytes
-            with self._calling(f"write {self.url(name)}", "storage.objects.create"):
-                try:
+            try:
+                with self._calling(f"write {self.url(name)}", "storage.objects.create"):
                     blob.upload_from_file(
                         _ProgressStream(stream, on_progress),
                         rewind=True,
@@ -147,16 +145,16 @@ class Storage:
                         checksum=None,
                         retry=self._retry,
                     )
-                except Exception as error:
-                    if status_of(error) == 400 and "crc32c" in str(error).lower():
-                        continue
-                    if status_of(error) != 412 or constraint_of(error):
-                        raise
-                    # When a reply is lost, the retry is refused because of our own write.
-                    found = self.stat(name)
-                    if found is None and generation == 0:
-                        continue  # what was in the way has gone again
-                    return found if found and (found.size, found.crc32c) == (size, crc32c) else None
+            except ApiError as error:
+                if error.status == 400 and "crc32c" in error.reason.lower():
+                    continue
+                if error.status != 412:
+                    raise
+                # When a reply is lost, the retry is refused because of our own write.
+                found = self.stat(name)
+                if found is None and generation == 0:
+                    continue  # what was in the way has gone again
+                return found if found and (found.size, found.crc32c) == (size, crc32c) else None
             stored = _info(blob)
             if (stored.size, stored.crc32c) == (size, crc32c):
                 return stored
@@ -167,7 +165,7 @@ class Storage:
 
     def delete(self, name: str, generation: int | None = None) -> bool:
         """Delete the object. Returns False if it does not exist, or is of another generation."""
-        with self._calling(f"delete {self.url(name)}", "storage.objects.delete"), _ignoring(404, 412):
+        with ignoring(404, 412), self._calling(f"delete {self.url(name)}", "storage.objects.delete"):
             self._bucket.delete_blob(self.prefix + name, if_generation_match=generation, retry=self._retry)
             return True
         return False
@@ -205,15 +203,6 @@ class _ProgressStream:
         return self._stream.read(size)
 
 
-@contextmanager
-def _ignoring(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if status_of(error) not in statuses or constraint_of(error):
-            raise
-
-
 def _info(blob: Any) -> ObjectInfo:
     return ObjectInfo(blob.size, blob.crc32c, blob.generation)
 
@@ -221,15 +210,9 @@ def _info(blob: Any) -> ObjectInfo:
 def _checked(endpoint: str | None) -> str | None:
     if not endpoint:
         return None
-    try:
+    with suppress(ValueError):
         address = urlsplit(endpoint)
         if address.scheme in ("http", "https") and address.hostname and address.port != 0:
             return endpoint.rstrip("/")
-    except ValueError:
-        pass
-    raise InputError(
-        BAD_STORAGE_ENDPOINT.error(
-            f"Cloud Storage's endpoint {endpoint!r} is not a URL",
-            hint="set STORAGE_EMULATOR_HOST to something like http://127.0.0.1:4443, or unset it",
-        )
-    )
+    hint = "set STORAGE_EMULATOR_HOST to something like http://127.0.0.1:4443, or unset it"
+    raise InputError(BAD_STORAGE_ENDPOINT.error(f"Cloud Storage's endpoint {endpoint!r} is not a URL", hint=hint))

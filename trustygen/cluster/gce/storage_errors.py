@@ -6,9 +6,14 @@ import contextlib
 from typing import Any
 from urllib.parse import urlsplit
 
+import requests
+import urllib3
+from google.auth.exceptions import GoogleAuthError, TransportError
+
 from trustygen.cluster.gce.credentials import credentials_refused
-from trustygen.cluster.gce.org_policy import constraint_in, explain_constraint
+from trustygen.cluster.gce.org_policy import policy_refusal
 from trustygen.cluster.gce.replies import bad_reply, items_of, read_reply, require_fields
+from trustygen.cluster.gce.transport import ApiError
 from trustygen.errors import OperationError
 from trustygen.findings import Code
 
@@ -32,17 +37,6 @@ STORAGE_FAILED = Code(
     cause="Cloud Storage could not be reached, kept failing or refused a request.",
     cure="Run the command again: what was done already is kept.",
 )
-
-
-def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind one of the client's exceptions."""
-    status: int | None = getattr(getattr(error, "response", None), "status_code", None)
-    return status
-
-
-def constraint_of(error: BaseException) -> str | None:
-    """The organisation's constraint behind one of the client's exceptions."""
-    return constraint_in(_explanation(error)) if status_of(error) else None
 
 
 def check_reply(response: Any, **_: Any) -> None:
@@ -72,30 +66,19 @@ def plain_error(
     error: BaseException, action: str, permission: str, bucket: str, endpoint: str | None
 ) -> OperationError | None:
     """Translate one of the client's exceptions. None for any other."""
-    import requests
-    import urllib3
     from google.api_core.exceptions import RetryError
-    from google.auth.exceptions import GoogleAuthError, TransportError
     from google.cloud.storage.exceptions import DataCorruption
 
     if isinstance(error, RetryError):
         error = error.cause
-    status = status_of(error)
+    response: Any = getattr(error, "response", None)
+    status = getattr(response, "status_code", None)
     if isinstance(error, DataCorruption):
         return OperationError(STORAGE_FAILED.error(f"cannot {action}: it was damaged on its way", hint="try again"))
     if status == 401 or (isinstance(error, GoogleAuthError) and not isinstance(error, TransportError)):
         return credentials_refused()
-    if constraint := constraint_of(error):
-        message, hint = explain_constraint(action, constraint)
-        return OperationError(STORAGE_DENIED.error(message, hint=hint))
-    if status == 403:
-        return _denied(action, permission, bucket, _explanation(error))
-    if status == 404:
-        hint = f"mend gce.bucket, or run `gcloud storage buckets create gs://{bucket}`"
-        return OperationError(BUCKET_NOT_FOUND.error(f"the bucket gs://{bucket} does not exist", hint=hint))
     if status:
-        message = f"cannot {action}: Cloud Storage answered {status}: {_explanation(error)}"
-        return OperationError(STORAGE_FAILED.error(message))
+        return _refusal(action, permission, bucket, status, _explanation(response))
     if isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError | ConnectionError | TransportError):
         message = f"cannot {action}: no answer from {endpoint or 'Cloud Storage'}"
         hint = "check that the emulator runs" if endpoint else "check the network and any proxy settings"
@@ -108,16 +91,23 @@ def lacks_permission(action: str, permission: str, bucket: str) -> OperationErro
     return OperationError(STORAGE_DENIED.error(message, hint=f"grant it roles/storage.objectUser on gs://{bucket}"))
 
 
-def _denied(action: str, permission: str, bucket: str, explanation: str) -> OperationError:
-    # A 403 can also be about billing, a retention policy or a service perimeter.
-    if permission in explanation:
+def _refusal(action: str, permission: str, bucket: str, status: int, explanation: str) -> OperationError:
+    if forbidden := policy_refusal(STORAGE_DENIED, action, explanation):
+        return OperationError(forbidden)  # without its status, which would pass for that of a failed precondition
+    if status == 403 and permission in explanation:
         return lacks_permission(action, permission, bucket)
-    return OperationError(STORAGE_DENIED.error(f"cannot {action}: {explanation}"))
+    if status == 403:  # it can also be about billing, a retention policy or a service perimeter
+        finding = STORAGE_DENIED.error(f"cannot {action}: {explanation}")
+    elif status == 404:
+        hint = f"mend gce.bucket, or run `gcloud storage buckets create gs://{bucket}`"
+        finding = BUCKET_NOT_FOUND.error(f"the bucket gs://{bucket} does not exist", hint=hint)
+    else:
+        finding = STORAGE_FAILED.error(f"cannot {action}: Cloud Storage answered {status}: {explanation}")
+    return ApiError(finding, status=status, reason=explanation)
 
 
-def _explanation(error: BaseException) -> str:
+def _explanation(response: Any) -> str:
     """The server's own words. The exception's text is not used: an upload's URL in it grants access."""
-    response = getattr(error, "response")  # noqa: B009
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return str(response.json()["error"]["message"])
     return " ".join(response.text.split())[:200] or str(response.reason)

@@ -36,12 +36,12 @@ class ApiError(OperationError):
 
 
 @contextmanager
-def ignoring(status: int) -> Iterator[None]:
-    """Suppress the ApiError that has this HTTP status."""
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Suppress the ApiError that has one of these HTTP statuses."""
     try:
         yield
     except ApiError as error:
-        if error.status != status:
+        if error.status not in statuses:
             raise
 
 

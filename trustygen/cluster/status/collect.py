@@ -7,8 +7,7 @@ from pathlib import Path
 
 from trustygen.cluster.gce.compute import metadata_of
 from trustygen.cluster.secrets.value import USER_PREFIX, parse_value
-from trustygen.cluster.status.evidence import Evidence, from_api, from_compute, from_machine
-from trustygen.cluster.status.secret_mask import SecretMask
+from trustygen.cluster.status.evidence import Evidence, SecretMask, from_api, from_compute, from_machine
 from trustygen.cluster.status.target import Target
 from trustygen.cluster.status.wait import look_at_all
 from trustygen.compiler.layout import SECRETS_KEY

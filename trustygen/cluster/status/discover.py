@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
-from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, ROLE_LABEL, has_role
+from trustygen.cluster.gce.managed_groups import Member, creation_errors, members_of
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.status.machine import MachineStatus
-from trustygen.cluster.status.wait import unknown_status
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import Shard, shards_of
@@ -37,13 +36,13 @@ class Inventory:
 def take_inventory(compute: Compute, cluster: Cluster) -> Inventory:
     """List the cluster's machines, and the missing ones. Raises only if no zone answers."""
     labelled: list[Json] = []
-    members: dict[Shard, list[Json]] = {}
+    members: dict[Shard, list[Member]] = {}
     unreachable: dict[str, OperationError] = {}
     for zone in compute.zones:
         try:
             found = compute.instances(f"labels.{CLUSTER_LABEL} = {cluster.name}", "name,labels", zone)
             shards = (s for group in cluster.node_groups.values() for s in shards_of(cluster, group) if s.zone == zone)
-            members |= {shard: compute.managed_instances(shard.name, zone) for shard in shards}
+            members |= {shard: members_of(compute, shard.name, zone) for shard in shards}
             labelled += found
         except OperationError as error:
             unreachable[zone] = error
@@ -53,7 +52,7 @@ def take_inventory(compute: Compute, cluster: Cluster) -> Inventory:
     masters, missing, unknown = [], [], []
     for group in cluster.masters:
         if group.zone in unreachable:
-            unknown.append(_in_unreachable_zone(group.resource_name, group.zone, unreachable))
+            unknown.append(MachineStatus.unknown(group.resource_name, f"{group.zone}: {unreachable[group.zone]}"))
         elif group.resource_name in names:
             masters.append(group.resource_name)
         elif name := find_master_name(compute, cluster, group, without=unreachable):
@@ -65,14 +64,13 @@ def take_inventory(compute: Compute, cluster: Cluster) -> Inventory:
         sizes[pool] = 0
         for shard in shards_of(cluster, group):
             if shard in members:
-                staying = {machine["name"] for machine in members[shard] if not managed_groups.is_leaving(machine)}
-                names = (names - {machine["name"] for machine in members[shard]}) | staying
+                staying = {machine.name for machine in members[shard] if not machine.is_leaving}
+                names = (names - {machine.name for machine in members[shard]}) | staying
                 sizes[pool] += len(staying)
             else:
                 count = shard.size if cluster.pools[pool].size is not None else max(1, shard.size)
-                unknown += (
-                    _in_unreachable_zone(f"{shard.name}-#{n + 1}", shard.zone, unreachable) for n in range(count)
-                )
+                cause = f"{shard.zone}: {unreachable[shard.zone]}"
+                unknown += (MachineStatus.unknown(f"{shard.name}-#{number + 1}", cause) for number in range(count))
                 sizes[pool] += shard.size
     # A pool's size binds only machines that `up` or an export made, not those that people make their own way.
     if any(members.values()) or any(ROLE_LABEL in instance["labels"] for instance in labelled):
@@ -81,10 +79,6 @@ def take_inventory(compute: Compute, cluster: Cluster) -> Inventory:
             message = f"the pool {pool} has {size} of its {wanted} machines"
             missing += (MachineStatus.missing(f"{base}-#{number + 1}", message) for number in range(size, wanted))
     return Inventory([*masters, *sorted(names - set(masters))], missing, unknown, unreachable)
-
-
-def _in_unreachable_zone(name: str, zone: str, errors: Mapping[str, OperationError]) -> MachineStatus:
-    return unknown_status(name, f"{zone}: {errors[zone]}")
 
 
 def find_master_name(compute: Compute, cluster: Cluster, group: Group, without: Collection[str] = ()) -> str | None:
@@ -118,19 +112,15 @@ def require_machines(compute: Compute, cluster: Cluster, named: tuple[str, ...])
     raise InputError(NO_MACHINES.error(message, hint=NO_MACHINES.cure))
 
 
-def creation_failures(
-    compute: Compute, cluster: Cluster, timeout: float = 0, interval: float = 5, without: Collection[str] = ()
-) -> list[Finding]:
+def creation_failures(compute: Compute, cluster: Cluster, timeout: float, without: Collection[str]) -> list[Finding]:
     """Why pools cannot create their machines. Errors that may pass get up to `timeout` seconds to do so."""
-    for _ in polls(min(timeout, managed_groups.RETRY_SECONDS), interval):
-        errors: list[ComputeError] = [
+    for _ in polls(min(timeout, managed_groups.RETRY_SECONDS), 5):
+        errors = [
             error
             for pool, group in cluster.node_groups.items()
             for shard in shards_of(cluster, group)
             if shard.zone not in without
-            for error in managed_groups.creation_errors(
-                f"the pool {pool}", compute.managed_instances(shard.name, shard.zone)
-            )
+            for error in creation_errors(f"the pool {pool}", members_of(compute, shard.name, shard.zone))
         ]
         if not (errors and all(map(managed_groups.may_succeed_later, errors))):
             break

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from trustygen.cluster.status.etcd import member_rows
 from trustygen.cluster.status.machine import MachineStatus
 from trustygen.cluster.status.report import JobReport, PodReport, Report
 from trustygen.wording import abridged
@@ -61,9 +60,26 @@ def overview(statuses: Collection[MachineStatus], user_tasks: Collection[str] = 
             if status.at_gate.outcome != "ready" and status.report and status.report.pods:
                 details += ["", f"static pods on {status.name}:"]
                 details += [f"  {line}" for pod in status.report.pods for line in pod_lines(pod)]
-    details += ["", *table(members)] if (members := member_rows(statuses)) else []
+    details += ["", *table(members)] if (members := _etcd_rows(statuses)) else []
     details += [*_addon_lines(statuses), *_job_lines(statuses, user_tasks), *_backup_lines(statuses)]
     return [*table(rows), *details, "", tally(statuses)]
+
+
+def _etcd_rows(statuses: Iterable[MachineStatus]) -> list[tuple[str, ...]]:
+    """A row for each member of etcd that any master lists, as it reports itself. Empty for one master."""
+    current = (status.report.etcd for status in statuses if status.report and status.state != "silent")
+    own = {report.name: report for report in current if report}
+    if not own:
+        return []
+    learners = {name for report in own.values() for name in report.learners}
+    rows: list[tuple[str, ...]] = [("ETCD MEMBER", "ROLE", "DATABASE", "IN USE", "QUOTA")]
+    for name in sorted({*own, *learners, *(name for report in own.values() for name in report.voters)}):
+        if report := own.get(name):
+            sizes = (f"{size} MiB" for size in (report.size_mib, report.used_mib, report.quota_mib))
+            rows.append((name, "leader" if report.leader == name else "follower", *sizes))
+        else:
+            rows.append((name, "learner" if name in learners else "not serving", "-", "-", "-"))
+    return rows
 
 
 def _backup_lines(statuses: Iterable[MachineStatus]) -> Iterator[str]:

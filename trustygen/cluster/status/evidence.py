@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import json
 import re
 import tarfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,10 +20,10 @@ from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.kube.client import KubeClient
 from trustygen.cluster.status.display import overview, timeline
 from trustygen.cluster.status.machine import look_at, wanted_release
-from trustygen.cluster.status.secret_mask import SecretMask
 from trustygen.compiler.layout import KUBE_ENV_KEY
 from trustygen.errors import TrustygenError
 from trustygen.findings import Code, Finding
+from trustygen.redaction import MASK, find_credentials
 from trustygen.version import __version__
 
 EVIDENCE_MISSING = Code(
@@ -36,6 +37,37 @@ _LARGEST_FILE, _MOST_FILES = 1 << 20, 1000
 _LOG_LINES = 2000
 _LISTED_LOG = re.compile(r'href="([\w.-]+)\.log"')
 _OUR_JOB = re.compile(r"kube[\w-]*|docker|containerd|cloud-init[\w-]*")
+# Masking shorter text would garble a log, and so give the text away.
+_SHORTEST_WHOLE, _SHORTEST_PART = 4, 8
+# The value in `name=value`, `name: value` or `"name": "value"`.
+_VALUE = re.compile(r"""[=:][ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'{\[,]+))""")
+
+
+class SecretMask:
+    """Masks a secret whole, by line and by value, also in base64 or as JSON text. Other encodings escape it."""
+
+    def __init__(self, secrets: Iterable[bytes] = ()) -> None:
+        parts = {part for secret in secrets for part in _parts(secret)}
+        # A report has been through `redact` already.
+        forms = {form for part in parts for form in (part, json.dumps(part)[1:-1], redact(part))}
+        self._forms = sorted((form for form in forms if form.strip("?")), key=len, reverse=True)
+
+    def apply(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+
+def _parts(secret: bytes) -> Iterator[str]:
+    text = secret.decode("utf-8-sig", errors="replace").strip()
+    if len(text) >= _SHORTEST_WHOLE:
+        yield from (text, *(base64.b64encode(form).decode() for form in (secret, secret.strip())))
+    credentials = (text[found.start : found.end] for found in find_credentials(text))
+    yield from (credential for credential in credentials if len(credential) >= _SHORTEST_WHOLE)
+    values = (match[match.lastindex or 0] for match in _VALUE.finditer(text))
+    lines = (line.strip() for line in (*text.splitlines(), *base64.encodebytes(secret).decode().split()))
+    # A PEM's first and last lines are no secret, and `redact` finds other keys by them.
+    yield from (part for part in (*lines, *values) if len(part) >= _SHORTEST_PART and not part.startswith("-----"))
 
 
 @dataclass
@@ -76,12 +108,8 @@ def from_compute(evidence: Evidence, compute: Compute, name: str, user_jobs: Col
     with evidence.source(f"the report of {name}"):
         status = look_at(compute, name, wanted_release(compute, name))
         evidence.add_json(f"{name}/report.json", status.as_json())
-        lines = [
-            *overview([status], user_jobs),
-            status.message,
-            "",
-            *(timeline(status.report) if status.report else ()),
-        ]
+        lines = [*overview([status], user_jobs), status.message, ""]
+        lines += timeline(status.report) if status.report else ()
         evidence.add(f"{name}/status.txt", "\n".join(lines) + "\n")
     with evidence.source(f"the serial console of {name}"):
         evidence.add(f"{name}/serial-console.log", compute.serial_port(name)[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -24,10 +24,17 @@ MACHINE_MISSING = Code(
     cause="The spec wants a machine that does not exist, and that nothing is creating.",
     cure="Run `trustygen up`.",
 )
+MACHINE_UNKNOWN = Code(
+    "machine-unknown",
+    cause="Compute Engine did not answer for a machine or for its zone, so nothing is known of it. It may be running.",
+    cure="The message gives the reason. Ask again later.",
+)
 
+UNKNOWN = "unknown"  # the state of a machine that could not be asked
 FIRST_REPORT_SECONDS = 600
 _MISSED_HEARTBEATS, _CLOCK_SLACK_SECONDS = 3, 10
 _MISSED_BACKUPS = 2
+_ETCD_WARNING_FRACTION = 0.8  # of the quota
 _STOPPED = {"STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
 
 
@@ -45,6 +52,10 @@ class MachineStatus:
     @classmethod
     def missing(cls, name: str, message: str) -> MachineStatus:
         return _failed(name, "missing", MACHINE_MISSING, message)
+
+    @classmethod
+    def unknown(cls, name: str, cause: str) -> MachineStatus:
+        return cls(name, "pending", UNKNOWN, code=MACHINE_UNKNOWN.name, message=cause)
 
     @property
     def doing(self) -> str:
@@ -70,6 +81,8 @@ class MachineStatus:
         return max(0, report.time + (self.age or 0) - report.backup.time) if report and report.backup else None
 
     def findings(self) -> list[Finding]:
+        if self.state == UNKNOWN:
+            return [MACHINE_UNKNOWN.error(f"{self.name}: {self.message}", hint="ask again later")]
         notices = self.report.warnings if self.report else ()
         found = [codes.known(code).warning(f"{self.name}: {message}") for code, message in notices]
         backup, age = self.report and self.report.backup, self.backup_age
@@ -156,6 +169,21 @@ def interpret(name: str, report: Report, release: str | None, now: float) -> Mac
             return status("failed", "failed", readiness.step, codes.known(readiness.code).name, readiness.message)
         return status("pending", "unready", readiness.step, None, readiness.message)
     return status("ready" if report.state == "ready" else "pending", report.state, report.step, None, report.message)
+
+
+def quota_findings(statuses: Collection[MachineStatus]) -> Iterator[Finding]:
+    """Report a database that is full or nearly so, unless a machine's own failure says it already."""
+    current = [(status.name, status.report) for status in statuses if status.report and status.state != "silent"]
+    databases = {name: report.database for name, report in current if report.database}
+    if not databases or any(status.code == codes.ETCD_QUOTA_FULL.name for status in statuses):
+        return
+    name, largest = max(databases.items(), key=lambda item: item[1].size_mib)
+    size = f"{name} has {largest.size_mib} MiB of its {largest.quota_mib}"
+    if any(database.is_full for database in databases.values()):
+        message = f"etcd has reached its quota and refuses all writes: {size}"
+        yield codes.ETCD_QUOTA_FULL.error(message, hint=codes.ETCD_QUOTA_FULL.cure)
+    elif largest.used_mib >= _ETCD_WARNING_FRACTION * largest.quota_mib:
+        yield codes.ETCD_QUOTA_FILLING.warning(f"etcd nears its quota: {size}", hint=codes.ETCD_QUOTA_FILLING.cure)
 
 
 def _failed(name: str, state: str, code: Code, message: str) -> MachineStatus:

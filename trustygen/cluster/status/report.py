@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.status.machine_codes import REPORT_UNREADABLE
@@ -13,6 +14,7 @@ from trustygen.errors import MachineError
 REPORT_FORMAT = 1
 STATES = ("booting", "ready", "healing", "failed", "updating", "stopping")
 _MOST_LINES, _LONGEST_LINE = 500, 4000
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -146,12 +148,9 @@ class Report:
     database: DatabaseReport | None = None
     readiness: Readiness | None = None  # None from an agent that does not judge it
 
-    def find_step(self, name: str) -> Step | None:
-        return next((step for step in self.steps if step.name == name), None)
-
     def failed_update(self, release: str) -> Step | None:
         """The record of an update to this release, or of its secrets alone, that was refused or rolled back."""
-        update = self.find_step("kube-update") if self.state != "updating" else None
+        update = next((step for step in self.steps if step.name == "kube-update" and self.state != "updating"), None)
         return update if update and update.state == "failed" and update.message.startswith(release) else None
 
 
@@ -171,6 +170,10 @@ def parse_report(text: str) -> Report:
     if state not in STATES or time is None or not first.get("boot"):
         raise _unreadable("lacks its state, time or boot id")
     role, pool = _fields(first.get("role", ""), 2)
+
+    def every(word: str, kind: type[_Record]) -> tuple[_Record, ...]:
+        return tuple(_record(kind, rest) for name, rest in records if name == word)
+
     return Report(
         boot_id=first["boot"],
         release_id=_optional(first.get("release", "")),
@@ -185,16 +188,16 @@ def parse_report(text: str) -> Report:
         uptime=uptime or 0,
         heartbeat=min(_number(first.get("heartbeat", "")) or 30, 3600),
         secrets_sha256=_optional(first.get("stored", "")),
-        steps=tuple(_step(rest) for kind, rest in records if kind == "step"),
+        steps=every("step", Step),
         warnings=tuple(Notice(*_fields(rest, 2)) for kind, rest in records if kind == "warning"),
         pods=_pods(records),
-        addons=tuple(AddonReport(*_fields(rest, 3)) for kind, rest in records if kind == "addon"),
-        jobs=tuple(_job(rest) for kind, rest in records if kind == "job"),
-        backup=_backup(first["backup"]) if "backup" in first else None,
-        backup_answer=_backup_answer(first["backup-request"]) if "backup-request" in first else None,
+        addons=every("addon", AddonReport),
+        jobs=every("job", JobReport),
+        backup=next(iter(every("backup", BackupReport)), None),
+        backup_answer=next(iter(every("backup-request", BackupAnswer)), None),
         etcd=_etcd(first["etcd"]) if "etcd" in first else None,
         database=_database(sizes) if (sizes := first.get("database") or _fields(first.get("etcd", ""), 6)[5]) else None,
-        readiness=_readiness(first["readiness"]) if "readiness" in first else None,
+        readiness=next(iter(every("readiness", Readiness)), None),
     )
 
 
@@ -218,24 +221,22 @@ def _integer(word: str) -> int | None:
     return int(word) if re.fullmatch(r"-?\d{1,10}", word) else None
 
 
-def _step(text: str) -> Step:
-    name, state, started, ended, code, message = _fields(text, 6)
-    return Step(name, state, _number(started), _number(ended), _optional(code), message)
+# How a word is read, by the annotation of its field.
+_READERS: dict[str, Callable[[str], Any]] = {
+    "str": str,
+    "str | None": _optional,
+    "int": lambda word: _integer(word) or 0,
+    "int | None": _integer,
+    "float": lambda word: _number(word) or 0,
+    "float | None": _number,
+}
 
 
-def _job(text: str) -> JobReport:
-    name, state, restarts, message = _fields(text, 4)
-    return JobReport(name, state, _integer(restarts) or 0, message)
-
-
-def _backup(text: str) -> BackupReport:
-    newest, time, every, _ = _fields(text, 4)
-    return BackupReport(_optional(newest), _number(time) or 0, _number(every) or 0)
-
-
-def _backup_answer(text: str) -> BackupAnswer:
-    request, state, code, message = _fields(text, 4)
-    return BackupAnswer(request, state, _optional(code), message)
+def _record(kind: type[_Record], text: str) -> _Record:
+    """Read a line that has a word for each required field. A last field of text takes the rest of the line."""
+    types = [annotation for name, annotation in kind.__annotations__.items() if not hasattr(kind, name)]
+    words = _fields(text, len(types) + (types[-1] != "str"))
+    return kind(*(_READERS[annotation](word) for annotation, word in zip(types, words, strict=False)))
 
 
 def _etcd(text: str) -> EtcdReport:
@@ -250,24 +251,16 @@ def _database(text: str) -> DatabaseReport:
     return DatabaseReport(size_mib, used_mib, quota_mib, alarm == "full")
 
 
-def _readiness(text: str) -> Readiness:
-    state, step, code, message = _fields(text, 4)
-    return Readiness(state, step, _optional(code), message)
-
-
 def _pods(records: list[tuple[str, str]]) -> tuple[PodReport, ...]:
     """A container belongs to the pod above it, and a log line to the container above it."""
     pods: list[PodReport] = []
     for kind, rest in records:
         if kind == "pod":
-            namespace, name, phase, verdict = _fields(rest, 4)
-            pods.append(PodReport(namespace, name, phase, verdict))
+            pods.append(_record(PodReport, rest))
         elif kind == "refusal" and pods:
             pods[-1] = replace(pods[-1], refusal=rest)
         elif kind == "container" and pods:
-            name, state, restarts, exit_code = _fields(rest, 4)
-            container = Container(name, state, _integer(restarts) or 0, _integer(exit_code))
-            pods[-1] = replace(pods[-1], containers=(*pods[-1].containers, container))
+            pods[-1] = replace(pods[-1], containers=(*pods[-1].containers, _record(Container, rest)))
         elif kind == "log" and pods and pods[-1].containers:
             *others, last = pods[-1].containers
             pods[-1] = replace(pods[-1], containers=(*others, replace(last, log=(*last.log, rest))))

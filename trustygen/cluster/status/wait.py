@@ -9,25 +9,14 @@ from trustygen.cluster.gce.parallel import in_parallel
 from trustygen.cluster.status.machine import MachineStatus, look_at, wanted_release
 from trustygen.cluster.status.machine_codes import WAIT_TIMED_OUT
 from trustygen.errors import DeadlineError, MachineError, OperationError
-from trustygen.findings import Code, Finding
+from trustygen.findings import Finding
 
-MACHINE_UNKNOWN = Code(
-    "machine-unknown",
-    cause="Compute Engine did not answer for a machine or for its zone, so nothing is known of it. It may be running.",
-    cure="The message gives the reason. Ask again later.",
-)
-
-UNKNOWN = "unknown"  # the state of a machine that could not be asked
 _PARALLEL_REQUESTS = 8
 _FINDINGS_PER_CODE = 5
 # A machine that has long been without a master, or without a pod network, needs this long to notice their return.
 READINESS_GRACE_SECONDS = 90.0
 
 Releases = Mapping[str, str | None]
-
-
-def wanted_releases(compute: Compute, names: Collection[str]) -> Releases:
-    return dict(in_parallel(lambda name: (name, wanted_release(compute, name)), names, _PARALLEL_REQUESTS))
 
 
 def look_at_all(
@@ -46,13 +35,9 @@ def look_at_each(compute: Compute, names: Collection[str]) -> dict[str, MachineS
         try:
             return name, look_at(compute, name, wanted_release(compute, name))
         except OperationError as error:
-            return name, unknown_status(name, str(error))
+            return name, MachineStatus.unknown(name, str(error))
 
     return dict(in_parallel(look, names, _PARALLEL_REQUESTS))
-
-
-def unknown_status(name: str, cause: str) -> MachineStatus:
-    return MachineStatus(name, "pending", UNKNOWN, code=MACHINE_UNKNOWN.name, message=cause)
 
 
 def wait_for_machines(
@@ -74,11 +59,12 @@ def wait_for_machines(
     a machine's Node need not be Ready.
     """
     everyone = list(dict.fromkeys(names))
-    wanted = wanted_releases(compute, everyone) if releases is None else releases
+    if releases is None:
+        releases = dict(in_parallel(lambda name: (name, wanted_release(compute, name)), everyone, _PARALLEL_REQUESTS))
     statuses: dict[str, MachineStatus] = {}
 
     def unready_after_asking(asked: list[str]) -> list[MachineStatus]:
-        for name, found in look_at_all(compute, asked, wanted, earlier_boots).items():
+        for name, found in look_at_all(compute, asked, releases, earlier_boots).items():
             status = found.at_gate if gate_only else found
             if on_change and (name not in statuses or _visible_state(statuses[name]) != _visible_state(status)):
                 on_change(status)
@@ -106,13 +92,7 @@ def wait_for_machines(
 
 
 def findings_of(statuses: Iterable[MachineStatus]) -> list[Finding]:
-    return _few_of_each(finding for status in statuses for finding in _findings(status))
-
-
-def _findings(status: MachineStatus) -> list[Finding]:
-    if status.state == UNKNOWN:
-        return [MACHINE_UNKNOWN.error(f"{status.name}: {status.message}", hint="ask again later")]
-    return status.findings()
+    return _few_of_each(finding for status in statuses for finding in status.findings())
 
 
 def _few_of_each(findings: Iterable[Finding]) -> list[Finding]:

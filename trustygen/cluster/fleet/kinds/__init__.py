@@ -6,23 +6,21 @@ OPTIONAL_KINDS.
 
 from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.address import ADDRESS
-from trustygen.cluster.fleet.kinds.api_health_check import API_HEALTH_CHECK
 from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE
 from trustygen.cluster.fleet.kinds.disk import DISK
 from trustygen.cluster.fleet.kinds.firewall import FIREWALL
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.grant import GRANT
-from trustygen.cluster.fleet.kinds.health_check import HEALTH_CHECK
+from trustygen.cluster.fleet.kinds.health_check import API_HEALTH_CHECK, HEALTH_CHECK
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.network import NETWORK
-from trustygen.cluster.fleet.kinds.optional import OptionalKind
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET, TEAM_SECRET
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.model import Kind
+from trustygen.cluster.fleet.model import Kind, OptionalKind
 
 # In an order in which they can be created.
 OPTIONAL_KINDS: tuple[OptionalKind, ...] = (ACCOUNT, GRANT, TEAM_SECRET, MACHINE_SECRET)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.kinds.optional import OptionalKind
 from trustygen.cluster.fleet.model import (
     NOT_OURS,
-    Command,
     Comparison,
     Difference,
     Inputs,
     Module,
+    OptionalKind,
     Resource,
     Session,
     mark,
@@ -36,9 +36,6 @@ class Account(OptionalKind):
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
         ours = {account_address(cluster, account_id_for(cluster, role)) for role in ("master", "node")}
         return any(account.get("email") in ours for account in machine.get("serviceAccounts", ()))
-
-    def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
-        return "/".join(("projects", str(cluster.gce.project), self.collection, *name))
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
         for name in managed_accounts(inputs.cluster):

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import Inputs, Kind, Module, Resource
+from trustygen.cluster.gce.compute import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
@@ -33,9 +33,6 @@ class Address(Kind):
         if has_public_api(cluster):
             yield self.new(cluster, last_part(api_address_path(cluster)), addressType="EXTERNAL")
 
-    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        return differences(body, found, "refuse")
-
     def permissions(self, resource: Resource, action: str) -> Iterator[str]:
         yield f"compute.addresses.{action}{'Internal' if resource.body.get('addressType') == 'INTERNAL' else ''}"
 
@@ -48,8 +45,7 @@ class Address(Kind):
         yield Command("compute addresses create", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
-        subnet = module.link(body["subnetwork"]) if "subnetwork" in body else None
-        yield module.block(resource, address_type=body["addressType"], address=body.get("address"), subnetwork=subnet)
+        yield module.block(resource, **module.attributes(body, "addressType", "address", "subnetwork"))
         if body["addressType"] == "EXTERNAL":
             yield Block('output "api_address"', value=module.link(resource.path, "address"))
 

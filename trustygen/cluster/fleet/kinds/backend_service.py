@@ -4,25 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds.address import has_public_api
-from trustygen.cluster.fleet.kinds.api_health_check import api_check_path
+from trustygen.cluster.fleet.kinds.health_check import api_check_path
 from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path
-from trustygen.cluster.fleet.model import (
-    Command,
-    Comparison,
-    Difference,
-    Flags,
-    Inputs,
-    Kind,
-    Module,
-    Resource,
-    Session,
-)
-from trustygen.cluster.gce.compute import region_of, zone_in
-from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Resource, Session, differences
+from trustygen.cluster.gce.compute import last_part, region_of, relative, zone_in
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
@@ -50,20 +39,22 @@ class BackendService(Kind):
                 connectionTrackingPolicy={_PERSISTENCE: "NEVER_PERSIST"},
             )
 
-    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
+    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> list[Difference]:
         backends = sorted(found.get("backends", ()), key=lambda backend: relative(backend["group"]))
-        return differences(body, found | {"backends": backends}, _patch)
+        return differences(body, found | {"backends": backends}, self.update)
+
+    def update(self, session: Session, resource: Resource) -> None:
+        session.compute.patch(resource.path, resource.body)
 
     def permissions(self, resource: Resource, action: str) -> list[str]:
         return [f"compute.regionBackendServices.{action}"]
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
-        flags: Flags = {
-            "load-balancing-scheme": body["loadBalancingScheme"],
-            "protocol": body["protocol"],
+        flags = {
+            **body.flags("loadBalancingScheme", "protocol"),
             "health-checks": [last_part(check) for check in body["healthChecks"]],
             "health-checks-region": region_of(zone_in(body["backends"][0]["group"])),
-            "connection-persistence-on-unhealthy-backends": body["connectionTrackingPolicy"][_PERSISTENCE],
+            **body["connectionTrackingPolicy"].flags(_PERSISTENCE),
         }
         yield Command("compute backend-services create", resource.name, flags)
         for backend in body["backends"]:
@@ -72,16 +63,14 @@ class BackendService(Kind):
             yield Command("compute backend-services add-backend", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
-        persistence = body["connectionTrackingPolicy"][_PERSISTENCE]
         yield module.block(
             resource,
             *(
                 Block("backend", group=module.link(relative(item["group"])), balancing_mode=item["balancingMode"])
                 for item in body["backends"]
             ),
-            Block("connection_tracking_policy", connection_persistence_on_unhealthy_backends=persistence),
-            load_balancing_scheme=body["loadBalancingScheme"],
-            protocol=body["protocol"],
+            Block("connection_tracking_policy", **module.attributes(body["connectionTrackingPolicy"], _PERSISTENCE)),
+            **module.attributes(body, "loadBalancingScheme", "protocol"),
             health_checks=[module.link(check) for check in body["healthChecks"]],
             # A group has a network, and so can be a backend, only once it has an instance.
             depends_on=[
@@ -98,8 +87,3 @@ def balancers_of(cluster: Cluster) -> dict[str, str]:
     """Each balancer's scheme, by the name of its backend service and its forwarding rule."""
     schemes = ["INTERNAL", *(["EXTERNAL"] if has_public_api(cluster) else [])] if cluster.has_balancer else []
     return {f"{cluster.name}-api-{scheme.lower()}": scheme for scheme in schemes}
-
-
-def _patch(session: Session, service: Resource) -> None:
-    fingerprint = session.compute.get(service.path, fields="fingerprint")["fingerprint"]
-    session.compute.change("PATCH", service.path, {**service.body, "fingerprint": fingerprint})

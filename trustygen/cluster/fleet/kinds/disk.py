@@ -6,20 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import (
-    Command,
-    Comparison,
-    Difference,
-    Inputs,
-    Kind,
-    Module,
-    Remedy,
-    Resource,
-    Session,
-)
-from trustygen.cluster.gce.compute import Compute, location_of, region_of, resource_path, zone_in
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Remedy, Resource, Session
+from trustygen.cluster.gce.compute import Compute, last_part, location_of, region_of, resource_path, zone_in
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import can_attach, data_disk_type, disk_quota_use

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import difference, differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.address import api_address_path, balancer_address_path
 from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE, balancers_of
 from trustygen.cluster.fleet.kinds.network import network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import (
+    Comparison,
+    Difference,
+    Inputs,
+    Kind,
+    Module,
+    Resource,
+    difference,
+    differences,
+)
+from trustygen.cluster.gce.compute import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import API_PORT
+
+# Both exports name these as the API does.
+_PLAIN = ("loadBalancingScheme", "IPProtocol", "ports", "network", "allowGlobalAccess")
 
 
 class ForwardingRule(Kind):
@@ -53,28 +65,16 @@ class ForwardingRule(Kind):
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         flags = {
-            "load-balancing-scheme": body["loadBalancingScheme"],
+            **body.flags(*_PLAIN),
             "address": last_part(body["IPAddress"]),
-            "ip-protocol": body["IPProtocol"],
-            "ports": body["ports"],
             "backend-service": last_part(body["backendService"]),
-            "network": body.get("network"),
             "subnet": body.get("subnetwork"),
-            "allow-global-access": body.get("allowGlobalAccess"),
         }
         yield Command("compute forwarding-rules create", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
-        yield module.block(
-            resource,
-            load_balancing_scheme=body["loadBalancingScheme"],
-            ip_address=module.link(body["IPAddress"], "address"),
-            ip_protocol=body["IPProtocol"],
-            ports=body["ports"],
-            backend_service=module.link(body["backendService"]),
-            allow_global_access=body.get("allowGlobalAccess"),
-            **{key: module.link(body[key]) for key in ("network", "subnetwork") if key in body},
-        )
+        attributes = module.attributes(body, *_PLAIN, "backendService", "subnetwork")
+        yield module.block(resource, ip_address=module.link(body["IPAddress"], "address"), **attributes)
 
 
 FORWARDING_RULE = ForwardingRule()

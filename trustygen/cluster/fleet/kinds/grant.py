@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trustygen.agent.backup.history import folder_of
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import FreeText
+from trustygen.cluster.fleet.gcloud_words import Command, free_text
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, users_accounts
-from trustygen.cluster.fleet.kinds.optional import OptionalKind
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Module, Resource, Session
-from trustygen.cluster.gce.bucket_policy import BucketPolicy
-from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage
+from trustygen.cluster.fleet.model import Comparison, Inputs, Module, OptionalKind, Resource, Session
+from trustygen.cluster.gce.bucket_access import BucketPolicy
+from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage, bucket_and_prefix
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.accounts import account_address
 from trustygen.compiler.spec.groups import Group
@@ -44,6 +42,7 @@ def folder_grants(cluster: Cluster, group: Group) -> Iterator[FolderGrant]:
 class Grant(OptionalKind):
     collection, title, rank = "bucketGrants", "grant", -3
     terraform_type = "google_storage_bucket_iam_member"
+    update_method = "PUT"
 
     def is_in_spec(self, cluster: Cluster) -> bool:
         return ACCOUNT.is_in_spec(cluster)
@@ -52,7 +51,7 @@ class Grant(OptionalKind):
         return ACCOUNT.is_used_by(cluster, machine)
 
     def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
-        return "/".join(("buckets", _bucket_and_prefix(cluster)[0], self.collection, *name))
+        return "/".join(("buckets", bucket_and_prefix(cluster.gce.bucket or "")[0], self.collection, *name))
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
         cluster = inputs.cluster
@@ -78,9 +77,6 @@ class Grant(OptionalKind):
     def creation_details(self, resource: Resource, context: Comparison) -> Iterator[str]:
         yield f"{resource.body['role']} on folders of {context.cluster.gce.bucket}"
 
-    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        return differences({key: body[key] for key in body}, found, self.create)
-
     def permissions(self, resource: Resource, action: str) -> list[str]:
         return []  # they are on the bucket, not on the project
 
@@ -90,12 +86,19 @@ class Grant(OptionalKind):
         binding = {"role": body["role"], "members": body["members"], "condition": condition}
         policy_of(session).edit(lambda bindings: [*_without(resource, bindings), binding])
 
+    update = create
+
     def delete(self, session: Session, resource: Resource) -> None:
         policy_of(session).edit(lambda bindings: _without(resource, bindings))
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         condition = {"title": resource.name, "description": body["description"], "expression": body["expression"]}
-        flags = {"description": None, "member": body["members"], "role": body["role"], "condition": FreeText(condition)}
+        flags = {
+            "description": None,
+            "member": body["members"],
+            "role": body["role"],
+            "condition": free_text(condition),
+        }
         yield Command("storage buckets add-iam-policy-binding", f"gs://{resource.path.split('/')[1]}", flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
@@ -105,7 +108,7 @@ class Grant(OptionalKind):
             Block("condition", title=resource.name, expression=body["expression"]),
             name=None,
             project=None,
-            bucket=_bucket_and_prefix(module.cluster)[0],
+            bucket=resource.path.split("/")[1],
             role=body["role"],
             member=module.account(member.removeprefix("serviceAccount:"), "member"),
         )
@@ -118,13 +121,8 @@ def policy_of(session: Session) -> BucketPolicy:
     return BucketPolicy(session.compute, Storage(session.cluster.gce.bucket or ""))
 
 
-def _bucket_and_prefix(cluster: Cluster) -> tuple[str, str]:
-    bucket, _, prefix = (cluster.gce.bucket or "").removeprefix("gs://").partition("/")
-    return bucket, f"{prefix}/" if prefix else ""
-
-
 def _expression(cluster: Cluster, grant: FolderGrant) -> str:
-    bucket, prefix = _bucket_and_prefix(cluster)
+    bucket, prefix = bucket_and_prefix(cluster.gce.bucket or "")
     root = f"projects/_/buckets/{bucket}"
     terms = [f"resource.name.startsWith({json.dumps(f'{root}/objects/{prefix}{start}')})" for start in grant.prefixes]
     return " || ".join([*terms, *([f"resource.name == {json.dumps(root)}"] if grant.may_list else [])])

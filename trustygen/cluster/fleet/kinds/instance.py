@@ -4,23 +4,42 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, Literal
 
-from trustygen.cluster.fleet.compare import difference
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block, Expression, quoted
-from trustygen.cluster.fleet.kinds import declared, machine
+from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.kinds.address import ADDRESS, api_address_path, has_public_api
 from trustygen.cluster.fleet.kinds.disk import data_disk_path
 from trustygen.cluster.fleet.kinds.instance_group import enrol_master
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Module, Resource, Session
-from trustygen.cluster.gce.compute import Compute, location_of, metadata_items, metadata_of, resource_path
+from trustygen.cluster.fleet.kinds.machine import scope_names
+from trustygen.cluster.fleet.model import (
+    Comparison,
+    Difference,
+    Inputs,
+    Kind,
+    Live,
+    Module,
+    Resource,
+    Session,
+    difference,
+)
+from trustygen.cluster.gce.compute import (
+    Compute,
+    last_part,
+    location_of,
+    metadata_items,
+    metadata_of,
+    relative,
+    resource_path,
+)
 from trustygen.cluster.gce.compute_errors import ComputeError
-from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.gce.iam import ACT_AS
 from trustygen.cluster.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY
-from trustygen.cluster.gce.permissions import ACT_AS
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.compiler.checks.machine_series import boot_disk_type
@@ -52,7 +71,7 @@ class Instance(Kind):
             body["labels"][_IMAGE_LABEL] = hashlib.sha256(machine.image_path(cluster, group).encode()).hexdigest()[:16]
             if group.options.boot_disk_type:
                 body["labels"][_DISK_TYPE_LABEL] = group.options.boot_disk_type
-            body["metadata"]["items"] += metadata_items(declared.record_of(group))
+            body["metadata"]["items"] += metadata_items(_declared(group))
             data_disk = data_disk_path(cluster, group)
             body["disks"].append({"source": data_disk, "deviceName": MASTER_DISK_DEVICE_NAME, "autoDelete": False})
             interface = body["networkInterfaces"][0]
@@ -69,7 +88,8 @@ class Instance(Kind):
         interface.ignore("subnetwork", "networkIP")
         interface["aliasIpRanges"][0].ignore("subnetworkRangeName")
 
-        yield from machine.hardware_differences(body, found, context.default_account)
+        for text in machine.hardware_differences(body, found, context.default_account):
+            yield Difference(text, "replace")
         labels, image = dict(body["labels"]), boot["sourceImage"]
         if labels.pop(_IMAGE_LABEL) != found.get("labels", {}).get(_IMAGE_LABEL):
             yield Difference(f"image: now {image}", "replace")
@@ -77,7 +97,7 @@ class Instance(Kind):
             former = found.get("labels", {}).get(_DISK_TYPE_LABEL, boot_disk_type(last_part(found["machineType"])))
             yield from difference("boot disk type", former, disk_type, "replace")
         # Labels first: the record of what the spec gave is in the metadata.
-        for key in declared.withdrawn(found, resource.group, "labels"):
+        for key in _withdrawn(found, resource.group, "labels"):
             yield Difference(f"label {key}: removed", _set_labels)
         if context.cluster.uses_secret_manager and not referenced_digest(metadata_of(found).get(SECRETS_KEY)):
             # An older release refuses a reference, and so could not update to one that follows it.
@@ -85,11 +105,10 @@ class Instance(Kind):
         yield from _data_disk_differences(body["disks"][1], found)
         yield from difference("labels", found.get("labels"), labels, _set_labels)
         yield from difference("tags", found.get("tags", {}).get("items"), body["tags"]["items"], _set_tags)
-        scopes = [[last_part(scope) for scope in machine.service_account(b).get("scopes", ())] for b in (found, body)]
-        yield from difference("scopes, with a restart", scopes[0], scopes[1], _set_scopes)
+        yield from difference("scopes, with a restart", scope_names(found), scope_names(body), _set_scopes)
         yield from (Difference(text, _set_metadata) for text in machine.metadata_differences(body, found))
-        if declared.is_outdated(found, resource.group):
-            gone = ", ".join(declared.withdrawn(found, resource.group, "metadata"))
+        if metadata_of(found).get(DECLARED_KEY) != resource.metadata.get(DECLARED_KEY):
+            gone = ", ".join(_withdrawn(found, resource.group, "metadata"))
             yield Difference(f"metadata: {gone} removed" if gone else f"metadata: {DECLARED_KEY}", _set_metadata)
         if _address_differs(body, found, context.live):
             text = "external address: " + ("set" if machine.external_address(body) else "removed")
@@ -109,10 +128,10 @@ class Instance(Kind):
     def create(self, session: Session, resource: Resource) -> None:
         """Create it with kube-secrets, which the wanted body omits after a scrub."""
         assert session.secrets
-        body = _with_external_address(session.compute, resource)
-        metadata = metadata_of(body) | {SECRETS_KEY: session.secrets.metadata_value(session.cluster, resource.group)}
-        metadata |= {REVISION_KEY: session.secrets.revision} if session.secrets.revision else {}
-        super().create(session, replace(resource, body=body | {"metadata": {"items": metadata_items(metadata)}}))
+        secrets = {SECRETS_KEY: session.secrets.metadata_value(session.cluster, resource.group)}
+        secrets |= {REVISION_KEY: session.secrets.revision} if session.secrets.revision else {}
+        body = _with_external_address(session.compute, resource.with_metadata(secrets))
+        super().create(session, replace(resource, body=body))
         if session.cluster.has_balancer:
             enrol_master(session, resource.group)
 
@@ -142,17 +161,18 @@ class Instance(Kind):
         data = body["disks"][1]
         data.expect(autoDelete=False)
         disk = {"name": last_part(data["source"]), "device-name": data["deviceName"], "auto-delete": "no"}
-        yield Command(
-            "compute instances create", resource.name, {**machine.gcloud_flags(body, resource.group), "disk": disk}
-        )
+        flags = {**machine.gcloud_flags(body, resource.group), "disk": disk}
+        yield Command("compute instances create", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
         boot, data = machine.boot_disk_parameters(body), body["disks"][1]
         data.expect(autoDelete=False)
         # A refresh would copy the secrets that `inject` brought into the state. A plan that fails stores nothing.
         message = "The master's secrets are still in its metadata. Run `trustygen secrets scrub` first."
+        is_scrubbed = Expression(f"!contains(keys(self.metadata), {quoted(SECRETS_KEY)})")
+        guard = Block("postcondition", condition=is_scrubbed, error_message=message)
         # With Secret Manager, `inject` brings only a reference.
-        guards = [] if module.cluster.uses_secret_manager else [_forbid_key(SECRETS_KEY, message)]
+        guards = [] if module.cluster.uses_secret_manager else [guard]
         ignored = [
             Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY, RETRY_KEY)
         ]
@@ -160,16 +180,11 @@ class Instance(Kind):
             ignored += map(Expression, _NEEDS_RESTART)
         elif not resource.group.options.boot_disk_type:  # or a new default would replace a running master
             ignored.append(Expression("boot_disk[0].initialize_params[0].type"))
-        parameters = Block(
-            "initialize_params",
-            image=boot["sourceImage"],
-            size=int(boot["diskSizeGb"]),
-            type=last_part(boot["diskType"]),
-        )
+        size, disk_type = int(boot["diskSizeGb"]), last_part(boot["diskType"])
         yield module.block(
             resource,
-            Block("boot_disk", parameters),
-            Block("attached_disk", source=module.link(data["source"]), device_name=data["deviceName"]),
+            Block("boot_disk", Block("initialize_params", image=boot["sourceImage"], size=size, type=disk_type)),
+            Block("attached_disk", **module.attributes(data, "source", "deviceName")),
             *machine.terraform_blocks(body, module),
             Block("lifecycle", *guards, ignore_changes=ignored),
             allow_stopping_for_update=not is_one_of_three,
@@ -183,17 +198,17 @@ class Instance(Kind):
 INSTANCE = Instance()
 
 
+def live_master(cluster: Cluster, live: Live, master: Group) -> Resource | None:
+    return live.ours.get(INSTANCE.path(cluster, master.resource_name, group=master))
+
+
 def keep_attached_disks(compute: Compute, instance_path: str) -> None:
     """Make sure that deleting the instance takes no disk along but its boot disk."""
     for disk in (compute.find(instance_path, fields="disks") or {}).get("disks", ()):
         if disk.get("autoDelete") and not disk.get("boot") and disk.get("type") != "SCRATCH":
-            compute.change(
-                "POST",
-                f"{instance_path}/setDiskAutoDelete",
-                doing=f"keep the disk {disk['deviceName']} of {last_part(instance_path)}",
-                autoDelete="false",
-                deviceName=disk["deviceName"],
-            )
+            device, path = disk["deviceName"], f"{instance_path}/setDiskAutoDelete"
+            doing = f"keep the disk {device} of {last_part(instance_path)}"
+            compute.change("POST", path, doing=doing, autoDelete="false", deviceName=device)
 
 
 def _hardware_check(master: Resource, module: Module) -> Block:
@@ -222,12 +237,6 @@ def _hardware_check(master: Resource, module: Module) -> Block:
     )
     condition = Expression(" && ".join(same))
     return Block(f'check "{module.label(master)}"', Block("assert", condition=condition, error_message=message))
-
-
-def _forbid_key(key: str, message: str) -> Block:
-    return Block(
-        "postcondition", condition=Expression(f"!contains(keys(self.metadata), {quoted(key)})"), error_message=message
-    )
 
 
 def _set_machine_type(body: Json, cluster: Cluster, group: Group, machine_type: str, disk_type: str) -> None:
@@ -299,7 +308,7 @@ def _attach_data_disk(session: Session, master: Resource) -> None:
 
 def _set_labels(session: Session, master: Resource) -> None:
     live = session.compute.get(master.path, fields="labels,labelFingerprint,metadata")
-    gone = declared.withdrawn(live, master.group, "labels")
+    gone = _withdrawn(live, master.group, "labels")
     kept = {key: value for key, value in live.get("labels", {}).items() if key not in gone}
     body = {"labels": kept | master.body["labels"], "labelFingerprint": live["labelFingerprint"]}
     session.compute.change("POST", f"{master.path}/setLabels", body)
@@ -320,7 +329,7 @@ def _set_scopes(session: Session, master: Resource) -> None:
 
 def _set_metadata(session: Session, master: Resource) -> None:
     def edit(live: Json) -> dict[str, str]:
-        gone = {DECLARED_KEY, *declared.withdrawn(live, master.group, "metadata")}
+        gone = {DECLARED_KEY, *_withdrawn(live, master.group, "metadata")}
         return {key: value for key, value in metadata_of(live).items() if key not in gone} | master.metadata
 
     session.compute.edit_metadata(master.name, edit)
@@ -344,3 +353,15 @@ def _stop(session: Session, master: Resource) -> None:
 def _start(session: Session, master: Resource) -> None:
     if session.compute.get(master.path, fields="status")["status"] == "TERMINATED":
         session.compute.change("POST", f"{master.path}/start", doing=f"start {master.name}")
+
+
+def _declared(group: Group) -> dict[str, str]:
+    """The metadata entry that lists the spec's labels and keys, as `labels/team`. Only those are ever removed."""
+    words = [f"{kind}/{key}" for kind in ("labels", "metadata") for key in getattr(group.options, kind)]
+    return {DECLARED_KEY: " ".join(words)} if words else {}
+
+
+def _withdrawn(instance: Mapping[str, Any], group: Group, kind: Literal["labels", "metadata"]) -> list[str]:
+    """The keys that an earlier spec gave the instance, and this one does not."""
+    words = (word.partition("/") for word in metadata_of(instance).get(DECLARED_KEY, "").split())
+    return [key for owner, _, key in words if owner == kind and key not in getattr(group.options, kind)]

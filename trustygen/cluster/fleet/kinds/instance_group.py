@@ -6,20 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import (
-    Command,
-    Comparison,
-    Difference,
-    Flags,
-    Inputs,
-    Kind,
-    Module,
-    Resource,
-    Session,
-)
-from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Resource, Session
+from trustygen.cluster.gce.compute import Compute, last_part, relative
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
@@ -61,7 +51,7 @@ class InstanceGroup(Kind):
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         yield Command("compute instance-groups unmanaged create", resource.name, {})
-        flags: Flags = {"instances": last_part(body["instance"])}
+        flags = {"instances": last_part(body["instance"])}
         yield Command("compute instance-groups unmanaged add-instances", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:

@@ -6,17 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trustygen.cluster.deploy.needs import SCOPE_PREFIX
-from trustygen.cluster.fleet.compare import difference
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import FreeText, MetadataFiles
+from trustygen.cluster.fleet.fields import Fields, mismatches
+from trustygen.cluster.fleet.gcloud_words import Flags, ShellText, free_text
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.kinds import features
-from trustygen.cluster.fleet.kinds.firewall import network_tag
 from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import Difference, Flags, Inputs, Module
-from trustygen.cluster.gce.compute import first_interface, metadata_items, metadata_of
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import Inputs, Module
+from trustygen.cluster.gce.compute import first_interface, last_part, metadata_items, metadata_of
 from trustygen.cluster.gce.machine_metadata import (
     CLUSTER_LABEL,
     DECLARED_KEY,
@@ -28,14 +24,22 @@ from trustygen.cluster.gce.machine_metadata import (
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.cluster.secrets.value import parse_value
-from trustygen.compiler.checks.machine_series import boot_disk_type
-from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, boot_disk_type, has_accelerators
+from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY, network_tag
 from trustygen.compiler.spec.accounts import account_of
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
 ACCESS_CONFIG = {"name": "external-nat", "type": "ONE_TO_ONE_NAT"}
 _SCOPES = [SCOPE_PREFIX + name for name in ("devstorage.read_only", "logging.write", "monitoring.write")]
+_SPOT = {
+    "provisioningModel": "SPOT",
+    "preemptible": True,
+    "automaticRestart": False,
+    "instanceTerminationAction": "STOP",  # its group then recreates it
+}
+_SPOT_FLAGS = {"provisioning-model": "SPOT", "instance-termination-action": "STOP", "no-restart-on-failure": True}
+_LOCAL_SSD = {"type": "SCRATCH", "interface": "NVME", "autoDelete": True, "initializeParams": {"diskType": "local-ssd"}}
 
 
 def image_path(cluster: Cluster, group: Group) -> str:
@@ -64,6 +68,7 @@ def machine_fields(inputs: Inputs, group: Group) -> Json:
     options = group.options
     metadata = {**inputs.metadata[group.name], **options.metadata}
     require_room(group.name, metadata)
+    ssds = [dict(_LOCAL_SSD) for _ in range(options.local_ssds)]
     boot_disk = {
         "sourceImage": image_path(cluster, group),
         "diskSizeGb": str(hardware.boot_disk_gb),
@@ -74,16 +79,25 @@ def machine_fields(inputs: Inputs, group: Group) -> Json:
         "aliasIpRanges": [{"ipCidrRange": f"/{cluster.network.pod_prefix}", "subnetworkRangeName": gce.pod_range_name}],
         **({"accessConfigs": [ACCESS_CONFIG]} if gce.egress == "external-address" else {}),
     }
-    return {
+    body: Json = {
         "machineType": hardware.machine_type,
         "labels": {CLUSTER_LABEL: cluster.name, ROLE_LABEL: group.role, **options.labels},
-        "tags": {"items": list(dict.fromkeys([network_tag(cluster, group.role), *options.tags]))},
-        "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot_disk}, *features.local_ssds(group)],
+        "tags": {"items": list(dict.fromkeys([network_tag(cluster.name, group.role), *options.tags]))},
+        "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot_disk}, *ssds],
         "networkInterfaces": [interface],
         "serviceAccounts": [{"email": account_of(cluster, group), "scopes": scopes_of(cluster, group)}],
         "metadata": {"items": metadata_items(metadata)},
-        **features.fields(group),
     }
+    # Features appear only where they are in use, so that a template without them keeps its name.
+    if options.spot or options.accelerators or has_accelerators(hardware.machine_type):
+        body["scheduling"] = {"onHostMaintenance": "TERMINATE", **(_SPOT if options.spot else {})}
+    if options.accelerators:
+        body["guestAccelerators"] = [
+            {"acceleratorType": name, "acceleratorCount": count} for name, count in options.accelerators.items()
+        ]
+    if options.secure_boot:
+        body["shieldedInstanceConfig"] = {"enableSecureBoot": True}
+    return body
 
 
 def external_address(body: Mapping[str, Any]) -> Mapping[str, str] | None:
@@ -97,25 +111,43 @@ def service_account(body: Mapping[str, Any]) -> Mapping[str, Any]:
     return accounts[0]
 
 
-def hardware_differences(
-    wanted: Mapping[str, Any], live: Mapping[str, Any], default_account: str
-) -> Iterator[Difference]:
-    """The differences that require replacing the machine."""
+def is_spot(body: Mapping[str, Any]) -> bool:
+    return bool(body.get("scheduling", {}).get("provisioningModel") == "SPOT")
+
+
+def accelerators(body: Mapping[str, Any]) -> dict[str, int]:
+    return {last_part(gpu["acceleratorType"]): gpu["acceleratorCount"] for gpu in body.get("guestAccelerators", ())}
+
+
+def scratch_disks(body: Mapping[str, Any]) -> list[Any]:
+    return [disk for disk in body["disks"] if disk.get("type") == "SCRATCH"]
+
+
+def scope_names(body: Mapping[str, Any]) -> list[str]:
+    return [last_part(scope) for scope in service_account(body).get("scopes", ())]
+
+
+def hardware_differences(wanted: Mapping[str, Any], live: Mapping[str, Any], default_account: str) -> list[str]:
+    """Describe the differences that require replacing the machine."""
     before, after = _hardware(live, default_account), _hardware(wanted, default_account)
-    for name in after:
-        yield from difference(name, before[name], after[name], "replace")
+    return [text for name in after for text in mismatches(after[name], before[name], name)]
 
 
 def _hardware(body: Mapping[str, Any], default_account: str) -> dict[str, str]:
     account, boot_disk = service_account(body).get("email", "none"), body["disks"][0]
     alias = (first_interface(body).get("aliasIpRanges") or [{}])[0].get("ipCidrRange", "")
-    return {
+    hardware = {
         "machine type": last_part(body["machineType"]),
         "boot disk": f"{boot_disk.get('initializeParams', boot_disk).get('diskSizeGb')} GB",
         "service account": default_account if account == "default" else account,
         "pod range": f"/{last_part(alias)}",
-        **features.summary(body),
+        "Secure Boot": "on" if body.get("shieldedInstanceConfig", {}).get("enableSecureBoot") else "off",
     }
+    if "/" not in body["machineType"]:  # a template's: an instance also lists the GPUs and SSDs of its type
+        hardware["spot"] = "on" if is_spot(body) else "off"
+        hardware["local SSDs"] = str(len(scratch_disks(body)))
+        hardware["GPUs"] = ", ".join(f"{count} {name}" for name, count in accelerators(body).items()) or "none"
+    return hardware
 
 
 def metadata_differences(wanted: Mapping[str, Any], live: Mapping[str, Any]) -> list[str]:
@@ -154,11 +186,12 @@ def gcloud_flags(body: Fields, group: Group) -> Flags:
     interface = {"subnet": nic["subnetwork"], "aliases": f"{alias['subnetworkRangeName']}:{alias['ipCidrRange']}"}
     metadata = metadata_of(body)
     inline = {key: value for key, value in metadata.items() if key in group.options.metadata or key == DECLARED_KEY}
+    files = ",".join(f"{key}=$metadata/{group.name}/{key}" for key in metadata if key not in inline)
+    _expect_fixed_values(body)
     if "networkIP" in nic:
         interface["private-network-ip"] = nic["networkIP"]
     if "accessConfigs" in nic:
         config = nic["accessConfigs"][0]
-        config.expect(**ACCESS_CONFIG)
         interface |= {"address": last_part(config["natIP"])} if "natIP" in config else {}
     else:
         interface["no-address"] = True
@@ -171,11 +204,15 @@ def gcloud_flags(body: Fields, group: Group) -> Flags:
         "network-interface": interface,
         "service-account": None if account["email"] == "default" else account["email"],
         "scopes": account["scopes"],
-        **features.gcloud_flags(body),
+        "maintenance-policy": body.get("scheduling", {}).get("onHostMaintenance"),
+        **(_SPOT_FLAGS if is_spot(body) else {}),
+        "accelerator": tuple(f"type={name},count={count}" for name, count in accelerators(body).items()),
+        "local-ssd": ("interface=NVME",) * len(scratch_disks(body)),
+        "shielded-secure-boot": "shieldedInstanceConfig" in body or None,
         "tags": body["tags"]["items"],
         "labels": body["labels"],
-        "metadata-from-file": MetadataFiles(group.name, tuple(key for key in metadata if key not in inline)),
-        "metadata": FreeText(inline) if inline else None,
+        "metadata-from-file": ShellText(f'"{files}"'),
+        "metadata": free_text(inline) if inline else None,
     }
 
 
@@ -183,21 +220,24 @@ def terraform_blocks(body: Fields, module: Module) -> Iterator[Block]:
     """The machine's blocks, apart from the disks, which instances and templates spell differently."""
     interface, account = body["networkInterfaces"][0], body["serviceAccounts"][0]
     alias, configs = interface["aliasIpRanges"][0], interface.get("accessConfigs", ())
-    for config in configs:
-        config.expect(**ACCESS_CONFIG)
+    _expect_fixed_values(body)
     yield Block(
         "network_interface",
-        Block("alias_ip_range", ip_cidr_range=alias["ipCidrRange"], subnetwork_range_name=alias["subnetworkRangeName"]),
+        Block("alias_ip_range", **module.attributes(alias, "ipCidrRange", "subnetworkRangeName")),
         *(Block("access_config", nat_ip=module.link(c["natIP"], "address") if "natIP" in c else None) for c in configs),
         subnetwork=module.link(interface["subnetwork"]),
         network_ip=module.reserved_address(interface["networkIP"]) if "networkIP" in interface else None,
     )
-    yield Block(
-        "service_account",
-        email=None if account["email"] == "default" else module.account(account["email"]),
-        scopes=account["scopes"],
-    )
-    yield from features.terraform_blocks(body)
+    email = None if account["email"] == "default" else module.account(account["email"])
+    yield Block("service_account", email=email, scopes=account["scopes"])
+    for _ in scratch_disks(body):
+        yield Block("disk", type="SCRATCH", disk_type="local-ssd", interface="NVME", disk_size_gb=LOCAL_SSD_GB)
+    if "scheduling" in body:
+        yield Block("scheduling", **module.attributes(body["scheduling"], "onHostMaintenance", *_SPOT))
+    for name, count in accelerators(body).items():
+        yield Block("guest_accelerator", type=name, count=count)
+    if "shieldedInstanceConfig" in body:
+        yield Block("shielded_instance_config", enable_secure_boot=True)
 
 
 def terraform_attributes(body: Fields, group: Group, module: Module) -> dict[str, Any]:
@@ -210,3 +250,15 @@ def terraform_attributes(body: Fields, group: Group, module: Module) -> dict[str
             **{key: module.metadata_file(group, key) for key in (USER_DATA_KEY, KUBE_ENV_KEY)},
         },
     }
+
+
+def _expect_fixed_values(body: Fields) -> None:
+    """Handle the fields whose values both exports imply."""
+    for config in first_interface(body).get("accessConfigs", ()):
+        config.expect(**ACCESS_CONFIG)
+    for disk in scratch_disks(body):
+        disk.expect(**_LOCAL_SSD)
+    if is_spot(body):
+        body["scheduling"].expect(**_SPOT)
+    if "shieldedInstanceConfig" in body:
+        body["shieldedInstanceConfig"].expect(enableSecureBoot=True)

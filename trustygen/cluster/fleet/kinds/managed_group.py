@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds.health_check import kubelet_check_path, kubelet_port
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.template import node_template
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Live, Module, Resource, Session
-from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import (
+    Comparison,
+    Difference,
+    Inputs,
+    Kind,
+    Live,
+    Module,
+    Resource,
+    Session,
+    differences,
+)
+from trustygen.cluster.gce.compute import Compute, last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import pool_base_name
 from trustygen.compiler.spec.groups import Group
@@ -30,9 +39,8 @@ class ManagedGroup(Kind):
     quota_metric = "INSTANCE_GROUP_MANAGERS"
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
-        cluster = inputs.cluster
-        for name, group in cluster.node_groups.items():
-            yield from self._of_pool(cluster, group, node_template(inputs, name, group))
+        for group in inputs.cluster.node_groups.values():
+            yield from self._of_pool(inputs.cluster, group, node_template(inputs, group))
 
     def _of_pool(self, cluster: Cluster, group: Group, template: Resource) -> Iterator[Resource]:
         pool, check = cluster.pool_of(group), kubelet_check_path(cluster, kubelet_port(cluster, group))
@@ -61,10 +69,13 @@ class ManagedGroup(Kind):
         return self.list_everywhere(compute, cluster.name + self.name_suffix)
 
     def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        yield from differences(body, found, _patch, *_SETTINGS)
+        yield from differences(body, found, self.update, *_SETTINGS)
         size, pool = body["targetSize"], context.cluster.pool_of(resource.group)
         if size != found["targetSize"] if pool.size is not None else pool.min_size and size > found["targetSize"]:
             yield Difference(f"size: {found['targetSize']} -> {body['targetSize']}", _grow)
+
+    def update(self, session: Session, resource: Resource) -> None:
+        session.compute.patch(resource.path, {key: resource.body[key] for key in _SETTINGS})
 
     def creation_details(self, resource: Resource, context: Comparison) -> Iterator[str]:
         place = "" if resource.group.zone == context.cluster.gce.zone else f" in {resource.group.zone}"
@@ -95,21 +106,13 @@ class ManagedGroup(Kind):
             Block("version", instance_template=module.link(body["versions"][0]["instanceTemplate"])),
             Block(
                 "update_policy",
-                type=policy["type"],
-                minimal_action=policy["minimalAction"],
-                replacement_method=policy["replacementMethod"],
+                **module.attributes(policy, "type", "minimalAction", "replacementMethod"),
                 max_surge_fixed=policy["maxSurge"]["fixed"],
                 max_unavailable_fixed=policy["maxUnavailable"]["fixed"],
             ),
-            Block(
-                "auto_healing_policies",
-                health_check=module.link(healing["healthCheck"]),
-                initial_delay_sec=healing["initialDelaySec"],
-            ),
+            Block("auto_healing_policies", **module.attributes(healing, "healthCheck", "initialDelaySec")),
             *([size_left_alone] if is_autoscaled(module.cluster, resource) else []),
-            base_instance_name=body["baseInstanceName"],
-            target_size=body["targetSize"],
-            list_managed_instances_results=body["listManagedInstancesResults"],
+            **module.attributes(body, "baseInstanceName", "targetSize", "listManagedInstancesResults"),
             depends_on=module.all_of(INSTANCE),
         )
 
@@ -126,15 +129,15 @@ def is_autoscaled(cluster: Cluster, wanted: Resource) -> bool:
     return cluster.pool_of(wanted.group).size is None
 
 
+def size_after(cluster: Cluster, live: Live, wanted: Resource) -> int:
+    """How many machines the group is to have. An autoscaled one keeps those that it has."""
+    keeps_its_size = is_autoscaled(cluster, wanted) and wanted.path in live.machines
+    return len(live.machines[wanted.path]) if keeps_its_size else int(wanted.body["targetSize"])
+
+
 def batch_size(managed_group: Resource) -> int:
     """How many machines may be out of service together."""
     return int(managed_group.body.get("updatePolicy", {}).get("maxUnavailable", {}).get("fixed") or 1)
-
-
-def _patch(session: Session, group: Resource) -> None:
-    settings = {key: group.body[key] for key in _SETTINGS}
-    fingerprint = session.compute.get(group.path)["fingerprint"]
-    session.compute.change("PATCH", group.path, settings | {"fingerprint": fingerprint})
 
 
 def _grow(session: Session, group: Resource) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
-from trustygen.cluster.gce.compute_rest import relative
-from trustygen.cluster.gce.transport import Json
+from trustygen.cluster.fleet.model import Inputs, Kind, Module, Resource
+from trustygen.cluster.gce.compute import relative
 from trustygen.compiler.spec.model import Cluster
 
 
@@ -21,9 +20,6 @@ class Network(Kind):
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
         if not inputs.cluster.gce.network:
             yield self.new(inputs.cluster, inputs.cluster.name, autoCreateSubnetworks=False)
-
-    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        return differences(body, found, "refuse")
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         body.expect(autoCreateSubnetworks=False)

@@ -4,57 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
-from trustygen.cluster.fleet.model import (
-    Command,
-    Comparison,
-    Difference,
-    Flags,
-    Inputs,
-    Kind,
-    Module,
-    Resource,
-    Session,
-)
-from trustygen.cluster.gce.compute_rest import last_part
-from trustygen.cluster.gce.transport import Json
+from trustygen.cluster.fleet.model import Inputs, Kind, Module, Resource
+from trustygen.cluster.gce.compute import last_part
+
+_NAT = {
+    "natIpAllocateOption": "AUTO_ONLY",
+    "sourceSubnetworkIpRangesToNat": "LIST_OF_SUBNETWORKS",
+    "enableDynamicPortAllocation": True,  # a fixed share would be 64 ports, for all the pods of a machine
+    "enableEndpointIndependentMapping": False,
+}
 
 
 class Router(Kind):
     collection, title, scope, rank = "routers", "router", "region", 2
     terraform_type = "google_compute_router"
     quota_metric = "ROUTERS"
+    update_method = "PATCH"
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
         cluster = inputs.cluster
         if cluster.gce.egress != "nat" or is_shared_vpc(cluster):
             return
-        nat = {
-            "name": f"{cluster.name}-nat",
-            "natIpAllocateOption": "AUTO_ONLY",
-            "sourceSubnetworkIpRangesToNat": "LIST_OF_SUBNETWORKS",
-            "subnetworks": [{"name": subnet_path(cluster), "sourceIpRangesToNat": ["ALL_IP_RANGES"]}],
-            # A fixed share would be 64 ports, for all the pods of a machine.
-            "enableDynamicPortAllocation": True,
-            "enableEndpointIndependentMapping": False,
-        }
+        subnet = {"name": subnet_path(cluster), "sourceIpRangesToNat": ["ALL_IP_RANGES"]}
+        nat = {"name": f"{cluster.name}-nat", "subnetworks": [subnet], **_NAT}
         yield self.new(cluster, f"{cluster.name}-nat", network=network_path(cluster), nats=[nat])
-
-    def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
-        return differences(body, found, _patch)
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         yield Command("compute routers create", resource.name, {"network": last_part(body["network"])})
         (nat,) = body["nats"]
         (subnet,) = nat["subnetworks"]
-        nat.expect(natIpAllocateOption="AUTO_ONLY", sourceSubnetworkIpRangesToNat="LIST_OF_SUBNETWORKS")
-        nat.expect(enableDynamicPortAllocation=True, enableEndpointIndependentMapping=False)
+        nat.expect(**_NAT)
         subnet.expect(sourceIpRangesToNat=["ALL_IP_RANGES"])
-        flags: Flags = {
+        flags = {
             "router": resource.name,
             "auto-allocate-nat-external-ips": True,
             "nat-custom-subnet-ip-ranges": f"{last_part(subnet['name'])}:ALL",
@@ -69,22 +55,13 @@ class Router(Kind):
         (subnet,) = nat["subnetworks"]
         yield Block(
             'resource "google_compute_router_nat" "nat"',
-            Block(
-                "subnetwork", name=module.link(subnet["name"]), source_ip_ranges_to_nat=subnet["sourceIpRangesToNat"]
-            ),
+            Block("subnetwork", **module.attributes(subnet, "name", "sourceIpRangesToNat")),
             name=nat["name"],
             project=module.cluster.gce.project,
             region=module.link(resource.path, "region"),
             router=module.link(resource.path, "name"),
-            nat_ip_allocate_option=nat["natIpAllocateOption"],
-            source_subnetwork_ip_ranges_to_nat=nat["sourceSubnetworkIpRangesToNat"],
-            enable_dynamic_port_allocation=nat["enableDynamicPortAllocation"],
-            enable_endpoint_independent_mapping=nat["enableEndpointIndependentMapping"],
+            **module.attributes(nat, *_NAT),
         )
 
 
 ROUTER = Router()
-
-
-def _patch(session: Session, router: Resource) -> None:
-    session.compute.change("PATCH", router.path, router.body)

@@ -6,24 +6,22 @@ import re
 from collections.abc import Iterator, Mapping
 
 from trustygen.cluster.deploy.publish import push_team_copy, revision_in
-from trustygen.cluster.fleet.compare import difference
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command, Flags
 from trustygen.cluster.fleet.hcl import Block, Expression
-from trustygen.cluster.fleet.kinds.optional import OptionalKind
 from trustygen.cluster.fleet.model import (
     NOT_OURS,
-    Command,
     Comparison,
     Difference,
-    Flags,
     Inputs,
     Module,
+    OptionalKind,
     Resource,
     Session,
+    difference,
     mark,
 )
-from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.gce.compute import last_part, metadata_of
 from trustygen.cluster.gce.secret_manager import ACCESSOR_ROLE, SecretManager, parts_of
 from trustygen.cluster.gce.transport import Json
 from trustygen.cluster.secrets.reference import TEAM, referenced_digest, secret_id
@@ -45,9 +43,6 @@ class _Secret(OptionalKind):
 
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
         return referenced_digest(metadata_of(machine).get(SECRETS_KEY)) is not None
-
-    def path(self, cluster: Cluster, *name: str, group: Group | None = None) -> str:
-        return "/".join(("projects", str(cluster.gce.project), self.collection, *name))
 
     def permissions(self, resource: Resource, action: str) -> Iterator[str]:
         yield from (f"secretmanager.secrets.{verb}" for verb in ("list", "get", action))

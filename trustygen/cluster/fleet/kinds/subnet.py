@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.compare import difference, differences
 from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block
 from trustygen.cluster.fleet.kinds.network import network_path, path_from_spec
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource
-from trustygen.cluster.gce.compute_rest import last_part
+from trustygen.cluster.fleet.model import (
+    Comparison,
+    Difference,
+    Inputs,
+    Kind,
+    Module,
+    Resource,
+    difference,
+    differences,
+)
+from trustygen.cluster.gce.compute import last_part
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.model import Cluster
 
@@ -47,16 +56,9 @@ class Subnet(Kind):
         yield Command("compute networks subnets create", resource.name, flags)
 
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
-        yield module.block(
-            resource,
-            *(
-                Block("secondary_ip_range", range_name=item["rangeName"], ip_cidr_range=item["ipCidrRange"])
-                for item in body["secondaryIpRanges"]
-            ),
-            network=module.link(body["network"]),
-            ip_cidr_range=body["ipCidrRange"],
-            private_ip_google_access=body["privateIpGoogleAccess"],
-        )
+        ranges = (module.attributes(item, "rangeName", "ipCidrRange") for item in body["secondaryIpRanges"])
+        attributes = module.attributes(body, "network", "ipCidrRange", "privateIpGoogleAccess")
+        yield module.block(resource, *(Block("secondary_ip_range", **item) for item in ranges), **attributes)
 
 
 SUBNET = Subnet()

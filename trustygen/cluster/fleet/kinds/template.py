@@ -7,13 +7,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.fleet.compare import difference
-from trustygen.cluster.fleet.fields import Fields
+from trustygen.cluster.fleet.fields import Fields, mismatches
+from trustygen.cluster.fleet.gcloud_words import Command
 from trustygen.cluster.fleet.hcl import Block, Expression
 from trustygen.cluster.fleet.kinds import machine
-from trustygen.cluster.fleet.model import Command, Comparison, Difference, Inputs, Kind, Module, Resource, mark
-from trustygen.cluster.gce.compute import location_of, metadata_of, region_of
-from trustygen.cluster.gce.compute_rest import last_part, relative
+from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Resource, mark
+from trustygen.cluster.gce.compute import location_of, metadata_of, region_of, relative
 from trustygen.cluster.gce.machine_metadata import POOL_LABEL
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.layout import SECRETS_KEY
@@ -26,8 +25,7 @@ class Template(Kind):
     quota_metric = "INSTANCE_TEMPLATES"
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
-        for pool, group in inputs.cluster.node_groups.items():
-            yield node_template(inputs, pool, group)
+        return (node_template(inputs, group) for group in inputs.cluster.node_groups.values())
 
     def compare(self, resource: Resource, body: Fields, found: Json, context: Comparison) -> Iterator[Difference]:
         body.ignore("properties")  # the name holds their digest
@@ -37,7 +35,7 @@ class Template(Kind):
         """What differs from the template that its managed group has now."""
         live = context.live
         groups = (found for found in live.ours.values() if found.path in live.machines)
-        current = next((template_of_group(found) for found in groups if live.pool_of(found) == resource.group.pool), "")
+        current = next((found.template for found in groups if live.pool_of(found) == resource.group.pool), "")
         if current not in live.ours:
             return
         new, old = resource.body["properties"], live.ours[current].body["properties"]
@@ -46,13 +44,12 @@ class Template(Kind):
         yield from (f"metadata: {key} removed" for key in sorted(metadata_of(old).keys() - metadata_of(new).keys()))
         if new["labels"] != old.get("labels"):
             yield "labels: now " + ", ".join(f"{key}={value}" for key, value in new["labels"].items())
-        yield from (item.text for item in difference("tags", old["tags"]["items"], new["tags"]["items"], "replace"))
+        yield from mismatches(new["tags"]["items"], old["tags"]["items"], "tags")
 
     def gcloud(self, resource: Resource, body: Fields) -> Iterator[Command]:
         body["properties"].ignore("description")  # gcloud cannot set the machines' own
-        yield Command(
-            "compute instance-templates create", resource.name, machine.gcloud_flags(body["properties"], resource.group)
-        )
+        flags = machine.gcloud_flags(body["properties"], resource.group)
+        yield Command("compute instance-templates create", resource.name, flags)
 
     def terraform_name(self, resource: Resource) -> str:
         return resource.group.resource_name  # without the digest
@@ -64,15 +61,10 @@ class Template(Kind):
         digest = f'nonsensitive(sha256("{_public_digest(resource.body["properties"])}${{{secrets.code}}}"))'
         attributes = machine.terraform_attributes(properties, group, module)
         attributes["metadata"][SECRETS_KEY] = secrets
+        disk = module.attributes(boot, "sourceImage", "diskType")
         yield module.block(
             resource,
-            Block(
-                "disk",
-                boot=True,
-                source_image=boot["sourceImage"],
-                disk_size_gb=int(boot["diskSizeGb"]),
-                disk_type=boot["diskType"],
-            ),
+            Block("disk", boot=True, **disk, disk_size_gb=int(boot["diskSizeGb"])),
             *machine.terraform_blocks(properties, module),
             Block("lifecycle", create_before_destroy=True),
             name=Expression(f'"{group.resource_name}-${{substr({digest}, 0, 8)}}"'),
@@ -84,9 +76,9 @@ class Template(Kind):
 TEMPLATE = Template()
 
 
-def node_template(inputs: Inputs, pool: str, group: Group) -> Resource:
+def node_template(inputs: Inputs, group: Group) -> Resource:
     properties = {"description": mark(inputs.cluster), **machine.machine_fields(inputs, group)}
-    properties["labels"][POOL_LABEL] = pool
+    properties["labels"][POOL_LABEL] = group.pool
     secrets = inputs.metadata[group.name].get(SECRETS_KEY, "")
     digest = hashlib.sha256((_public_digest(properties) + secrets).encode()).hexdigest()
     return TEMPLATE.new(inputs.cluster, f"{group.resource_name}-{digest[:8]}", group, properties=properties)
@@ -94,21 +86,15 @@ def node_template(inputs: Inputs, pool: str, group: Group) -> Resource:
 
 def machine_changes(new: Mapping[str, Any], old: Mapping[str, Any], default_account: str) -> Iterator[str]:
     """The differences between two templates' properties that only a new machine can take up."""
-    yield from (item.text for item in machine.hardware_differences(new, old, default_account))
+    yield from machine.hardware_differences(new, old, default_account)
     new_disk, old_disk = (body["disks"][0]["initializeParams"] for body in (new, old))
     if new_disk["sourceImage"] != relative(old_disk["sourceImage"]):
         yield f"image: now {new_disk['sourceImage']}"
     if new_disk["diskType"] != old_disk.get("diskType"):
         yield f"boot disk type: now {new_disk['diskType']}"
-    scopes = [[last_part(scope) for scope in machine.service_account(body).get("scopes", ())] for body in (old, new)]
-    yield from (item.text for item in difference("scopes", scopes[0], scopes[1], "replace"))
+    yield from mismatches(machine.scope_names(new), machine.scope_names(old), "scopes")
     if bool(machine.external_address(new)) != bool(machine.external_address(old)):
         yield "external address: " + ("set" if machine.external_address(new) else "removed")
-
-
-def template_of_group(managed_group: Resource) -> str:
-    """The path of the template from which it makes machines."""
-    return relative(managed_group.body["versions"][0]["instanceTemplate"])
 
 
 def _public_digest(properties: Mapping[str, Any]) -> str:
