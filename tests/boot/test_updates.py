@@ -109,7 +109,7 @@ def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(cluster):
     assert cluster.inject("master")[0].effect == "in-place"
     with sandbox.entered():
         compute = Compute(sandbox.project, sandbox.zone)
-        Waiter(compute, 300, SILENT).updated(
+        Waiter(compute, 300, SILENT).until_updated(
             "master", rehearsal.bundle_for("master").release_id, secrets.metadata_value(spec, spec.masters[0])
         )
         assert scrub(compute, spec, secrets, instance="master")

@@ -11,8 +11,8 @@ import pytest
 
 import trustygen.agent
 from trustygen.agent.clients import download
+from trustygen.cluster.status.machine import report_on_console
 from trustygen.cluster.status.machine_codes import BY_NAME
-from trustygen.cluster.status.reader import report_on_console
 from trustygen.cluster.status.report import parse_report
 from trustygen.data_folders import data_folder
 

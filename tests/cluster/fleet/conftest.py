@@ -57,11 +57,11 @@ def new_cloud(monkeypatch):
                 cloud.events += [("drain", name) for name in instances]
                 cloud.retiring |= instances
 
-            def forget_retired(self, instance_id, among=None):
+            def delete_retired_nodes(self, instance_id, among=None):
                 cloud.retiring = {name: old for name, old in cloud.retiring.items() if instance_id(name) == old}
                 assert not cloud.retiring.keys() & set(among or ()), "their instances are still there"
 
-            finish = forget_retired
+            finish = delete_retired_nodes
 
             def reinstate(self, name):
                 del cloud.retiring[name]
@@ -69,7 +69,7 @@ def new_cloud(monkeypatch):
             def delete_nodes(self, names):
                 cloud.events += [("delete-node", name) for name in names]
 
-            def forget(self, is_gone):
+            def delete_orphaned_nodes(self, is_gone):
                 cloud.events += [("forget", name) for name in cloud.seen("boot") if is_gone(name)]
 
         monkeypatch.setattr(access, "Drainer", Recorder)

@@ -108,9 +108,9 @@ def test_a_node_is_emptied_within_its_budgets_and_removed(api):
     kube.patch(f"{budgets}/budget/status", {"status": {"disruptionsAllowed": 1}})
     drainer = Drainer(kube, version, 60, SILENT)
     drainer.drain({"a": "1", "never-joined": "2"})
-    drainer.forget_retired({"a": "1"}.get)
+    drainer.delete_retired_nodes({"a": "1"}.get)
     assert kube.get("/api/v1/nodes/a")["spec"]["unschedulable"]
-    drainer.forget_retired({"a": "its successor"}.get)
+    drainer.delete_retired_nodes({"a": "its successor"}.get)
     assert kube.find("/api/v1/nodes/a") is None
     assert {pod["metadata"]["name"] for pod in kube.items(PODS)} >= {"daemon", "static", "elsewhere"}
     assert kube.find(f"{PODS}/guarded") is None
@@ -148,7 +148,7 @@ def test_only_nodes_of_a_pool_whose_machines_are_gone_are_forgotten(api):
     add_node(kube, "gone")
     add_node(kube, "present")
     kube.post("/api/v1/nodes", {"metadata": {"name": "the-users-own"}})
-    Drainer(kube, version, 0, SILENT).forget(lambda name: name != "present")
+    Drainer(kube, version, 0, SILENT).delete_orphaned_nodes(lambda name: name != "present")
     assert {node["metadata"]["name"] for node in kube.items("/api/v1/nodes")} == {"present", "the-users-own"}
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.cluster.fleet.cloud import outcome
 from tests.cluster.fleet.test_pools import EVERY_KEY, layer
-from trustygen.cluster.fleet.hcl import quoted
+from trustygen.cluster.fleet.forms import quoted
 from trustygen.cluster.gce.compute import metadata_of
 
 AWKWARD = '${var.x} %{ if } $${y} "it\'s" \\n $(date) `id`'

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from trustygen.cluster.fleet import gcloud, terraform
+from trustygen.cluster.fleet import export
 from trustygen.cluster.fleet.changes import resource_changes
-from trustygen.cluster.fleet.fields import UnhandledFieldError, every_field_of
+from trustygen.cluster.fleet.forms import UnhandledFieldError, every_field_of
 from trustygen.cluster.fleet.kinds import BALANCER_KINDS, KINDS
 from trustygen.cluster.fleet.model import Comparison, Inputs, Live
 from trustygen.cluster.fleet.wanted import wanted_resources
@@ -50,9 +50,9 @@ def test_neither_export_drops_a_new_field(wanted):
     for resource in resources:
         for changed in with_a_new_field(resource):
             with pytest.raises(UnhandledFieldError, match=r"gcloud form .*newField"):
-                list(gcloud._commands(cluster, changed))
+                list(export._commands(cluster, changed))
             with pytest.raises(UnhandledFieldError, match=r"Terraform form .*newField"):
-                list(terraform._blocks(cluster, [changed if r is resource else r for r in resources]))
+                list(export._blocks(cluster, [changed if r is resource else r for r in resources]))
 
 
 def test_a_new_field_is_compared_or_is_an_error(wanted):

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from tests.cluster.status.reports import BOOT, NEXT_BOOT, report_text
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.status.display import overview, timeline
-from trustygen.cluster.status.machine import interpret
-from trustygen.cluster.status.reader import has_booted_since, report_on_console
+from trustygen.cluster.status.machine import has_booted_since, interpret, report_on_console
 from trustygen.cluster.status.report import parse_report
 from trustygen.errors import MachineError
 

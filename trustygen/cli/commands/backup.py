@@ -11,7 +11,7 @@ from trustygen.cluster.backup.catalog import Catalog, as_json, time_of
 from trustygen.cluster.backup.requests import back_up_now, require_backups
 from trustygen.cluster.backup.restore import Intent, Restorer
 from trustygen.cluster.fleet import display
-from trustygen.cluster.fleet.bare_pods import with_bare_pods
+from trustygen.cluster.fleet.proposal import with_bare_pods
 from trustygen.cluster.fleet.up import Options
 from trustygen.cluster.gce.compute import compute_for
 from trustygen.cluster.status.display import duration, table

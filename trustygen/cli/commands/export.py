@@ -11,8 +11,7 @@ from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.export import write_metadata
 from trustygen.cluster.deploy.master import group_of
 from trustygen.cluster.deploy.needs import needs_of
-from trustygen.cluster.fleet.gcloud import gcloud_script
-from trustygen.cluster.fleet.terraform import secrets_variables, write_terraform
+from trustygen.cluster.fleet.export import gcloud_script, secrets_variables, write_terraform
 
 
 @click.group("export")

@@ -11,9 +11,9 @@ from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.master import group_of, master_at
 from trustygen.cluster.fleet.display import pruning_lines
-from trustygen.cluster.fleet.injection import await_injection, pruning_changes
 from trustygen.cluster.fleet.losses import blind_pruning
-from trustygen.cluster.fleet.waiting import Waiter
+from trustygen.cluster.fleet.releases import pruning_changes
+from trustygen.cluster.fleet.waiting import Waiter, await_injection
 from trustygen.cluster.gce.compute import compute_for, location_of
 from trustygen.findings import Finding
 

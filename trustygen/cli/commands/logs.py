@@ -8,7 +8,7 @@ import click
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
 from trustygen.cli.target import target_of
-from trustygen.cluster.status.collect import choose_machines, collect
+from trustygen.cluster.status.evidence import choose_machines, collect
 
 
 @click.command("logs")

@@ -11,7 +11,7 @@ from trustygen.artifacts.mirror.layer import LAYER
 from trustygen.artifacts.mirror.make import Options, make_mirror
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cluster.gce.objects import download_object
+from trustygen.cluster.gce.storage import download_object
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.compiler.spec.load import DEFAULT_SPEC
 from trustygen.wording import counted

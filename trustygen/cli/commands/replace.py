@@ -5,8 +5,8 @@ import click
 from trustygen.cli import options
 from trustygen.cli.changes import confirm
 from trustygen.cli.run import Run, common
-from trustygen.cluster.fleet.bare_pods import find_bare_pods
 from trustygen.cluster.fleet.display import pod_lines
+from trustygen.cluster.fleet.proposal import find_bare_pods
 from trustygen.cluster.fleet.replacement import Replacer
 from trustygen.cluster.gce.compute import compute_for
 

@@ -7,8 +7,7 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cluster.deploy.earlier_build import in_bucket, local_artifacts
-from trustygen.cluster.deploy.stage import stage
+from trustygen.cluster.deploy.stage import in_bucket, local_artifacts, stage
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.dist import read_dist
 from trustygen.compiler.layout import DEFAULT_POOL

@@ -11,11 +11,9 @@ from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet import display
-from trustygen.cluster.fleet.bare_pods import with_bare_pods
-from trustygen.cluster.fleet.kinds.account import ACCOUNT
+from trustygen.cluster.fleet.kinds.account import ACCOUNT, project_role_lines
 from trustygen.cluster.fleet.preflight import Preflight
-from trustygen.cluster.fleet.project_roles import project_role_lines
-from trustygen.cluster.fleet.proposal import Proposal, propose
+from trustygen.cluster.fleet.proposal import Proposal, propose, with_bare_pods
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.fleet.up import Options, up
 from trustygen.cluster.fleet.wanted import require_manageable

@@ -92,8 +92,8 @@ class Restorer(Operation):
             build, options = self.build, self.options
             up(build, self.secrets, approve=again, options=options, compute=self.compute, progress=self.progress)
         # The backup lists machines that have gone since, and no cloud controller removes them.
-        with self.tidying("nodes that have gone since the backup stay until `kubectl delete node`") as drainer:
-            drainer.forget(lambda name: is_gone(self.compute, name))
+        with self.optional_drainer("nodes that have gone since the backup stay until `kubectl delete node`") as drainer:
+            drainer.delete_orphaned_nodes(lambda name: is_gone(self.compute, name))
         # Last: they tell the next run that this one was interrupted.
         request.withdraw(self.compute, instance)
         remove_restore_mark(self.compute, instance)
@@ -135,7 +135,7 @@ class Restorer(Operation):
             wait_for_machines(self.compute, [master], timeout=self.options.timeout, releases={}, fail_fast=False)
         if self.cluster.has_balancer:
             names = (find_master_name(self.compute, self.cluster, group) for group in self.cluster.masters)
-            self.waiter.masters(dict.fromkeys(filter(None, names)))
+            self.waiter.until_masters_ready(dict.fromkeys(filter(None, names)))
 
 
 def _can_take_restore(master: LiveMachine) -> bool:

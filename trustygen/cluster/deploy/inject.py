@@ -1,4 +1,4 @@
-"""Merge a role's metadata into an instance that exists."""
+"""Merges a role's metadata into an instance that exists."""
 
 from __future__ import annotations
 

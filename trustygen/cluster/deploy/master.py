@@ -25,7 +25,7 @@ from trustygen.cluster.secrets.revisions import require_current
 from trustygen.cluster.secrets.store import check_live_secrets
 from trustygen.cluster.secrets.value import parse_value, value_digest
 from trustygen.cluster.status.discover import find_master_name
-from trustygen.cluster.status.reader import read_report
+from trustygen.cluster.status.machine import read_report
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.groups import Group

@@ -1,11 +1,11 @@
-"""Put releases and local artifacts where machines will look for them."""
+"""Puts releases and local artifacts where machines will look for them."""
 
 from __future__ import annotations
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -13,6 +13,7 @@ from trustygen.cluster.gce.parallel import in_parallel
 from trustygen.cluster.gce.storage import ObjectInfo, Storage, crc32c_of
 from trustygen.cluster.gce.storage_errors import lacks_permission
 from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding
 from trustygen.progress import SILENT, Progress
@@ -42,6 +43,11 @@ ARTIFACT_UNAVAILABLE = Code(
 _THREADS = 8
 _LARGE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 20
+OTHER_BUCKET = Code(
+    "other-bucket",
+    cause="`stage --from` uses the spec's bucket, which is not the one in the build's metadata.json.",
+    cure="The releases are the same in any bucket. Build with that gce.bucket if you use metadata.json itself.",
+)
 
 
 @dataclass(frozen=True)
@@ -122,14 +128,27 @@ def require_staged(bundles: Sequence[Bundle], *, endpoint: str | None = None) ->
         raise InputError(*findings)
 
 
-def find_local_files(bundles: Iterable[Bundle], candidates: Iterable[Path]) -> dict[str, Path]:
-    """The files among `candidates` that the bundles want staged, by digest."""
+def in_bucket(
+    bundles: Sequence[Bundle], bucket: str | None, source: Path, *, override: bool
+) -> tuple[tuple[Bundle, ...], list[Finding]]:
+    """Give `bucket` to earlier bundles that name none, or with `override` to all. Warn if that changes any."""
+    moved = [bundle for bundle in bundles if bucket and bundle.bucket != bucket and (override or not bundle.bucket)]
+    if not moved:
+        return tuple(bundles), []
+    message = f"staging in {bucket}, but the metadata.json in {source} names {moved[0].bucket or 'no bucket'}"
+    warning = OTHER_BUCKET.warning(message, hint="take the metadata from `inject` or `export metadata`")
+    return tuple(replace(bundle, bucket=bucket) if bundle in moved else bundle for bundle in bundles), [warning]
+
+
+def local_artifacts(bundles: Sequence[Bundle], cluster: Cluster) -> dict[str, Path]:
+    """The paths of an earlier build's local artifacts, by digest. Only the spec holds them."""
+    artifacts = cluster.artifacts
+    sources = (artifacts.kubernetes, artifacts.runtime, artifacts.runc, artifacts.cni, *artifacts.images)
     wanted = {artifact.digest for bundle in bundles for artifact in bundle.artifacts if artifact.object_name}
-    found = {}
-    for path in filter(Path.is_file, candidates):
+    found = {file.digest: file.path for file in artifacts.prepared}
+    for path in (item.path for item in sources if item and item.path and item.path.is_file()):
         for algorithm in {digest.partition(":")[0] for digest in wanted}:
-            digest = _measure(path, algorithm)[0]
-            if digest in wanted:
+            if (digest := _measure(path, algorithm)[0]) in wanted:
                 found[digest] = path
     return found
 

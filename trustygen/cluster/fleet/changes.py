@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trustygen.cluster.deploy.guards import CANNOT_CHANGE
-from trustygen.cluster.fleet.fields import every_field_of
+from trustygen.cluster.fleet.forms import every_field_of
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, batch_size, pool_of, size_after
 from trustygen.cluster.fleet.model import Comparison, Difference, Live, Resource, Update
 from trustygen.compiler.spec.model import Cluster

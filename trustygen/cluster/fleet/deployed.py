@@ -1,34 +1,92 @@
-"""The release that each machine runs, by its report. Its metadata only names the one that it should run."""
+"""The release that each machine runs, by its report. Its metadata only names the one that it should run.
+
+A master's disk records its release too, so that a plan knows it after a rollback, or once the master is gone.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from trustygen.cluster.deploy.master import LiveMachine, master_at
 from trustygen.cluster.fleet.changes import Change
-from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
-from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.disk import DISK, add_labels, data_disk_path, has_passed_gate
+from trustygen.cluster.fleet.kinds.instance import INSTANCE, live_master
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.model import Live
-from trustygen.cluster.fleet.release_records import ReleaseName, recorded_releases
+from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.gce.parallel import each
+from trustygen.cluster.status.machine import read_report
 from trustygen.cluster.status.machine_codes import UPDATE_ROLLED_BACK
-from trustygen.cluster.status.reader import read_report
 from trustygen.cluster.status.report import Report
 from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.compiler.pipeline import Build
+from trustygen.compiler.spec.groups import Group
 from trustygen.errors import MachineError
 
 Effect = Literal["in-place", "replaced", "added", "removed"]
 Cause = Literal["rolled-back", "refused", "unfinished"]
+# These differ until the master has passed its gate.
+_RUNNING_LABEL, _NEXT_LABEL = "trustygen-release", "trustygen-next-release"
+_BACKUPS = "trustygen-backups"  # how many the master keeps
+_LABEL_LENGTH = 63
+
+
+class ReleaseName(NamedTuple):
+    id: str
+    sha256: str  # of the tarball. A label has room only for its start.
+    bucket: str
+
+    @classmethod
+    def of(cls, kube_env: KubeEnv) -> ReleaseName:
+        return cls(kube_env.release_id, kube_env.release_sha256, kube_env.bucket_url)
+
+
+def recorded_releases(disk: Resource, bucket: str) -> list[ReleaseName]:
+    """The last release that its master ran, and any that it was given since."""
+    labels = disk.labels
+    values = dict.fromkeys(labels[key].partition("-") for key in (_RUNNING_LABEL, _NEXT_LABEL) if key in labels)
+    return [ReleaseName(release_id, sha256, bucket) for release_id, _, sha256 in values]
+
+
+def recorded_backups(disk: Resource) -> int:
+    kept = disk.labels.get(_BACKUPS, "")
+    return int(kept) if kept.isdecimal() else 0
+
+
+def record_update(compute: Compute, build: Build, live: Live, masters: Sequence[Group]) -> None:
+    """Record the build before the masters get it. Only the first one is sure to have its turn."""
+    if not masters or (disk := data_disk_path(build.cluster, first := masters[0])) not in live.ours:
+        return
+    labels = _labels(build, first)
+    if instance := live_master(build.cluster, live, first):
+        machine = LiveMachine(compute, instance.body)
+        kube_env, report = machine.kube_env, machine.report
+        if kube_env and report and report.release_id == kube_env.release_id:
+            labels[_RUNNING_LABEL] = _label(kube_env.release_id, kube_env.release_sha256)
+    add_labels(compute, disk, labels)
+
+
+def record_running(compute: Compute, build: Build, master: Group) -> None:
+    """Record that the master has passed its gate on the build."""
+    labels = _labels(build, master)
+    add_labels(compute, data_disk_path(build.cluster, master), labels | {_RUNNING_LABEL: labels[_NEXT_LABEL]})
+
+
+def _labels(build: Build, master: Group) -> dict[str, str]:
+    bundle, backup = next(bundle for bundle in build.bundles if bundle.name == master.name), build.cluster.backup
+    return {_NEXT_LABEL: _label(bundle.release_id, bundle.sha256), _BACKUPS: str(backup.keep if backup else 0)}
+
+
+def _label(release_id: str, sha256: str) -> str:
+    return f"{release_id}-{sha256}"[:_LABEL_LENGTH]
 
 
 @dataclass(frozen=True)

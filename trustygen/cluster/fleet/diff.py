@@ -1,4 +1,4 @@
-"""The spec against the live cluster, whether `up` made it or `inject` did; or one build against another."""
+"""Compares the spec with the live cluster, whether `up` made it or `inject` did; or one build with another."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from trustygen.cluster.deploy.versions import check_master_step, check_nodes_keep_up, parse_version
-from trustygen.cluster.fleet.bare_pods import with_bare_pods
 from trustygen.cluster.fleet.deployed import injected_machines, lags
-from trustygen.cluster.fleet.proposal import Proposal, SettingChange, propose
+from trustygen.cluster.fleet.proposal import Proposal, SettingChange, propose, with_bare_pods
 from trustygen.cluster.fleet.releases import against_deployed, between_builds, unstaged
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present

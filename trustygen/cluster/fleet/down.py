@@ -1,4 +1,4 @@
-"""Remove what `up` made."""
+"""Removes what `up` made."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ class Drainer:
         with self.cordoned(instances) as nodes, self.progress.task(f"draining {', '.join(instances)}"):
             self._empty(nodes)
 
-    def forget_retired(self, instance_id: InstanceId, among: Collection[str] | None = None) -> None:
+    def delete_retired_nodes(self, instance_id: InstanceId, among: Collection[str] | None = None) -> None:
         """Delete the retiring Nodes whose instances are gone, so that a new machine of that name starts afresh."""
         for node in self._retiring():
             name = node["metadata"]["name"]
@@ -76,7 +76,7 @@ class Drainer:
 
     def finish(self, instance_id: InstanceId) -> None:
         """End all retirements, an interrupted run's too: Nodes whose instances remain go back in service."""
-        self.forget_retired(instance_id)
+        self.delete_retired_nodes(instance_id)
         for node in self._retiring():
             self.reinstate(node["metadata"]["name"])
 
@@ -86,7 +86,7 @@ class Drainer:
             self._uncordon(node)
             self.kube.patch(f"{_NODES}/{name}", {"metadata": {"labels": {_RETIRING: None}}})
 
-    def forget(self, is_gone: Callable[[str], bool]) -> None:
+    def delete_orphaned_nodes(self, is_gone: Callable[[str], bool]) -> None:
         """Delete the objects of the pools' nodes whose machines are gone."""
         for node in list(self.kube.items(_NODES, labelSelector=POOL_LABEL)):
             if is_gone(node["metadata"]["name"]):

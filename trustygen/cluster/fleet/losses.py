@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from trustygen.cluster.deploy.losses import DATA_LOSS, PROTECTION_LOSS, backup_losses, backups_kept_by
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.deployed import recorded_backups
 from trustygen.cluster.fleet.kinds.disk import DISK
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
 from trustygen.cluster.fleet.kinds.secret import TEAM_SECRET
 from trustygen.cluster.fleet.model import Live, Resource
-from trustygen.cluster.fleet.release_records import recorded_backups
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.compiler.checks.machine_types import machine_size

@@ -39,7 +39,7 @@ def roll_masters(run: Operation, changes: Sequence[Change], settle: Callable[[Gr
     run.apply(change for change in at_once if change not in alone)
     if alone:
         joining = (name for name, status in statuses.items() if status.outcome != "ready")
-        run.waiter.installed({name: wanted_release(run.compute, name) for name in joining})
+        run.waiter.until_installed({name: wanted_release(run.compute, name) for name in joining})
     run.apply(alone)
     # The public address may still be the first master's.
     public = [change for change in changes if is_public_rule(change)]

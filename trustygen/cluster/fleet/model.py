@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from trustygen.cluster.fleet.fields import Fields, mismatches
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, mismatches
 from trustygen.cluster.gce.compute import (
     Compute,
     Scope,

@@ -55,7 +55,7 @@ class Operation:
         return open_drainer(self.cluster, self.secrets, self.server, self.waiter.timeout, self.progress)
 
     @contextmanager
-    def tidying(self, advice: str) -> Iterator[Drainer]:
+    def optional_drainer(self, advice: str) -> Iterator[Drainer]:
         """Yield a Drainer for work that the user can do later: if the API fails, `advice` is shown."""
         try:
             with self.drainer() as drainer:

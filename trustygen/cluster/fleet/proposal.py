@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from trustygen.cluster.deploy import versions
 from trustygen.cluster.deploy.guards import check_master_updates, require_same_key, require_same_secrets
@@ -11,6 +12,7 @@ from trustygen.cluster.deploy.losses import refuse_losses
 from trustygen.cluster.deploy.master import LiveMachine, ca_mark, find_master, metadata_for, require_same_ca
 from trustygen.cluster.deploy.stage import Staged
 from trustygen.cluster.fleet import preflight
+from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.changes import Change, Rollout, resource_changes, rollouts
 from trustygen.cluster.fleet.data_safety import (
     check_data_disks,
@@ -19,9 +21,10 @@ from trustygen.cluster.fleet.data_safety import (
     check_unused_backups,
 )
 from trustygen.cluster.fleet.deployed import Lag, lags, managed_machines
+from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import CA_LABEL, DISK, ENCRYPTION_LABEL, VERSION_LABEL
 from trustygen.cluster.fleet.kinds.instance import INSTANCE, live_master
-from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
+from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
 from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
@@ -39,8 +42,10 @@ from trustygen.cluster.fleet.wanted import require_manageable, resources_without
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of
+from trustygen.cluster.gce.managed_groups import in_retiring_order
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
+from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.store import check_live_secrets
 from trustygen.compiler.layout import SECRETS_KEY
@@ -49,6 +54,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding, has_errors
+from trustygen.progress import SILENT
 
 TWO_CHANGES = Code(
     "two-changes",
@@ -176,6 +182,31 @@ def propose(
     )
 
 
+def with_bare_pods(
+    proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
+) -> Proposal:
+    """Ask the API which pods the proposal's drains would end for good."""
+    if not any(rollout.drains for rollout in proposal.rollouts):
+        return proposal
+    return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
+
+
+def find_bare_pods(
+    cluster: Cluster, secrets: Secrets | None, server: str | None, choose_nodes: Callable[[Drainer], Iterable[str]]
+) -> tuple[str, ...] | None:
+    """List the nodes' pods that have no controller.
+
+    None without secrets or an answer: the plan may be what mends that.
+    """
+    if secrets is None:
+        return None
+    try:
+        with open_drainer(cluster, secrets, server, 0, SILENT) as drainer:
+            return tuple(drainer.bare_pods(choose_nodes(drainer)))
+    except KubeError:
+        return None
+
+
 def _check_bucket_access(storage: Storage, checks: Preflight) -> list[Finding]:
     try:
         if checks.bucket_permissions:
@@ -247,3 +278,19 @@ def _version_of_data(live: Live, masters: Masters) -> Version | None:
     running = [m.version for m in masters.values() if m.report and m.report.state in ("ready", "healing", "updating")]
     labels = (disk.labels.get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
     return max(filter(None, running or map(versions.parse_version, labels)), default=None)
+
+
+def _drained(proposal: Proposal, cluster: Cluster, drainer: Drainer) -> Iterator[str]:
+    live, rollouts = proposal.live, {rollout.pool: rollout for rollout in proposal.rollouts if rollout.drains}
+    wanted = {resource.path: resource for resource in proposal.wanted}
+    for found in live.of_kind(MANAGED_GROUP):
+        if not (rollout := rollouts.get(pool_of(cluster, live, found))):
+            continue
+        if not (group := wanted.get(found.path)):
+            yield from (machine.name for machine in live.machines[found.path])
+            continue
+        order = in_retiring_order(live.machines[found.path], drainer.ready_nodes(rollout.pool), group.template)
+        surplus = len(order) - size_after(cluster, live, group)
+        for index, machine in enumerate(order):
+            if index < surplus or (rollout.replaced and machine.template != group.template):
+                yield machine.name

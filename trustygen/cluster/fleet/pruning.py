@@ -15,8 +15,7 @@ from trustygen.agent.addons.inventory import NEVER_PRUNED
 from trustygen.agent.base.redact import redact
 from trustygen.artifacts.downloads import Downloads
 from trustygen.cluster.gce.machine_metadata import files_in
-from trustygen.cluster.gce.objects import download_object
-from trustygen.cluster.gce.storage import Storage
+from trustygen.cluster.gce.storage import Storage, download_object
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.cloud_config import DELIVERED
 from trustygen.compiler.layout import ADDON_TABLE

@@ -12,15 +12,17 @@ from typing import Literal
 
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.deploy.stage import Staged, stage
-from trustygen.cluster.fleet.deployed import Deployed, Effect
+from trustygen.cluster.fleet.deployed import Deployed, Effect, ReleaseName, deployed_on
 from trustygen.cluster.fleet.pruning import Pruning, contents_in, contents_of, fetch_addon, pruning_between
-from trustygen.cluster.fleet.release_records import ReleaseName
+from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.machine_metadata import has_role
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler import layout
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.release import read_release
 from trustygen.compiler.plan.model import File
+from trustygen.compiler.spec.model import Cluster
 from trustygen.redaction import mask_credentials
 
 _SHA256_DIGITS = 64
@@ -83,6 +85,16 @@ def against_deployed(deployed: Iterable[Deployed]) -> list[ReleaseChange]:
         pruning = pruning_between(contents, new, partial(fetch_addon, new))
         changes.append(ReleaseChange((item.name,), item.effect, _file_changes(old, new) if old else None, pruning))
     return _merged(changes)
+
+
+def pruning_changes(compute: Compute, cluster: Cluster, instance: str, bundle: Bundle) -> list[ReleaseChange]:
+    """The change of the instance's release, if it is a master already and that can prune add-ons' objects."""
+    if bundle.role != "master" or not cluster.prune_addons:
+        return []
+    metadata = metadata_of(compute.instance(instance))
+    # After a rollback nothing here records the running release, and the metadata's is the nearest known.
+    found = deployed_on(instance, metadata, None, bundle) if has_role(metadata, cluster.name, "master") else None
+    return against_deployed([found]) if found else []
 
 
 def unstaged(deployed: Iterable[Deployed]) -> tuple[Staged, ...]:

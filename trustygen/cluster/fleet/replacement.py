@@ -81,9 +81,9 @@ class Replacer(Operation):
 
     def _await_master(self, group: Group) -> None:
         name, release = group.resource_name, self.release_of(group)
-        self.waiter.updated(name, release, self.secrets_of(group))
+        self.waiter.until_updated(name, release, self.secrets_of(group))
         scrub(self.compute, self.cluster, self.secrets, instance=name, progress=self.progress)
-        self.waiter.ready({name: release})
+        self.waiter.until_ready({name: release})
 
     def _replace_master(self, master: Resource) -> None:
         name = master.name
@@ -91,19 +91,19 @@ class Replacer(Operation):
             require_others_healthy(self, name)
         self.lock.require_held()
         # A master that does not answer is the likeliest to need replacing.
-        with self.tidying(f"{name} is not drained") as drainer:
+        with self.optional_drainer(f"{name} is not drained") as drainer:
             drainer.drain({name: self.compute.instance_id(name) or ""})
         self.apply([Change("replace", master)])
         self._await_master(master.group)
-        with self.tidying(f"if {name} is cordoned, run `kubectl uncordon {name}`") as drainer:
+        with self.optional_drainer(f"if {name} is cordoned, run `kubectl uncordon {name}`") as drainer:
             drainer.reinstate(name)
 
     def _replace_node(self, live: Live, group: Resource, machine: Member) -> None:
         kube_env = kube_env_of(metadata_of(self.compute.get(group.template)["properties"]))
         with self.drainer() as drainer:
             Roller(self, live, drainer).recreate(group, [machine])
-        self.waiter.group(group, leaving=[machine])
-        self.waiter.ready({machine.name: kube_env.release_id if kube_env else ""})
+        self.waiter.until_settled(group, leaving=[machine])
+        self.waiter.until_ready({machine.name: kube_env.release_id if kube_env else ""})
 
 
 def _require_no_master_change(changes: Iterable[Change]) -> None:

@@ -27,7 +27,7 @@ class Roller:
         self.shrink_to_spec(group)
         batch: list[Member] = []
         while stale := self.settle(group, release, leaving=batch):
-            self.drainer.forget_retired(self.compute.instance_id)  # an interrupted run's
+            self.drainer.delete_retired_nodes(self.compute.instance_id)  # an interrupted run's
             batch = self._in_retiring_order(group, stale)[: batch_size(group)]
             self.recreate(group, batch, f"; {len(stale) - len(batch)} more to go in {group.name}")
 
@@ -40,7 +40,7 @@ class Roller:
         if is_fixed:
             self.shrink(group, size + spare)
         while stale := self.settle(group, release):
-            self.drainer.forget_retired(self.compute.instance_id)
+            self.drainer.delete_retired_nodes(self.compute.instance_id)
             if (lacking := min(surge, len(stale)) - spare) > 0:
                 self.lock.require_held()
                 self.progress.note(f"adding {counted(lacking, 'machine')}; {len(stale)} to replace in {group.name}")
@@ -59,16 +59,16 @@ class Roller:
             self.lock.require_held()
             self.progress.note(f"updating {_names(batch)}; {len(stale) - len(batch)} more to go in {group.name}")
             self._apply_template(group, batch, "REFRESH", "update")
-            self.waiter.group(group)
+            self.waiter.until_settled(group)
             for machine in batch:
-                self.waiter.updated(machine.name, release, secrets_value)
+                self.waiter.until_updated(machine.name, release, secrets_value)
 
     def settle(self, group: Resource, release: str, leaving: Sequence[Member] = ()) -> list[Member]:
         """Wait until the machines of the group's template are Ready Nodes. Returns the others."""
-        machines, template = self.waiter.group(group, leaving), group.template
+        machines, template = self.waiter.until_settled(group, leaving), group.template
         # Also those that an earlier run made: if one of them failed, running again must not take the next.
         unproven = _ids([machine for machine in machines if machine.template == template]).items() - self._passed
-        self.waiter.ready({name: release for name, _ in sorted(unproven)})
+        self.waiter.until_ready({name: release for name, _ in sorted(unproven)})
         self._passed.update(unproven)
         return [machine for machine in machines if machine.template != template]
 
@@ -123,8 +123,8 @@ class Roller:
 
     def _delete_nodes(self, machines: Sequence[Member]) -> None:
         """Delete the Nodes once their instances are gone: a running machine would register again."""
-        self.waiter.gone(_ids(machines))
-        self.drainer.forget_retired(self.compute.instance_id, _ids(machines))
+        self.waiter.until_gone(_ids(machines))
+        self.drainer.delete_retired_nodes(self.compute.instance_id, _ids(machines))
 
 
 def _names(machines: Sequence[Member]) -> str:

@@ -1,4 +1,4 @@
-"""Make Compute Engine match the spec."""
+"""Makes Compute Engine match the spec."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change, Rollout
 from trustygen.cluster.fleet.data_safety import leaving_masters, protect_data_disks
+from trustygen.cluster.fleet.deployed import record_running, record_update
 from trustygen.cluster.fleet.kinds.disk import DISK, has_passed_gate, record_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
@@ -25,7 +26,6 @@ from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.probes import await_probes
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
-from trustygen.cluster.fleet.release_records import record_running, record_update
 from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.secret_records import destroy_unused_values, record_revision
 from trustygen.cluster.fleet.selection import Selection
@@ -110,11 +110,11 @@ class _Up(Operation):
         self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
         self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
         self.has_run_before = bool(proposal.rollouts) or any(map(has_passed_gate, proposal.live.of_kind(DISK)))
-        deletions = [change for change in self.proposal.changes if change.action == "delete"]
-        others = [change for change in self.proposal.changes if change.action != "delete"]
+        deletions = [change for change in proposal.changes if change.action == "delete"]
+        others = [change for change in proposal.changes if change.action != "delete"]
         of_access = [change for change in others if isinstance(change.resource.kind, OptionalKind)]
-        others = [change for change in others if not isinstance(change.resource.kind, OptionalKind)]
         of_groups = [change for change in others if change.resource.kind == MANAGED_GROUP]
+        rest = [change for change in others if change not in (*of_access, *of_groups)]
 
         if not self.proposal.is_empty:
             protect_data_disks(self.compute, self.proposal.live)
@@ -124,7 +124,6 @@ class _Up(Operation):
         self.lock.require_held()
         record_revision(self.compute, self.cluster, self.secrets)
         record_update(self.compute, self.build, self.proposal.live, self.masters)
-        rest = [change for change in others if change.resource.kind != MANAGED_GROUP]
         self._retry_masters()
         leaving = leaving_masters(deletions)
         if self.cluster.has_balancer:
@@ -147,7 +146,7 @@ class _Up(Operation):
             raise
         self.apply(deletions)
         if leaving:
-            with self.tidying("the former masters stay listed until `kubectl delete node`") as drainer:
+            with self.optional_drainer("the former masters stay listed until `kubectl delete node`") as drainer:
                 drainer.delete_nodes([item.name for item in leaving if item.kind == INSTANCE])
         if not self.options.wait:
             return Outcome(server, None)
@@ -180,10 +179,10 @@ class _Up(Operation):
         """Have nodes retry a failed update, one at a time. A node with an older template is left to the rollout."""
         for group in self.groups:
             for machine in self.proposal.live.machines.get(group.path, ()):
-                if (name := machine.name) in self.lagging and machine.template == group.template:
+                if machine.name in self.lagging and machine.template == group.template:
                     self._await_masters()
-                    self._retry(name, group.group)
-                    self.waiter.ready({name: self.release_of(group.group)})
+                    self._retry(machine.name, group.group)
+                    self.waiter.until_ready({machine.name: self.release_of(group.group)})
 
     def _retry(self, name: str, group: Group) -> None:
         self.lock.require_held()
@@ -194,7 +193,7 @@ class _Up(Operation):
             self._finish_earlier_rollout()
             return
         self._await_masters()
-        self.waiter.ready(self.master_releases)
+        self.waiter.until_ready(self.master_releases)
         live, wanted = self.proposal.live, {group.path for group in self.groups}
         pools = {rollout.pool for rollout in self.proposal.rollouts}
         removed = [
@@ -235,9 +234,9 @@ class _Up(Operation):
         """Uncordon Nodes after an interrupted rollout, which shows in an unused template: those are deleted last."""
         deleted = {change.resource.kind for change in self.proposal.changes if change.action == "delete"}
         if self.has_run_before and TEMPLATE in deleted:
-            each(self.waiter.group, self.groups)
+            each(self.waiter.until_settled, self.groups)
             advice = "if a rollout was interrupted, look for cordoned nodes with `kubectl get nodes`"
-            with self.tidying(advice) as drainer:
+            with self.optional_drainer(advice) as drainer:
                 drainer.finish(self.compute.instance_id)
 
     def _await_masters(self) -> None:
@@ -245,13 +244,13 @@ class _Up(Operation):
         if self.masters_are_ready:
             return
         if len(self.masters) > 1:
-            self.waiter.masters(self.master_releases)
+            self.waiter.until_masters_ready(self.master_releases)
         for master in self.masters:
             self._await_master(master)
         self.masters_are_ready = True
 
     def _await_master(self, master: Group) -> None:
-        self.waiter.updated(master.resource_name, self.release_of(master), self.secrets_of(master))
+        self.waiter.until_updated(master.resource_name, self.release_of(master), self.secrets_of(master))
         self.lock.require_held()
         record_passed_gate(self.compute, self.cluster, master)
         record_running(self.compute, self.build, master)
@@ -260,14 +259,14 @@ class _Up(Operation):
     def _forget_former_nodes(self) -> None:
         """Delete the Node objects of machines that `down` deleted. No cloud controller removes them."""
         listed = {instance["name"] for instance in self.compute.instances(fields="name")}
-        with self.tidying("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
-            drainer.forget(lambda name: name not in listed and is_gone(self.compute, name))
+        with self.optional_drainer("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
+            drainer.delete_orphaned_nodes(lambda name: name not in listed and is_gone(self.compute, name))
 
     def _await_all(self) -> int:
         # Groups first: a lack of quota shows at once, and the master takes minutes.
         with self.progress.task("waiting for the pools to have their machines"):
-            pools = each(lambda group: (self.release_of(group.group), self.waiter.group(group)), self.groups)
+            pools = each(lambda group: (self.release_of(group.group), self.waiter.until_settled(group)), self.groups)
         self._await_masters()
         nodes = {machine.name: release for release, machines in pools for machine in machines}
-        self.waiter.ready(self.master_releases | nodes)
+        self.waiter.until_ready(self.master_releases | nodes)
         return len(self.masters) + len(nodes)

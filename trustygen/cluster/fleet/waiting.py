@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from trustygen.cluster.deploy.inject import Injection
+from trustygen.cluster.deploy.master import group_of
 from trustygen.cluster.fleet.model import Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.managed_groups import Member
+from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
@@ -24,6 +27,8 @@ from trustygen.cluster.status.machine_codes import (
     WAIT_TIMED_OUT,
 )
 from trustygen.cluster.status.wait import findings_of, look_at_all, wait_for_machines
+from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.findings import Code
 from trustygen.progress import Progress
@@ -55,7 +60,7 @@ class Waiter:
     progress: Progress
     grants_settle_at: float = 0  # until this monotonic time, a machine may be refused what it was just granted
 
-    def ready(
+    def until_ready(
         self, releases: Mapping[str, str], earlier_boots: Collection[str] = (), *, gate_only: bool = False
     ) -> None:
         """Wait until each machine has passed its gate on its release and, unless `gate_only`, is a Ready Node."""
@@ -76,7 +81,7 @@ class Waiter:
     def _awaits_grant(self, code: str | None) -> bool:
         return code in _ACCESS_DENIED and time.monotonic() < self.grants_settle_at
 
-    def updated(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
+    def until_updated(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
         """Wait until a machine has these secrets, and has passed its gate on this release."""
         with self.progress.task(f"waiting for {name}"):
             for waited in polls(self.timeout):
@@ -89,9 +94,9 @@ class Waiter:
             else:
                 message = f"{name} has not stored its secrets after {self.timeout:g} s ({status.doing})"
                 raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`"))
-        self.ready({name: release}, earlier_boots, gate_only=True)
+        self.until_ready({name: release}, earlier_boots, gate_only=True)
 
-    def masters(self, releases: Mapping[str, str | None]) -> None:
+    def until_masters_ready(self, releases: Mapping[str, str | None]) -> None:
         """Wait until these masters pass their gates in one etcd. None is blamed for a quorum while another boots."""
         booted_at = 0.0
         for waited, statuses in self._poll_gates(releases):
@@ -107,7 +112,7 @@ class Waiter:
         message = f"the masters are not ready after {self.timeout:g} s ({doing})"
         raise DeadlineError(WAIT_TIMED_OUT.error(message, hint=WAIT_TIMED_OUT.cure))
 
-    def installed(self, releases: Mapping[str, str | None]) -> None:
+    def until_installed(self, releases: Mapping[str, str | None]) -> None:
         """Wait until these masters lack nothing but a place in etcd."""
         for waited, statuses in self._poll_gates(releases):
             behind = [status for status in statuses if status.outcome != "ready" and not _awaits_etcd(status)]
@@ -134,7 +139,7 @@ class Waiter:
         has_lasted = waited >= min(grace, self.timeout)
         return master.outcome == "failed" and has_lasted and not self._awaits_grant(master.code)
 
-    def gone(self, instances: Mapping[str, str]) -> None:
+    def until_gone(self, instances: Mapping[str, str]) -> None:
         """Wait until none of these instances (ids by name) exists."""
         for _ in polls(self.timeout):
             if not (remaining := [name for name in instances if self.compute.instance_id(name) == instances[name]]):
@@ -142,7 +147,7 @@ class Waiter:
         message = f"after {self.timeout:g} s, the group has not deleted {', '.join(remaining[:5])}"
         raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
 
-    def group(self, group: Resource, leaving: Collection[Member] = ()) -> list[Member]:
+    def until_settled(self, group: Resource, leaving: Collection[Member] = ()) -> list[Member]:
         """The group's machines, once those of its template are running and those in `leaving` are no more."""
         old = {(machine.name, machine.id, machine.template) for machine in leaving}
         old_ids = {machine.id for machine in leaving if machine.id}
@@ -167,6 +172,14 @@ class Waiter:
         names = ", ".join(sorted({machine.name for machine in busy})[:5]) or "its machines"
         message = f"after {self.timeout:g} s, the group {group.name} is still at work on {names}"
         raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
+
+
+def await_injection(waiter: Waiter, done: Injection, cluster: Cluster, bundle: Bundle, secrets: Secrets) -> None:
+    """Wait until the machine has stored its secrets, and is ready on the bundle's release."""
+    earlier = [done.earlier_boot] if done.earlier_boot else []
+    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    waiter.until_updated(done.instance, bundle.release_id, value, earlier)
+    waiter.until_ready({done.instance: bundle.release_id}, earlier)
 
 
 def _lacks_peers(master: MachineStatus) -> bool:

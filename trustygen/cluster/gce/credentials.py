@@ -7,6 +7,12 @@ import warnings
 from typing import Any
 from urllib.parse import urlsplit
 
+import google.auth
+import requests
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import GoogleAuthError
+from google.auth.transport.requests import AuthorizedSession, Request
+
 from trustygen.cluster.gce.replies import read_reply
 from trustygen.errors import OperationError
 from trustygen.findings import Code
@@ -34,10 +40,6 @@ def find_credentials(endpoint: str | None = None) -> Any:
     gcloud stores its current project with a login, and APIs would then have to be enabled there instead of in
     gce.project. So only a quota project from GOOGLE_CLOUD_QUOTA_PROJECT is kept.
     """
-    import google.auth
-    from google.auth.credentials import AnonymousCredentials
-    from google.auth.exceptions import GoogleAuthError
-
     if is_emulator(endpoint):
         return AnonymousCredentials()
     try:
@@ -59,9 +61,6 @@ def find_credentials(endpoint: str | None = None) -> Any:
 
 def authorized_session(endpoint: str | None = None) -> Any:
     """A `requests` session that signs its calls. Turn a RefreshError from it into `credentials_refused()`."""
-    import requests
-    from google.auth.transport.requests import AuthorizedSession, Request
-
     if not is_emulator(endpoint):
         for_tokens = requests.Session()
         for_tokens.mount("https://", requests.adapters.HTTPAdapter(max_retries=3))  # as google-auth's own has

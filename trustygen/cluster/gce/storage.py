@@ -216,3 +216,9 @@ def _checked(endpoint: str | None) -> str | None:
             return endpoint.rstrip("/")
     hint = "set STORAGE_EMULATOR_HOST to something like http://127.0.0.1:4443, or unset it"
     raise InputError(BAD_STORAGE_ENDPOINT.error(f"Cloud Storage's endpoint {endpoint!r} is not a URL", hint=hint))
+
+
+def download_object(url: str, write: Callable[[bytes], object]) -> bool:
+    """Pass the bytes at any gs:// address to `write`, and return whether the object exists."""
+    bucket, _, name = url.removeprefix("gs://").partition("/")
+    return bool(Storage(f"gs://{bucket}").download(name, write))

@@ -9,7 +9,7 @@ import re
 import tarfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,15 @@ from trustygen.agent.base.redact import redact
 from trustygen.atomic import new_file
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.kube.client import KubeClient
+from trustygen.cluster.secrets.value import USER_PREFIX, parse_value
 from trustygen.cluster.status.display import overview, timeline
 from trustygen.cluster.status.machine import look_at, wanted_release
-from trustygen.compiler.layout import KUBE_ENV_KEY
+from trustygen.cluster.status.target import Target
+from trustygen.cluster.status.wait import look_at_all
+from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY
 from trustygen.errors import TrustygenError
 from trustygen.findings import Code, Finding
+from trustygen.progress import Progress
 from trustygen.redaction import MASK, find_credentials
 from trustygen.version import __version__
 
@@ -35,6 +39,7 @@ EVIDENCE_MISSING = Code(
 ARCHIVE_FORMAT = 1
 _LARGEST_FILE, _MOST_FILES = 1 << 20, 1000
 _LOG_LINES = 2000
+_MOST_MACHINES = 10
 _LISTED_LOG = re.compile(r'href="([\w.-]+)\.log"')
 _OUR_JOB = re.compile(r"kube[\w-]*|docker|containerd|cloud-init[\w-]*")
 # Masking shorter text would garble a log, and so give the text away.
@@ -104,7 +109,51 @@ class Evidence:
                 archive.addfile(member, io.BytesIO(content))
 
 
-def from_compute(evidence: Evidence, compute: Compute, name: str, user_jobs: Collection[str] = ()) -> None:
+def choose_machines(target: Target, named: tuple[str, ...], progress: Progress) -> list[str]:
+    """The named machines; or else the master and as many others as fit, the least ready first."""
+    names = target.machines(named).names
+    if named or len(names) <= _MOST_MACHINES:
+        return names
+    progress.note(f"taking {_MOST_MACHINES} of {len(names)} machines; name others with --instance")
+    master, *others = names
+    statuses = look_at_all(target.compute, others, {})
+    others.sort(key=lambda name: ("failed", "pending", "ready").index(statuses[name].outcome))
+    return [master, *others][:_MOST_MACHINES]
+
+
+def collect(
+    target: Target, names: list[str], kubeconfig: Path | None, server: str | None, progress: Progress
+) -> Evidence:
+    jobs = [job.name for job in target.cluster.jobs]
+    evidence = Evidence(SecretMask(_known_secrets(target, names)))
+    for name in names:
+        with progress.task(f"collecting from {name}"):
+            _from_compute(evidence, target.compute, name, jobs)
+            if collector := target.collector(name):
+                _from_machine(evidence, name, collector)
+    with evidence.source("what the API server knows"), target.kube(kubeconfig, server) as kube:
+        evidence.add_json("api-version.json", kube.get("/version"))
+        for name in names:
+            with progress.task(f"asking the API about {name}"):
+                from_api(evidence, kube, name, jobs)
+    return evidence
+
+
+def _known_secrets(target: Target, names: list[str]) -> set[bytes]:
+    """The user's secrets, from the folder and from the machines' metadata, as far as either can be read."""
+    found = set()
+    # Not through open_secrets: a damaged folder must not stop `logs`, nor leave its secrets unmasked.
+    for path in target.secrets_folder.glob(f"{USER_PREFIX}*"):
+        with suppress(OSError):
+            found.add(path.read_bytes())
+    for name in names:
+        with suppress(TrustygenError):
+            files = parse_value(metadata_of(target.compute.find_instance(name) or {}).get(SECRETS_KEY, "")) or {}
+            found |= {content for entry, content in files.items() if entry.startswith(USER_PREFIX)}
+    return found
+
+
+def _from_compute(evidence: Evidence, compute: Compute, name: str, user_jobs: Collection[str] = ()) -> None:
     with evidence.source(f"the report of {name}"):
         status = look_at(compute, name, wanted_release(compute, name))
         evidence.add_json(f"{name}/report.json", status.as_json())
@@ -153,7 +202,7 @@ def _pod_logs(evidence: Evidence, kube: KubeClient, machine: str, pod: dict[str,
                 evidence.add(f"{machine}/api/pods/{name}/{container['name']}{suffix}.log", text)
 
 
-def from_machine(evidence: Evidence, name: str, collect: Callable[[], bytes]) -> None:
+def _from_machine(evidence: Evidence, name: str, collect: Callable[[], bytes]) -> None:
     """Add the machine's own files. `collect` returns the output of collect.sh."""
     with evidence.source(f"the files of {name}"), tarfile.open(fileobj=io.BytesIO(collect())) as archive:
         for member in archive.getmembers()[:_MOST_FILES]:

@@ -1,7 +1,8 @@
-"""What a machine's report means, given the instance's state and the time."""
+"""Reads a machine's report, and says what it means given the instance's state and the time."""
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -10,10 +11,10 @@ from typing import Any, Literal
 
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.gce.compute import Compute, metadata_of
+from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.status import machine_codes as codes
-from trustygen.cluster.status.reader import console_tail, has_booted_since, read_report, report_on_console
-from trustygen.cluster.status.report import Report
+from trustygen.cluster.status.report import Report, parse_report
 from trustygen.errors import MachineError
 from trustygen.findings import Code, Finding
 
@@ -36,6 +37,9 @@ _MISSED_HEARTBEATS, _CLOCK_SLACK_SECONDS = 3, 10
 _MISSED_BACKUPS = 2
 _ETCD_WARNING_FRACTION = 0.8  # of the quota
 _STOPPED = {"STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
+_CONSOLE_TAIL_BYTES = 128 * 1024
+_REPORT_PREFIX = "trustygen| "
+_BOOT_MARK = re.compile(r"trustygen ([0-9a-f-]{36}): |Linux version \d|SeaBIOS|BdsDxe: loading")
 
 
 @dataclass(frozen=True)
@@ -136,13 +140,12 @@ def look_at(
     if is_current(report) and status.outcome == "pending":
         return status
     # A verdict must be this boot's. And a boot that finds the metadata server down has only the console.
-    console = console_tail(compute, name)
+    console = _console_tail(compute, name)
     for found in (report, report_on_console(console)):
         if found and found.time >= report.time and is_current(found) and not has_booted_since(console, found.boot_id):
             return interpret(name, found, release, time.time())
-    return _without_report(
-        compute, name, "rebooting", "the last report is an earlier boot's", max(started or 0, report.time)
-    )
+    since = max(started or 0, report.time)
+    return _without_report(compute, name, "rebooting", "the last report is an earlier boot's", since)
 
 
 def interpret(name: str, report: Report, release: str | None, now: float) -> MachineStatus:
@@ -194,7 +197,7 @@ def _without_report(compute: Compute, name: str, state: str, message: str, since
     if since is None or time.time() - since < FIRST_REPORT_SECONDS:
         return MachineStatus(name, "pending", state, message=message)
     message = f"this boot has reported nothing in {FIRST_REPORT_SECONDS // 60} minutes"
-    if console := redact(console_tail(compute, name)[-4000:]).strip():
+    if console := redact(_console_tail(compute, name)[-4000:]).strip():
         message += "; its console ends with: " + console.splitlines()[-1][:300]
     return _failed(name, "silent", codes.NO_REPORT, message)
 
@@ -204,3 +207,46 @@ def _timestamp(text: str | None) -> float | None:
         return datetime.fromisoformat((text or "").replace("Z", "+00:00")).timestamp()
     except ValueError:
         return None
+
+
+def read_report(compute: Compute, name: str) -> Report | None:
+    """The machine's last report, which may be an earlier boot's. Raises MachineError if it is unreadable.
+
+    A machine that cannot write its guest attribute prints the report on its serial console.
+    """
+    try:
+        text = compute.guest_attributes(name, "trustygen").get("report")
+    except ComputeError as error:
+        if error.is_transient:
+            raise
+        return report_on_console(compute.serial_port(name, -_CONSOLE_TAIL_BYTES)[0])
+    report = parse_report(text) if text else None
+    if report and time.time() - report.time < report.heartbeat + 15:
+        return report
+    reports = [found for found in (report, report_on_console(_console_tail(compute, name))) if found]
+    return max(reports, key=lambda found: found.time, default=None)
+
+
+def _console_tail(compute: Compute, name: str) -> str:
+    """The end of the serial console; empty if it cannot be read, as for a stopped instance."""
+    try:
+        return compute.serial_port(name, -_CONSOLE_TAIL_BYTES)[0]
+    except ComputeError:
+        return ""
+
+
+def report_on_console(console: str) -> Report | None:
+    """The last whole report. Other programs' lines may stand between its own."""
+    ours = "\n".join(line.partition(_REPORT_PREFIX)[2] for line in console.splitlines() if _REPORT_PREFIX in line)
+    for block in reversed(re.split(r"(?m)^(?=trustygen-report )", ours)):
+        try:
+            return parse_report(block)
+        except MachineError:
+            continue
+    return None
+
+
+def has_booted_since(console: str, boot_id: str) -> bool:
+    """Whether the console shows a boot after the given one. A reset leaves no other trace."""
+    marks = [mark[1] for mark in _BOOT_MARK.finditer(console)]
+    return boot_id in marks and marks[-1] != boot_id

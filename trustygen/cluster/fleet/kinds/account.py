@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.model import (
     NOT_OURS,
     Comparison,
@@ -24,6 +22,19 @@ from trustygen.compiler.spec.accounts import account_address, account_id_for, ac
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
+
+_MACHINES = "compute.instanceAdmin.v1"
+# What needs roles on the project, the roles of the machines that it runs on, and the roles in IAM.
+_NEEDS = (
+    (
+        "load balancers",
+        ("master",),
+        ("compute.viewer", "compute.loadBalancerAdmin", "compute.securityAdmin", _MACHINES),
+    ),
+    ("volumes", ("master",), ("compute.storageAdmin", _MACHINES)),
+    ("autoscaling", ("master",), (_MACHINES,)),
+    ("Cloud Logging and Monitoring", ("master", "node"), ("logging.logWriter", "monitoring.metricWriter")),
+)
 
 
 class Account(OptionalKind):
@@ -91,3 +102,14 @@ def users_accounts(cluster: Cluster) -> set[str]:
     """The addresses that the spec names itself. `up` deletes none of them, even one that it once made."""
     named = {account_of(cluster, group) for group in cluster.groups if not managed_account_id(cluster, group)}
     return named - {account_address(cluster, name) for name in managed_accounts(cluster)}
+
+
+def project_role_lines(cluster: Cluster) -> Iterator[str]:
+    """The roles on the project that add-ons need. trustygen never writes the project's policy."""
+    yield "The machines' accounts have no role on the project. For an add-on that needs one, run"
+    yield f"  gcloud projects add-iam-policy-binding {cluster.gce.project} --member serviceAccount:ACCOUNT --role ROLE"
+    for purpose, machine_roles, roles in _NEEDS:
+        groups = (g for g in cluster.groups if g.role in machine_roles and managed_account_id(cluster, g))
+        if accounts := dict.fromkeys(account_of(cluster, group) for group in groups):
+            yield f"  {purpose}: {', '.join(f'roles/{role}' for role in roles)} for {', '.join(accounts)}"
+    yield "Volumes and autoscaling also need roles/iam.serviceAccountUser on the nodes' accounts."

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Inputs, Kind, Module, Resource
 from trustygen.cluster.gce.compute import last_part

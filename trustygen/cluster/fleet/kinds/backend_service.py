@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields
 from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.health_check import api_check_path
 from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP, MEMBERSHIP_TYPE, group_path

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Remedy, Resource, Session
 from trustygen.cluster.gce.compute import Compute, last_part, location_of, region_of, resource_path, zone_in
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.kinds.address import has_public_api
 from trustygen.cluster.fleet.kinds.health_check import kubelet_port, kubelet_ports
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.kinds.address import api_address_path, balancer_address_path
 from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE, balancers_of
 from trustygen.cluster.fleet.kinds.network import network_path

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trustygen.agent.backup.history import folder_of
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command, free_text
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields, free_text
 from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, users_accounts
 from trustygen.cluster.fleet.model import Comparison, Inputs, Module, OptionalKind, Resource, Session
 from trustygen.cluster.gce.bucket_access import BucketPolicy

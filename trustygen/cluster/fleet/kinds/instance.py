@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block, Expression, quoted
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, quoted
 from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.kinds.address import ADDRESS, api_address_path, has_public_api
 from trustygen.cluster.fleet.kinds.disk import data_disk_path

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Resource, Session
 from trustygen.cluster.gce.compute import Compute, last_part, relative
 from trustygen.cluster.gce.transport import Json

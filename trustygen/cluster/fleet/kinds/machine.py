@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trustygen.cluster.deploy.needs import SCOPE_PREFIX
-from trustygen.cluster.fleet.fields import Fields, mismatches
-from trustygen.cluster.fleet.gcloud_words import Flags, ShellText, free_text
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Fields, Flags, ShellText, free_text, mismatches
 from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Inputs, Module

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields
 from trustygen.cluster.fleet.kinds.health_check import kubelet_check_path, kubelet_port
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.template import node_template

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block
+from trustygen.cluster.fleet.forms import Block, Command, Fields
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Inputs, Kind, Module, Resource

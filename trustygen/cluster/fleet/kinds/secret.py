@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from trustygen.cluster.deploy.publish import push_team_copy, revision_in
-from trustygen.cluster.fleet.fields import Fields
-from trustygen.cluster.fleet.gcloud_words import Command, Flags
-from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, Flags
 from trustygen.cluster.fleet.model import (
     NOT_OURS,
     Comparison,

@@ -7,9 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.fleet.fields import Fields, mismatches
-from trustygen.cluster.fleet.gcloud_words import Command
-from trustygen.cluster.fleet.hcl import Block, Expression
+from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, mismatches
 from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.model import Comparison, Difference, Inputs, Kind, Module, Resource, mark
 from trustygen.cluster.gce.compute import location_of, metadata_of, region_of, relative

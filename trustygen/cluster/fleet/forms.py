@@ -1,17 +1,22 @@
-"""Reads and compares the fields of a resource. To overlook one is an error."""
+"""The three forms of a resource: its API body, gcloud commands and HCL blocks. No form may overlook a field."""
 
 from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from itertools import count, groupby
+from typing import Any, NamedTuple
 
 from trustygen.cluster.gce.compute import last_part, relative
 
 _Path = tuple[str | int, ...]
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# True is a flag without a value, and None no flag. A list or a mapping is joined with commas; a tuple repeats the flag.
+Flags = Mapping[str, object]
 
 
 class UnhandledFieldError(NotImplementedError):
@@ -117,3 +122,91 @@ def _shown(value: Any) -> str:
     if isinstance(value, str):
         return last_part(value) if "projects/" in value else value
     return "none" if value is None else json.dumps(value, default=dict)
+
+
+class Command(NamedTuple):
+    """A gcloud command, without its project and location."""
+
+    verb: str
+    name: str
+    flags: Flags
+
+
+class ShellText(str):
+    """A flag's value that is quoted already, and may name the script's variables."""
+
+
+def free_text(entries: Mapping[str, str]) -> str:
+    """Join entries that may hold commas, and so need a delimiter of their own."""
+    items = [f"{key}={value}" for key, value in entries.items()]
+    delimiter = next(mark for n in count() if (mark := f"~{n}:") not in "".join(items))
+    return f"^{delimiter}^{delimiter.join(items)}"
+
+
+def shell_words(flags: Flags) -> Iterator[str]:
+    for name, value in flags.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={item}" if item is not True else key for key, item in value.items()]
+        if isinstance(value, ShellText):
+            yield f"--{name}={value}"
+        elif isinstance(value, tuple):
+            yield from (f"--{name}={shlex.quote(item)}" for item in value)
+        elif value is True:
+            yield f"--{name}"
+        elif value is not None:
+            yield f"--{name}=" + shlex.quote(",".join(value) if isinstance(value, list) else str(value))
+
+
+@dataclass(frozen=True)
+class Expression:
+    """An HCL expression, which is written as it is. Every `str` is quoted as text."""
+
+    code: str
+
+
+class Block:
+    """An HCL block, laid out as `terraform fmt` would. Attributes that are None are left out."""
+
+    def __init__(self, header: str, /, *children: Block, **attributes: Any) -> None:
+        self.header, self.children = header, children
+        self.attributes = {name: value for name, value in attributes.items() if value is not None}
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.header} {{"
+        sections = [list(_attributes(self.attributes)), *(list(child.lines()) for child in self.children)]
+        for line in [line for section in sections if section for line in ("", *section)][1:]:
+            yield f"  {line}".rstrip()
+        yield "}"
+
+
+def quoted(text: str) -> str:
+    """Quote the text as an HCL string, in which `${` and `%{` start no template."""
+
+    def escape(match: re.Match[str]) -> str:
+        return f"\\{match[0]}" if match[0] in '"\\' else f"\\u{ord(match[0]):04x}"
+
+    return '"' + re.sub(r'["\\\x00-\x1f\x7f]|[$%](?=[$%]*\{)', escape, text) + '"'
+
+
+def _attributes(attributes: Mapping[str, Any]) -> Iterator[str]:
+    for is_map, run in groupby(attributes.items(), key=lambda item: isinstance(item[1], Mapping)):
+        items = dict(run)
+        width = max(map(len, items))
+        for name, value in items.items():
+            if is_map:
+                inner = _attributes({_key(key): item for key, item in value.items()})
+                yield from (f"{name} = {{", *(f"  {line}" for line in inner), "}")
+            else:
+                yield f"{name.ljust(width)} = {_value(value)}"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[a-z_]+", key) else quoted(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Expression):
+        return value.code
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
