@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import textwrap
 
 import pytest
@@ -55,6 +56,12 @@ class Project:
         """The JSON report, with the exit status under `status`."""
         result = self.run(*arguments, "--format", "json")
         return {**json.loads(result.stdout), "status": result.exit_code}
+
+
+@pytest.fixture
+def renderers():
+    if not (shutil.which("helm") and shutil.which("kustomize")):
+        pytest.skip("helm and kustomize are not on PATH")
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from trustygen.artifacts.renderer import RealRenderer
 from trustygen.compiler.emit.dist import write_dist
 from trustygen.compiler.pipeline import Build, build_spec
 from trustygen.errors import InputError
@@ -19,9 +20,10 @@ def build(
 ) -> Build:
     """Check and compile layered spec files, in memory. With none, cluster.yaml is read where present.
 
-    `overrides` are as for --set: "dotted.key=value". Raises InputError, which holds every finding.
+    `overrides` are as for --set: "dotted.key=value". Raises InputError, which holds every finding; and
+    OperationError if a chart, Helm or kustomize cannot be had.
     """
-    return build_spec([Path(spec) for spec in specs], overrides, role)
+    return build_spec([Path(spec) for spec in specs], overrides, role, renderer=RealRenderer())
 
 
 def check(*specs: str | os.PathLike[str], overrides: Sequence[str] = ()) -> list[Finding]:

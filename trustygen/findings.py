@@ -20,6 +20,8 @@ class Origin:
     length: int = field(default=1, compare=False)
     # The text of the line, to show under a finding. Left out where it may hold a secret.
     excerpt: str | None = field(default=None, compare=False, repr=False)
+    # For what a program made of this line, such as a chart's template: the part that is meant. Messages name it.
+    within: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
@@ -57,10 +59,14 @@ class Code:
     cure: str
 
     def error(self, message: str, origin: Origin | None = None, hint: str | None = None) -> Finding:
-        return Finding("error", self.name, message, origin, hint)
+        return Finding("error", self.name, _naming_part(message, origin), origin, hint)
 
     def warning(self, message: str, origin: Origin | None = None, hint: str | None = None) -> Finding:
-        return Finding("warning", self.name, message, origin, hint)
+        return Finding("warning", self.name, _naming_part(message, origin), origin, hint)
+
+
+def _naming_part(message: str, origin: Origin | None) -> str:
+    return f"{message} (in {origin.within})" if origin and origin.within else message
 
 
 def has_errors(findings: Iterable[Finding]) -> bool:

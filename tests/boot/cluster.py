@@ -10,6 +10,7 @@ import yaml
 
 from tests.boot import faulty_hub  # noqa: F401 (it gives sandboxes `fail` and `heal`)
 from tests.boot.systems import binaries_for, rootfs_for
+from trustygen.artifacts.renderer import RealRenderer
 from trustygen.cluster.status.machine import look_at, wanted_release
 from trustygen.compiler.pipeline import load_cluster
 from trustygen.errors import DeadlineError, MachineError
@@ -48,7 +49,7 @@ def load_spec(folder, spec, files=None):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         data = content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
         (folder / name).write_bytes(data)
-    return load_cluster((folder / "cluster.yaml",), ())[0]
+    return load_cluster((folder / "cluster.yaml",), (), RealRenderer())[0]
 
 
 class BootedCluster:

@@ -1,4 +1,4 @@
-"""Finds Kubernetes, etcd, CoreDNS, the CNI plugins and a container runtime, for the deep check and rehearsals."""
+"""Finds the programs of the deep check and of rehearsals, and Helm and kustomize."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ RUNTIME_PROGRAMS = {"containerd": ("containerd", "ctr"), "docker": ("dockerd", "
 _DEBIAN_PACKAGES = {"containerd": ("containerd",), "docker": ("docker.io", "containerd", "runc")}
 _INSTALLERS = ("micromamba", "mamba", "conda")
 _COMPANIONS = ("etcd", "coredns", "cni-plugins")
+_RENDERER_PACKAGES = {"helm": "kubernetes-helm", "kustomize": "kustomize"}
 _CNI_FOLDERS = ("cni", "lib/cni", "bin", "")
 
 
@@ -124,22 +125,36 @@ class Binaries:
         raise OperationError(NO_BINARIES.error(f"{prefix} lacks {name}", hint="delete that folder and try again"))
 
     def _environment(self, name: str, packages: Sequence[str], what: str) -> Path:
-        """The cached conda environment of that name, which is installed if it is missing."""
-        if prefix := installed(name):
-            return prefix
-        if not self.may_fetch:
+        if not (self.may_fetch or installed(name)):
             raise OperationError(NO_BINARIES.error(f"{what} is not at hand", hint="--deep fetches it"))
-        installer = next(filter(None, map(shutil.which, _INSTALLERS)), None)
-        if installer is None:
-            message = f"none of {', '.join(_INSTALLERS)} is on PATH to fetch {', '.join(packages)}"
-            raise OperationError(NO_BINARIES.error(message, hint="install one, or pass --binaries DIR"))
-        with self.progress.task(f"installing {', '.join(packages)} from conda-forge"):
-            return install_once(name, partial(_create_environment, installer, packages))
+        return _conda_environment(name, packages, self.progress, "install one, or pass --binaries DIR")
 
 
 def find_binaries(version: Version, folder: Path | None = None, progress: Progress = SILENT) -> Binaries:
     """A finder that knows only the user's folder and conda-forge."""
     return Binaries(version, folder.absolute() if folder else None, progress)
+
+
+def find_renderer(name: str, folder: Path | None, progress: Progress) -> Path:
+    """The path of helm or kustomize: in the user's folder, on PATH, or from conda-forge."""
+    if given := _first_with([name], [folder, folder / "extra"] if folder else [], ("", "bin")):
+        return given.absolute() / name
+    if on_path := shutil.which(name):
+        return Path(on_path).absolute()
+    hint = f"install {name}, or name its folder in TRUSTYGEN_BINARIES"
+    return _conda_environment(name, [_RENDERER_PACKAGES[name]], progress, hint) / "bin" / name
+
+
+def _conda_environment(name: str, packages: Sequence[str], progress: Progress, hint: str) -> Path:
+    """The cached conda environment of that name, which is installed if it is missing."""
+    if prefix := installed(name):
+        return prefix
+    installer = next(filter(None, map(shutil.which, _INSTALLERS)), None)
+    if installer is None:
+        message = f"none of {', '.join(_INSTALLERS)} is on PATH to fetch {', '.join(packages)}"
+        raise OperationError(NO_BINARIES.error(message, hint=hint))
+    with progress.task(f"installing {', '.join(packages)} from conda-forge"):
+        return install_once(name, partial(_create_environment, installer, packages))
 
 
 def _first_with(names: Sequence[str], prefixes: Sequence[Path], subfolders: Sequence[str]) -> Path | None:

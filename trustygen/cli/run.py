@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from trustygen.artifacts.renderer import RealRenderer
 from trustygen.cli.options import PATH
 from trustygen.cli.report import Terminal, print_report
 from trustygen.compiler.pipeline import Build, build_spec, choose_pool, load_cluster
@@ -49,6 +50,10 @@ class Run:
     findings: list[Finding] = field(default_factory=list)
     result: dict[str, Any] = field(default_factory=dict)  # joins `ok` and `findings` in the JSON
 
+    @functools.cached_property
+    def renderer(self) -> RealRenderer:
+        return RealRenderer(self.binaries, self.progress)
+
     def say(self, text: str) -> None:
         """Print a line of the result, unless the result is wanted as JSON."""
         if self.format != "json":
@@ -64,13 +69,13 @@ class Run:
 
     def cluster(self) -> Cluster:
         """The spec, validated but not built."""
-        cluster, warnings = load_cluster(self.spec_files, self.overrides)
+        cluster, warnings = load_cluster(self.spec_files, self.overrides, self.renderer)
         self.note(warnings)
         return cluster
 
     def build(self, role: str = "all") -> Build:
         """The spec, checked and compiled for master, node or all."""
-        build = build_spec(self.spec_files, self.overrides, role, self.secrets_option)
+        build = build_spec(self.spec_files, self.overrides, role, self.secrets_option, self.renderer)
         self.note(build.warnings)
         return build
 

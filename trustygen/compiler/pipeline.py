@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trustygen.compiler.checks import suite
@@ -18,6 +18,7 @@ from trustygen.compiler.plan.planner import Planner
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.load import read_spec
 from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.spec.workloads import Renderer
 from trustygen.errors import InputError, collecting
 from trustygen.findings import Code, Finding, did_you_mean, has_errors, in_reading_order
 
@@ -43,16 +44,22 @@ class Build:
     warnings: tuple[Finding, ...]
 
 
-def load_cluster(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> tuple[Cluster, list[Finding]]:
+def load_cluster(
+    files: Sequence[Path] = (), overrides: Sequence[str] = (), renderer: Renderer | None = None
+) -> tuple[Cluster, list[Finding]]:
     """The cluster and the warnings about its spec. With no files, cluster.yaml is read where present."""
-    cluster, findings = _read(files, overrides)
+    cluster, findings = _read(files, overrides, renderer)
     return cluster, _warnings_or_raise(cluster, check_cluster(cluster), findings)
 
 
 def build_spec(
-    files: Sequence[Path] = (), overrides: Sequence[str] = (), role: str = "all", secrets: Path | None = None
+    files: Sequence[Path] = (),
+    overrides: Sequence[str] = (),
+    role: str = "all",
+    secrets: Path | None = None,
+    renderer: Renderer | None = None,
 ) -> Build:
-    cluster, findings = _read(files, overrides)
+    cluster, findings = _read(files, overrides, renderer)
     return build_cluster(cluster, role, findings, secrets)
 
 
@@ -95,11 +102,11 @@ def choose_pool(cluster: Cluster, wanted: str | None, *, any_will_do: bool = Fal
     raise InputError(WHICH_POOL.error(message, cluster.origin("pools"), hint))
 
 
-def _read(files: Sequence[Path], overrides: Sequence[str]) -> tuple[Cluster, list[Finding]]:
+def _read(files: Sequence[Path], overrides: Sequence[str], renderer: Renderer | None) -> tuple[Cluster, list[Finding]]:
     cluster, findings = read_spec(files, overrides)
     if cluster is None:
         raise InputError(*in_reading_order(findings))
-    return cluster, findings
+    return replace(cluster, renderer=renderer), findings
 
 
 def _groups(cluster: Cluster, role: str) -> tuple[Group, ...]:

@@ -60,7 +60,7 @@ def test_folders_and_urls_keep_their_order(project):
         ("{template: false}", "needs file or url"),
         ("'https://example.com/a'", "sha256: DIGEST"),
         ("empty", "holds no .yaml"),
-        ("kustomized", "kubectl kustomize"),
+        ("kustomized", "{kustomize: kustomized}"),
         ("looped", "looped"),
     ],
 )

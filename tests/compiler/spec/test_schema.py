@@ -61,7 +61,7 @@ def test_editors_accept_what_people_type_and_mark_mistakes():
 
 def test_it_matches_the_model_and_the_tables():
     top = spec_schema()["properties"]
-    names = {field.name for field in fields(model.Cluster)} - {"folder", "locate", "waivers", "coredns"}
+    names = {field.name for field in fields(model.Cluster)} - {"folder", "locate", "renderer", "waivers", "coredns"}
     assert top.keys() == names | {"format", "waive"}
     component_keys = {key for part in top["components"]["properties"].values() for key in part["properties"]}
     assert component_keys == {field.name for field in (*fields(model.Component), *fields(model.CoreDns))}

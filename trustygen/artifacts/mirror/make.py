@@ -134,10 +134,13 @@ class _MirrorBuilder:
                     self._add(entry, artifact.kind, Blob.of(original))
 
     def add_addons(self) -> list[Document]:
-        """Fetch the add-ons that have a URL, and return the objects of all add-ons."""
+        """Fetch the add-ons that have a URL, keep what rendering fetched, and return the objects of all add-ons."""
         documents: list[Document] = []
         for addon in (addon for plan in self._plans for addon in plan.addon_files):
             documents += addon.documents
+            if fetched := addon.fetched:
+                name = addon.name + fetched.path.suffix
+                self._add(PreparedFile("addon", fetched.pin, Path(), "", ("master",)), name, Blob.of(fetched.path))
             if addon.url and addon.digest:
                 original = self._downloads.from_addresses([addon.url], addon.digest)
                 text = decode(original.read_bytes(), "replace")

@@ -1,4 +1,4 @@
-"""Fetches an image for linux/amd64 from its registry. ORAS does the logging in."""
+"""Fetches an image for linux/amd64, or a Helm chart, from its registry. ORAS does the logging in."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+_CHART_TYPE = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _LARGEST_MANIFEST = 4 << 20
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _NAME = re.compile(r"[\w.:\[\]-]+/[a-z0-9]+([._/-]+[a-z0-9]+)*(:\w[\w.-]{0,127}|@\w+:\w+)", re.ASCII)
@@ -60,6 +61,22 @@ def pull(name: ImageName, pinned: str | None, downloads: Downloads, stand_ins: M
     return Pulled(digest, config, layers)
 
 
+def pull_chart(name: ImageName, pinned: str, downloads: Downloads, stand_ins: Mapping[str, str]) -> Path:
+    """Download a Helm chart's archive. `pinned` is the digest of that archive, or of its manifest."""
+    if not _NAME.fullmatch(str(name)):
+        raise cannot_fetch(str(name), "that is not a chart's name", code=downloads.code)
+    repository = _Repository(name, downloads, stand_ins)
+    try:
+        manifest = repository.resolve_tag("if it is private, log in with `docker login`")
+        layers = repository.manifest(manifest)["layers"]
+        (archive,) = (layer["digest"] for layer in layers if layer["mediaType"] == _CHART_TYPE)
+        if pinned not in (manifest, archive):
+            raise cannot_fetch(str(name), f"its digest is {_checked(archive)}, not {pinned}", code=downloads.code)
+        return repository.blob(archive)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise cannot_fetch(str(name), "the registry's answer is not a chart", code=downloads.code) from error
+
+
 def _for_our_platform(name: ImageName, manifests: list[Any]) -> str:
     for manifest in manifests:
         platform = manifest.get("platform", {})
@@ -89,10 +106,10 @@ class _Repository:
         self._url = f"{address.scheme}://{address.netloc}/v2{address.path.rstrip('/')}/{name.repository}"
         self._authorization: dict[str, str] = {}
 
-    def resolve_tag(self) -> str:
+    def resolve_tag(self, hint: str = SKIP_HINT) -> str:
         def read() -> bytes:
             with self._get(f"manifests/{self._name.tag}", {}) as reply:
-                require_success(reply, SKIP_HINT)
+                require_success(reply, hint)
                 return bytes(reply.raw.read(_LARGEST_MANIFEST, decode_content=True))
 
         manifest = self._downloads.with_retries(str(self._name), read)

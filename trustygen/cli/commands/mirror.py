@@ -56,13 +56,13 @@ def _registries(context: click.Context, option: click.Parameter, values: tuple[s
 def cli(run: Run, out: Path, no_runtime: bool, **choices: Any) -> None:
     """Fetch and verify all that machines would download, and prepare it for each role.
 
-    That is Kubernetes, the runtime, the CNI plugins, add-ons with a url, and the images of static pods and add-ons.
+    That is Kubernetes, the runtime, the CNI plugins, remote add-ons and charts, and the images of pods and add-ons.
     With the spec layer DIR/artifacts.yaml, stage puts them in the bucket, and machines boot faster and with no
     internet. It needs no Docker. Run it again to continue after an interruption, or after a change of the spec.
     """
     # The layer's files may be absent, as in a fresh clone. The spec's warnings are for `build` to give.
     specs = tuple(path for path in run.spec_files if path.resolve() != (out / LAYER).resolve())
-    cluster, _ = load_cluster(specs, run.overrides)
+    cluster, _ = load_cluster(specs, run.overrides, replace(run.renderer, registries=choices["registries"]))
     chosen = Options(**choices, runtime=not no_runtime, read_bucket=download_object)
     mirror = make_mirror(cluster, out, chosen, run.progress)
     sizes = {file.path: file.path.stat().st_size for file in mirror.files}

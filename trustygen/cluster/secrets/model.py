@@ -94,6 +94,12 @@ class Secrets:
                     message = f"{self.folder} holds no secret {file.secret}, which {file.path} needs"
                     hint = f"run `trustygen secrets add {file.secret} FILE`"
                     findings.append(SECRET_MISSING.error(message, file.origin, hint))
+            for name, entry in cluster.addon_secrets().items() if group.is_master else ():
+                if name not in self.user:
+                    message = f"{self.folder} holds no secret {name}, which the Secret {entry.name} needs"
+                    findings.append(
+                        SECRET_MISSING.error(message, entry.origin, f"run `trustygen secrets add {name} FILE`")
+                    )
             if group.is_master and cluster.encrypt_secrets and not self.encryption:
                 message = f"{self.folder} holds no key for encrypt_secrets"
                 hint = "run `trustygen secrets init`; if the cluster is encrypted already, get the folder with its key"
@@ -109,6 +115,7 @@ class Secrets:
 
     def _files_of(self, cluster: Cluster, group: Group) -> dict[str, bytes]:
         files, names = self.files_for(group.role), {file.secret for file in cluster.secret_files(group)}
+        names |= set(cluster.addon_secrets() if group.is_master else ())
         files |= {user_entry(name): content for name, content in self.user.items() if name in names}
         if group.is_master and cluster.encrypt_secrets and self.encryption:
             files[ENCRYPTION_FILE] = self.encryption

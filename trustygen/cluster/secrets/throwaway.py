@@ -25,7 +25,9 @@ def throwaway_secrets(cluster: Cluster, folder: Path) -> Secrets | None:
         init_secrets(cluster, folder)
     with disk.locked(folder):
         index = disk.read_index(folder) or disk.Index()
-        if names := {file.secret for file in cluster.files if file.secret} - set(index.user):
+        if names := {*(file.secret for file in cluster.files if file.secret), *cluster.addon_secrets()} - set(
+            index.user
+        ):
             placeholders = {user_entry(name): placeholder(name) for name in names}
             disk.commit(folder, replace(index, user=sorted({*index.user, *names})), placeholders)
     return None if cluster.master.external else open_secrets(cluster, folder)

@@ -16,7 +16,8 @@ from trustygen.compiler.nested import KeyPath, dotted, texts_in
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.spec.credentials import USE_A_SECRET, credential_warning
-from trustygen.compiler.spec.model import Cluster, Template
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.spec.workloads import Template
 from trustygen.findings import Code, Finding, Origin
 from trustygen.redaction import find_credentials, kind_of_setting
 from trustygen.text import decode
@@ -124,7 +125,7 @@ def _setting_that_holds(cluster: Cluster, has_secret: Callable[[bytes], bool]) -
 
 @lru_cache(maxsize=256)
 def check_document(document: Document) -> tuple[Finding, ...]:
-    hint = f"read it from a Secret made with kubectl, or from a file: {USE_A_SECRET}"
+    hint = f"read it from a Secret that an add-on's `secret` entry makes, or from a file: {USE_A_SECRET}"
     found = _search_object(document.data, ())
     return tuple(credential_warning("this value", kind, document.origin(*path), hint) for path, kind in found)
 

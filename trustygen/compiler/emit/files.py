@@ -62,6 +62,8 @@ def _tables(cluster: Cluster, plan: Plan) -> Iterator[File]:
         rows = [
             {"name": addon.name, "user": addon.user}
             | ({"path": addon.path} if addon.path else {"url": addon.url, "digest": addon.digest})
+            | ({"namespace": addon.namespace} if addon.namespace else {})
+            | ({"secret_keys": dict(addon.secret_keys)} if addon.secret_keys else {})
             for addon in plan.addon_files
         ]
         yield File(

@@ -142,6 +142,9 @@ def with_prepared_files(cluster: Cluster, plan: Plan, problems: list[Finding]) -
             addon = replace(addon, url=_staged_url(file.path, file.digest), digest=file.digest)
         elif addon.url and not addon.url.startswith("gs://"):
             lacking.append(f"the add-on {addon.name}")
+        elif addon.fetched and not any(file.source == addon.fetched.pin for file in files):
+            message = f"the mirror lacks the add-on {addon.name}, so a build fetches it"
+            problems.append(NOT_MIRRORED.warning(message, addon.origin, _HINT))
         addons.append(addon)
 
     # An archive that the mirror has not seen may hold any image.

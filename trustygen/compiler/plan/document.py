@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import yaml
 
+from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.compiler.yaml_composer import (
     CORE_KINDS,
@@ -72,6 +74,18 @@ def read_documents(rendered: Rendered) -> tuple[Document, ...]:
         message = f"this does not render to valid YAML: {error_reason(error)}"
         raise InputError(MALFORMED_MANIFEST.error(message, rendered.origin(*error_place(error)))) from error
     return tuple(documents)
+
+
+cached_documents = lru_cache(maxsize=4096)(read_documents)
+
+
+def objects_in(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """A document's object, or each object of a List, with its path."""
+    if isinstance(data, dict) and str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
+        for number, item in enumerate(data["items"]):
+            yield from objects_in(item, (*path, "items", number))
+    else:
+        yield path, data
 
 
 @lru_cache(maxsize=32)

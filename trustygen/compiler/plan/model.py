@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trustygen.compiler.plan.document import Document
+from trustygen.compiler.nested import KeyPath
+from trustygen.compiler.plan.document import Document, objects_in
 from trustygen.compiler.saltbase.states import ManagedFile
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Host
+from trustygen.compiler.spec.workloads import Fetched
 from trustygen.compiler.targets import Role
 from trustygen.findings import Origin
 
@@ -117,6 +119,16 @@ class Addon:
     documents: tuple[Document, ...] = field(default=(), repr=False)
     url: str | None = None
     digest: str | None = None
+    # The entry's. `documents` then carry it, and hold the Namespace if only the master makes it; the file does neither.
+    namespace: str | None = None
+    origin: Origin | None = field(default=None, compare=False)  # the spec's entry
+    is_chart: bool = False
+    secret_keys: Mapping[str, str] = field(default_factory=dict, hash=False)  # see SecretAddon; the file has stand-ins
+    fetched: Fetched | None = field(default=None, compare=False)  # what a mirror must hold to render it
+
+    def objects(self) -> Iterator[tuple[Document, KeyPath, Any]]:
+        """Each object, also inside a List, with its document and its path there."""
+        return ((each, path, data) for each in self.documents for path, data in objects_in(each.data))
 
 
 @dataclass(frozen=True)

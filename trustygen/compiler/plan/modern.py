@@ -30,7 +30,8 @@ from trustygen.compiler.quoting import container_argument, json_text
 from trustygen.compiler.saltbase.states import managed_files
 from trustygen.compiler.saltbase.tree import Tree
 from trustygen.compiler.spec.groups import Group
-from trustygen.compiler.spec.model import Cluster, Template
+from trustygen.compiler.spec.model import Cluster
+from trustygen.compiler.spec.workloads import Template
 
 # The spec turns every `_` in a flag's name into `-`, which kube-controller-manager long took for another name.
 _UNDERSCORED = {"concurrent-rc-syncs": "concurrent_rc_syncs"}

@@ -14,8 +14,9 @@ from trustygen.compiler import layout
 from trustygen.compiler.plan.document import read_documents
 from trustygen.compiler.quoting import json_text
 from trustygen.compiler.saltbase.states import ManagedFile, Source
-from trustygen.compiler.spec.model import Cluster, Template
+from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.validate import UNKNOWN_KEY
+from trustygen.compiler.spec.workloads import Template
 from trustygen.findings import Code, Finding, nearest
 
 IGNORED_REQUEST = Code(

@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from pathlib import PurePath
-from typing import Any
-from urllib.parse import urlsplit
 
 from trustygen.compiler import layout
 from trustygen.compiler.nested import value_at
-from trustygen.compiler.plan.document import MALFORMED_MANIFEST, read_documents
+from trustygen.compiler.plan.addons import plan_addons
+from trustygen.compiler.plan.document import MALFORMED_MANIFEST, cached_documents
 from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.model import Addon, File, Pod, Recipe
 from trustygen.compiler.plan.state_requests import with_requests
+from trustygen.compiler.plan.templates import file_name, render_template
 from trustygen.compiler.saltbase.rendered import Rendered
-from trustygen.compiler.saltbase.template import render_text
 from trustygen.compiler.spec.groups import Group
-from trustygen.compiler.spec.model import Cluster, RemoteAddon, Template
+from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, collecting
-from trustygen.findings import Code, Finding, Origin
+from trustygen.findings import Finding, Origin
 
-EMPTY_ADDON = Code(
-    "empty-addon",
-    cause="An add-on's source holds no object, as after a failed download. Pruning would delete all that it held.",
-    cure="Put its content back, or take it out of `addons`. A template may leave objects out with {% if %}.",
-)
-
-_documents = lru_cache(maxsize=256)(read_documents)
 _ADDON_SUFFIXES = (".yaml", ".yml", ".json")
-_DIGEST_OF_NOTHING = f"sha256:{hashlib.sha256().hexdigest()}"
 _NEEDS = {
     "kube-apiserver": ("etcd",),
     **dict.fromkeys(("kube-controller-manager", "kube-scheduler", "kube-proxy"), ("kube-apiserver",)),
@@ -48,7 +36,7 @@ class Workloads:
     held: dict[str, str] = field(default_factory=lambda: {"kube-proxy": layout.HELD_KUBE_PROXY})
 
     def add_pod(self, rendered: Rendered, file: File) -> None:
-        documents = _documents(rendered)
+        documents = cached_documents(rendered)
         if len(documents) > 1:
             message = "kubelet reads only the first document of a static pod's file"
             raise InputError(MALFORMED_MANIFEST.error(message, documents[1].origin(), "give each pod its own file"))
@@ -60,9 +48,9 @@ class Workloads:
         self.pods.append(Pod(file.path, documents[0], component, file.origin, inputs=(place,)))
         self.files.append(replace(file, path=place))
 
-    def add_addon(self, name: str, rendered: Rendered, file: File) -> None:
-        if file.path.endswith(_ADDON_SUFFIXES) and (documents := _documents(rendered)):
-            self.addons.append(Addon(self.unused_name(name), file.origin is not None, file.path, documents))
+    def add_tree_addon(self, name: str, rendered: Rendered, file: File) -> None:
+        if file.path.endswith(_ADDON_SUFFIXES) and (documents := cached_documents(rendered)):
+            self.addons.append(Addon(self.unused_name(name), False, file.path, documents))
             self.files.append(file)
 
     def unused_name(self, wanted: str) -> str:
@@ -90,54 +78,20 @@ def plan_workloads(
                 workloads.add_pod(managed.rendered, file)
             else:
                 stem = posixpath.splitext(posixpath.relpath(managed.path, layout.ADDONS))[0]
-                workloads.add_addon(re.sub(r"^[0-9]+-(?=.)", "", stem), managed.rendered, file)
+                workloads.add_tree_addon(re.sub(r"^[0-9]+-(?=.)", "", stem), managed.rendered, file)
 
     variables = {**cluster.pillar, "pillar": recipe.pillar, "grains": recipe.grains}
     for template in filter(group.gets, cluster.pods):
         with collecting(problems):
-            workloads.add_pod(*_render(template, f"{layout.MANIFESTS}/{_file_name(template)}", variables))
-    for number, addon in enumerate(cluster.addons if group.is_master else (), 1):
-        if isinstance(addon, RemoteAddon):
-            name = workloads.unused_name(posixpath.basename(urlsplit(addon.url).path.rstrip("/")) or "addon")
-            workloads.addons.append(Addon(name, user=True, url=addon.url, digest=addon.digest))
-            if addon.digest == _DIGEST_OF_NOTHING:
-                problems.append(EMPTY_ADDON.error("this sha256 is that of an empty file", addon.origin))
-            continue
-        path = f"{layout.ADDONS}/user-{number:03}-{_file_name(addon).rpartition('.')[0]}.yaml"
-        with collecting(problems):
-            rendered, file = _render(addon, path, variables)
-            if not any(_is_object(document.data) for document in _documents(rendered)) and not _has_jinja_code(addon):
-                message = f"the add-on {addon.name} holds no object"
-                raise InputError(EMPTY_ADDON.error(message, addon.origin, EMPTY_ADDON.cure))
-            workloads.add_addon(_addon_name(addon), rendered, file)
+            rendered = render_template(template, variables)
+            content = rendered.text.encode() if template.verbatim is None else template.verbatim
+            path = f"{layout.MANIFESTS}/{file_name(template.name)}"
+            workloads.add_pod(rendered, File(path, content, origin=template.origin or Origin(template.name)))
+    for addon, own in plan_addons(cluster, variables, problems) if group.is_master else ():
+        workloads.addons.append(replace(addon, name=workloads.unused_name(addon.name)))
+        workloads.files += [own] if own else []
     workloads.pods = [_with_probe_and_inputs(pod, recipe, files) for pod in workloads.pods]
     return workloads
-
-
-def _render(template: Template, path: str, variables: dict[str, Any]) -> tuple[Rendered, File]:
-    origin = template.origin or Origin(template.name)
-    if template.verbatim is not None:
-        return Rendered(template.name, template.text, template.text), File(path, template.verbatim, origin=origin)
-    rendered = render_text(template.name, template.text, variables)
-    return rendered, File(path, rendered.text.encode(), origin=origin)
-
-
-def _is_object(data: Any) -> bool:
-    """Whether this is anything but a List without objects, which `kubectl get` prints when it finds nothing."""
-    if isinstance(data, dict) and str(data.get("kind")).endswith("List") and isinstance(data.get("items"), list):
-        return any(map(_is_object, data["items"]))
-    return True
-
-
-def _has_jinja_code(template: Template) -> bool:
-    """Whether it has Jinja code, outside comments, that could yield objects with other values."""
-    code = re.sub(r"(?s:\{#.*?#\})|(?m:^[ \t]*#.*)", "", template.text)
-    return template.verbatim is None and ("{%" in code or "{{" in code)
-
-
-def _addon_name(addon: Template) -> str:
-    path = PurePath(addon.name)
-    return (PurePath(addon.folder.name) / path.relative_to(addon.folder)).as_posix() if addon.folder else path.name
 
 
 def _with_probe_and_inputs(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
@@ -149,9 +103,3 @@ def _with_probe_and_inputs(pod: Pod, recipe: Recipe, files: UserFiles) -> Pod:
         needs=_NEEDS.get(pod.component or "", ()),
         inputs=tuple(sorted({*pod.inputs, *own, *files.named_by(spec)})),
     )
-
-
-def _file_name(template: Template) -> str:
-    """A safe file name for the template. It never starts with a dot, since kubelet skips such files."""
-    name = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", PurePath(template.name).name)
-    return name if "." in name else f"{name}.yaml"

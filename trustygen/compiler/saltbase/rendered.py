@@ -16,9 +16,12 @@ class Rendered:
     source: str = field(repr=False)
     # For each line of `text`, the line of `source` that began it. Empty: they are the same lines.
     source_lines: tuple[int, ...] = field(default=(), repr=False)
+    entry: Origin | None = None  # for a program's output: the spec's entry, at which every finding points
 
     def origin(self, line: int, column: int = 1, length: int = 1) -> Origin:
         """The position in the template that produced this position in the output."""
+        if self.entry:
+            return self.entry
         source_line = self.source_lines[min(line, len(self.source_lines)) - 1] if self.source_lines else line
         excerpt, result = _line(self.source, source_line), _line(self.text, line)
         if excerpt[:column] != result[:column]:

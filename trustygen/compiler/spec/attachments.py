@@ -16,14 +16,21 @@ from trustygen.compiler.spec.model import (
     Artifacts,
     ArtifactSource,
     PreparedFile,
-    RemoteAddon,
-    Template,
     UserFile,
     UserJob,
 )
 from trustygen.compiler.spec.source import CANNOT_READ, MAX_FILE_BYTES, PAST_LIMIT, may_hold_key, quoted, read_bytes
 from trustygen.compiler.spec.validate import BAD_VALUE, MISSING_KEY
 from trustygen.compiler.spec.values import Values
+from trustygen.compiler.spec.workloads import (
+    AddonEntry,
+    Chart,
+    Kustomization,
+    RemoteAddon,
+    RemoteChart,
+    SecretAddon,
+    Template,
+)
 from trustygen.compiler.targets import Role
 from trustygen.errors import InputError
 from trustygen.findings import Code, Origin, did_you_mean
@@ -44,6 +51,15 @@ MAX_TOTAL_BYTES = 128 << 20
 MAX_FOLDER_ENTRIES = 5000
 
 _MANIFEST_NAME = re.compile(r".+\.(ya?ml|json)(\.(j2|jinja2?))?", re.IGNORECASE)
+# The key that gives each kind of add-on its source, and the others that it takes beside `namespace`.
+_ADDON_KEYS = {
+    "file": ("template",),
+    "url": ("sha256", "template"),
+    "chart": ("name", "values", "template", "repo", "version", "sha256"),
+    "kustomize": (),
+    "secret": ("keys", "type"),
+}
+_SECRET_TYPES = {".dockerconfigjson": "kubernetes.io/dockerconfigjson", "tls.crt tls.key": "kubernetes.io/tls"}
 
 T = TypeVar("T")
 Entry = dict[str, Any]
@@ -62,7 +78,7 @@ class Attachments:
     def pods(self) -> tuple[Template, ...]:
         return self._each(("pods",), self._spec["pods"], self._pod)
 
-    def addons(self) -> tuple[Template | RemoteAddon, ...]:
+    def addons(self) -> tuple[AddonEntry, ...]:
         entries = self._each(("addons",), self._spec["addons"], self._addon)
         return tuple(addon for entry in entries for addon in entry)
 
@@ -110,12 +126,58 @@ class Attachments:
         roles, pools = self._roles_and_pools(at, entry)
         return replace(self._template(at, entry, self._local((*at, "file"))), roles=roles, pools=pools)
 
-    def _addon(self, at: KeyPath, entry: Entry) -> list[Template | RemoteAddon]:
-        if self._exactly_one_of(at, entry, "file", "url") == "url":
-            return [self._remote_addon(at, entry)]
-        if entry["sha256"]:
-            message = f"{dotted(at)} has sha256, which goes with url and not with file"
-            raise InputError(CONFLICTING_KEYS.error(message, self._origin(*at, "sha256")))
+    def _addon(self, at: KeyPath, entry: Entry) -> list[AddonEntry]:
+        if any(path[: len(at)] == at for path in self._values.rejected):
+            return []  # what it now seems to lack is what was rejected
+        kind = self._exactly_one_of(at, entry, *_ADDON_KEYS)
+        for key in entry:
+            if entry[key] not in (None, {}) and key not in (kind, "namespace", *_ADDON_KEYS[kind]):
+                takers = " or ".join(name for name, keys in _ADDON_KEYS.items() if key in keys)
+                message = f"{dotted(at)} has {key}, which goes with {takers} and not with {kind}"
+                raise InputError(CONFLICTING_KEYS.error(message, self._origin(*at, key)))
+        readers = {"url": self._remote_addon, "chart": self._chart, "kustomize": self._overlay, "secret": self._secret}
+        found = self._manifests(at, entry) if kind == "file" else [readers[kind](at, entry)]
+        return [replace(addon, namespace=entry["namespace"]) for addon in found]
+
+    def _overlay(self, at: KeyPath, entry: Entry) -> AddonEntry:
+        path = self._local((*at, "kustomize"), folder_too=True)
+        is_own_file = path.stem.lower() == "kustomization" and not path.is_dir()
+        if not (is_own_file or path.is_dir()):
+            message = f"{path} is not a folder with a kustomization.yaml"
+            raise InputError(CANNOT_READ.error(message, self._origin(*at, "kustomize")))
+        return Kustomization(path.parent if is_own_file else path, self._origin(*at), None)
+
+    def _secret(self, at: KeyPath, entry: Entry) -> AddonEntry:
+        keys = dict(sorted((entry["keys"] or {}).items()))
+        if not keys or not all(keys.values()):
+            hint = "write keys: {KEY: NAME}, with the names given to `trustygen secrets add`"
+            raise InputError(MISSING_KEY.error(f"{dotted(at)} needs keys beside secret", self._origin(*at), hint))
+        kind = entry["type"] or _SECRET_TYPES.get(" ".join(keys), "Opaque")
+        return SecretAddon(entry["secret"], keys, kind, self._origin(*at), None)
+
+    def _chart(self, at: KeyPath, entry: Entry) -> AddonEntry:
+        address, values = entry["chart"], entry["values"] or {}
+        is_remote = bool(entry["repo"]) or "://" in address
+        has_versions = bool(entry["repo"]) or address.startswith("oci://")
+        if is_remote and not re.fullmatch(r"[\w.-]+" if entry["repo"] else r"(oci|https?)://[^\s/]+/[!-~]+", address):
+            hint = "write oci://REGISTRY/NAME, the https address of a .tgz, or a name alone beside repo"
+            raise InputError(BAD_VALUE.error(f"{dotted(at)}.chart names no chart", self._origin(*at, "chart"), hint))
+        for key, is_needed in (("version", has_versions), ("sha256", is_remote)):
+            if is_needed and not entry[key]:
+                hint = "give its version, and as sha256 what sha256sum prints for the file that `helm pull` saves"
+                raise InputError(MISSING_KEY.error(f"{dotted(at)} needs {key} for this chart", self._origin(*at), hint))
+            if entry[key] and not is_needed:
+                message = f"{dotted(at)} has {key}, which a chart takes only from a repository or a registry"
+                raise InputError(CONFLICTING_KEYS.error(message, self._origin(*at, key), "add repo, or take it out"))
+        remote = RemoteChart(address.rstrip("/"), entry["repo"], entry["version"], f"sha256:{entry['sha256']}")
+        source = remote if is_remote else self._local((*at, "chart"), folder_too=True)
+        if isinstance(values, str):
+            values = self._template(at, entry, self._local((*at, "values")))
+        last = source.resolve().name if isinstance(source, Path) else source.address.partition("?")[0].split("/")[-1]
+        name = entry["name"] or re.sub(r"(-v?\d+\.\d.*)?\.(tgz|tar\.gz)$", "", last).strip("-")
+        return Chart(source, name, values, entry["template"] is not False, self._origin(*at), None)
+
+    def _manifests(self, at: KeyPath, entry: Entry) -> list[AddonEntry]:
         path = self._local((*at, "file"), folder_too=True)
         if not path.is_dir():
             return [self._template(at, entry, self._local((*at, "file")))]
@@ -123,7 +185,7 @@ class Attachments:
             replace(self._template(at, entry, file), folder=path) for file in _manifests_in(path, self._origin(*at))
         ]
 
-    def _remote_addon(self, at: KeyPath, entry: Entry) -> RemoteAddon:
+    def _remote_addon(self, at: KeyPath, entry: Entry) -> AddonEntry:
         if not entry["sha256"]:
             hint = "download the file once, and give what sha256sum prints for it"
             raise InputError(MISSING_KEY.error(f"{dotted(at)} needs sha256 beside url", self._origin(*at), hint))
@@ -256,6 +318,7 @@ class Attachments:
         if "://" in typed:
             message = f"{dotted(at)} must be a local path: a build downloads nothing"
             hint = "write {url: URL, sha256: DIGEST}" if at[0] == "addons" else "save the file beside the spec"
+            hint = "name it under `resources` in a local kustomization.yaml" if at[-1] == "kustomize" else hint
             raise InputError(CANNOT_READ.error(message, node.value_origin, hint))
         if "*" in typed or (os.path.isdir(path) and not folder_too):  # noqa: PTH112
             hint = "name each file by itself; a pattern is not expanded, and a folder only under addons"
@@ -284,7 +347,7 @@ def _manifests_in(folder: Path, origin: Origin | None) -> list[Path]:
     for path in found:
         if not path.is_file():
             raise InputError(CANNOT_READ.error(f"cannot read {path}: it is not a regular file", origin))
-        if tool := {"kustomization": "kubectl kustomize", "Chart": "helm template"}.get(path.stem):
+        if key := {"kustomization": "kustomize", "Chart": "chart"}.get(path.stem):
             message = f"{path.parent} is not a folder of plain manifests: it has {path.name}"
-            raise InputError(CANNOT_READ.error(message, origin, f"list what `{tool}` prints, with template: false"))
+            raise InputError(CANNOT_READ.error(message, origin, f"list it as {{{key}: {path.parent}}}"))
     return found

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from trustygen.compiler.layout import API_PORT, master_group_name, master_instance_name, node_group_name, pool_base_name
 from trustygen.compiler.nested import KeyPath
 from trustygen.compiler.spec.groups import ApiEndpoint, Group, Hardware, InstanceOptions
+from trustygen.compiler.spec.workloads import AddonEntry, Renderer, SecretAddon, Template
 from trustygen.compiler.targets import OperatingSystem, Role, Runtime, Version
 from trustygen.findings import Origin
 
@@ -149,28 +150,6 @@ class UserJob:
 
 
 @dataclass(frozen=True)
-class Template:
-    """A user's static pod or add-on."""
-
-    name: str  # its path, as findings show it
-    text: str = field(repr=False)
-    roles: tuple[Role, ...]
-    pools: tuple[str, ...]  # empty: every pool
-    origin: Origin | None
-    verbatim: bytes | None = field(default=None, repr=False)  # with `template: false`, what machines get
-    folder: Path | None = None  # the folder that the spec lists, if the file was found in one
-
-
-@dataclass(frozen=True)
-class RemoteAddon:
-    """An add-on that the master fetches."""
-
-    url: str
-    digest: str  # sha256:HEX
-    origin: Origin | None
-
-
-@dataclass(frozen=True)
 class UserFile:
     path: str
     content: bytes = field(repr=False)
@@ -281,7 +260,7 @@ class Cluster:
     jobs: tuple[UserJob, ...]
     pods: tuple[Template, ...]
     files: tuple[UserFile, ...]
-    addons: tuple[Template | RemoteAddon, ...]
+    addons: tuple[AddonEntry, ...]
     manifests: Path | None
     pillar: Mapping[str, Any]
     grains: Mapping[str, Any]
@@ -291,6 +270,7 @@ class Cluster:
     waivers: tuple[Waiver, ...]
     folder: Path  # of the first spec file, else the current one: the secrets folder and the CA's fingerprint live here
     locate: Callable[[KeyPath], Origin | None] = field(repr=False, compare=False)
+    renderer: Renderer | None = field(default=None, repr=False, compare=False)  # for charts and kustomizations
 
     def origin(self, *path: str | int) -> Origin | None:
         """Where the user wrote this key or list item, spelt as in this model; None if it is a default."""
@@ -381,6 +361,11 @@ class Cluster:
     def secret_files(self, group: Group) -> tuple[UserFile, ...]:
         """The entries of `files` that bring a secret to this group."""
         return tuple(file for file in self.files if file.secret and group.gets(file))
+
+    def addon_secrets(self) -> dict[str, SecretAddon]:
+        """The names of the user's secrets that masters need for add-ons, each with an entry that needs it."""
+        entries = (entry for entry in self.addons if isinstance(entry, SecretAddon) and self.masters)
+        return {name: entry for entry in entries for name in entry.keys.values()}
 
     def as_seen_by(self, group: Group) -> Cluster:
         """The cluster with the group's own `components`, `host` and `kubernetes` in force, also for `origin`."""

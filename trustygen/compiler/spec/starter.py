@@ -89,7 +89,7 @@ def _with_paths_from(folder: Path, value: Any, schema: Schema) -> Any:
         return {key: _with_paths_from(folder, item, child(schema, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_paths_from(folder, item, child(schema, 0)) for item in value]
-    is_relative = "x-local-path" in schema and not value.startswith(("/", "~"))
+    is_relative = "x-local-path" in schema and not value.startswith(("/", "~")) and "://" not in value
     return os.path.relpath(value, folder) if is_relative else value
 
 

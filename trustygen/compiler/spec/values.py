@@ -70,7 +70,7 @@ class Values:
         value, kinds = node.value, types(schema)
         if "x-values" in schema and isinstance(value, dict):
             self._remember(node, path)
-            return _free_value(node, settings=schema["x-values"] == "settings")
+            return _free_value(node, schema["x-values"])
         if isinstance(value, dict):
             return self._mapping(value, schema, path)
         if isinstance(value, list):
@@ -128,20 +128,24 @@ def _scalar(text: str, schema: Schema) -> Any:
     return text
 
 
-def _free_value(node: Node, *, settings: bool = False) -> Any:
+def _free_value(node: Node, kind: str) -> Any:
     """Convert a node to plain data. Scalars that would print differently, such as 1.20 and 007, stay text.
 
-    `settings` are read by a program and never printed, so there True and 0.90 are converted too.
+    `settings` are read by a program and never printed, so there True and 0.90 are converted too. Helm's values
+    have all of YAML's booleans, since its templates take the text `no` for true.
     """
     value = node.value
     if isinstance(value, dict):
-        return {key: _free_value(item, settings=settings) for key, item in value.items()}
+        return {key: _free_value(item, kind) for key, item in value.items()}
     if isinstance(value, list):
-        return [_free_value(item, settings=settings) for item in value]
+        return [_free_value(item, kind) for item in value]
     if not node.plain:
         return value
     if node.is_null:
         return None
+    if kind == "helm" and value.lower() in _BOOLEANS:
+        return _BOOLEANS[value.lower()]
+    settings = kind == "settings"
     if (word := value.lower() if settings else value) in ("true", "false"):
         return word == "true"
     if _NUMBER.fullmatch(value):

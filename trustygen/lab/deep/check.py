@@ -7,11 +7,13 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trustygen.artifacts.binaries import RUNTIME_PROGRAMS
 from trustygen.artifacts.cache import cache_folder, cache_key
+from trustygen.artifacts.renderer import RealRenderer
 from trustygen.atomic import write_file
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
@@ -60,6 +62,7 @@ def check_refused(
     cluster, problems = read_spec(files, overrides)
     if cluster is None or any(problem.severity == "error" for problem in problems):
         return None
+    cluster = replace(cluster, renderer=RealRenderer(binaries, progress))
     planner = Planner(cluster)
     try:
         built = [

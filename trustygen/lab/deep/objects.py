@@ -113,7 +113,7 @@ class AddonJudge:
     def _apply_whole(self, addon: Addon) -> list[Document]:
         """Apply an add-on's file, and return the objects that may have failed."""
         content = next(file.content for file in self._master.plan.files if file.path == addon.path)
-        outcome = self._apply(content, addon)
+        outcome = self._apply(kubectl.manifest_of(addon.documents) if addon.namespace else content, addon)
         if any(_field(document, "kind").endswith("WebhookConfiguration") for document in addon.documents):
             self._remove_webhooks()
         if outcome.ok:

@@ -13,7 +13,8 @@ from pathlib import Path
 from trustygen.artifacts.downloads import fetch_file
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.plan.legacy.pillar import REHEARSAL
-from trustygen.compiler.spec.model import Cluster, Deadlines, Host, RemoteAddon, Template
+from trustygen.compiler.spec.model import Cluster, Deadlines, Host
+from trustygen.compiler.spec.workloads import AddonEntry, RemoteAddon
 from trustygen.errors import OperationError
 from trustygen.lab.rehearse.settings import BUCKET, EMULATION_SLOWDOWN, PROJECT, ZONE
 from trustygen.lab.rehearse.tools import run_tool
@@ -87,10 +88,10 @@ def _network_sysctls() -> frozenset[str]:
 
 def with_rehearsed_addons(cluster: Cluster, machines: int, progress: Progress) -> tuple[Cluster, tuple[str, ...]]:
     """Have the host fetch the add-ons that have a URL, and give CoreDNS no more replicas than there are machines."""
-    addons: list[Template | RemoteAddon] = []
+    addons: list[AddonEntry] = []
     differences = []
     for addon in cluster.addons:
-        if isinstance(addon, Template) or any(file.source == addon.digest for file in cluster.artifacts.prepared):
+        if not isinstance(addon, RemoteAddon) or addon.digest in (file.source for file in cluster.artifacts.prepared):
             addons.append(addon)
             continue
         address = addon.url.partition("?")[0]

@@ -15,10 +15,9 @@ from trustygen.compiler.checks.pods.resources import check_resources
 from trustygen.compiler.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, violations
 from trustygen.compiler.nested import KeyPath, list_at, value_at
 from trustygen.compiler.plan.document import Document
-from trustygen.compiler.plan.model import Plan
+from trustygen.compiler.plan.model import Addon, Plan
 from trustygen.compiler.saltbase.rendered import Rendered
-from trustygen.compiler.spec.credentials import USE_A_SECRET
-from trustygen.compiler.spec.model import Cluster, Template
+from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, has_errors
 
@@ -38,10 +37,16 @@ REMOVED_API = Code(
     cause="An add-on has an apiVersion that this Kubernetes no longer serves, so the master cannot apply it.",
     cure="Take a newer release of the add-on, or move the object to the version that the hint names.",
 )
+OTHER_NAMESPACE = Code(
+    "other-namespace",
+    cause="An object names another namespace than its entry of `addons` does. `kubectl -n` refuses that too.",
+    cure="Take `namespace` out of the entry or of the object. If you waive this, the object keeps its own.",
+)
 SECRET_IN_ADDON = Code(
     "secret-in-addon",
     cause="An add-on is a Secret with data, which would be readable in dist/, the bucket and the master's metadata.",
-    cure="Make the Secret with kubectl once the cluster is up. Waive the finding if its data is not secret.",
+    cure="Store the data with `secrets add`, and list {secret: NAME, keys: {KEY: NAME}} under addons. "
+    "Waive the finding if its data is not secret.",
 )
 
 # apiVersion, or apiVersion and kind -> (the first minor without it, its successor)
@@ -93,15 +98,24 @@ def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
             yield DUPLICATE_NAME.error(message, pod.document.origin("metadata", "name"))
     yield from check_admission(cluster, plan, list(candidates.values()))
     yield from check_resources(cluster, plan, list(candidates.values()))
-    for addon in plan.addons:
-        yield from _check_object(addon, kubernetes, addon.data)
-    own = {template.name for template in cluster.addons if isinstance(template, Template)}
-    for addon in plan.addons:
-        if addon.rendered.name in own:
-            yield from check_document(addon)
-    if not kubernetes.kubectl_retries_json_as_yaml:
-        for rendered in {addon.rendered: None for addon in plan.addons if addon.rendered.name in own}:
+    for addon in plan.addon_files:
+        yield from _check_addon(addon, kubernetes)
+
+
+def _check_addon(addon: Addon, kubernetes: Version) -> Iterator[Finding]:
+    if addon.secret_keys:
+        return  # we wrote it
+    for document in addon.documents:
+        yield from _check_object(document, kubernetes, document.data)
+        yield from check_document(document) if addon.user else ()
+    if addon.user and not kubernetes.kubectl_retries_json_as_yaml:
+        for rendered in {document.rendered: None for document in addon.documents}:
             yield from _check_json(rendered, "kubectl")
+    for document, path, data in addon.objects() if addon.namespace and not addon.is_chart else ():
+        if (own := value_at(data, "metadata", "namespace")) and own != addon.namespace:
+            subject = f"{data.get('kind')} {value_at(data, 'metadata', 'name')}"
+            message = f"{subject} names the namespace {own}, but its entry names {addon.namespace}"
+            yield OTHER_NAMESPACE.error(message, document.origin(*path, "metadata", "namespace"), OTHER_NAMESPACE.cure)
 
 
 def _check_json(rendered: Rendered, reader: str) -> Iterator[Finding]:
@@ -175,7 +189,7 @@ def _check_object(document: Document, kubernetes: Version, data: object, path: K
     )
     if has_secret and not holds_private_key(document.rendered.text.encode()):  # that is an error of its own
         message = f"the Secret {wanted['metadata.name']} would be readable in dist/, the bucket and metadata"
-        hint = f"make it with kubectl instead; or, for a file on the machines, {USE_A_SECRET}"
+        hint = "store its data with `trustygen secrets add`, and list {secret: NAME, keys: {KEY: NAME}} under addons"
         origin = replace(document.origin(*path, "kind"), excerpt=None)
         yield SECRET_IN_ADDON.warning(message, origin, hint)
 
