@@ -26,6 +26,9 @@ os.environ.update(
     TRUSTYGEN_UBUNTU_IMAGES="none",
     # `up` and `inject` would run the deep check wherever the cache happens to hold binaries.
     TRUSTYGEN_DEEP="false",
+    # `init` would take the developer's own project and zone.
+    CLOUDSDK_CORE_PROJECT="",
+    CLOUDSDK_COMPUTE_ZONE="",
 )
 
 settings.register_profile(

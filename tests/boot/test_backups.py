@@ -9,6 +9,7 @@ from tests.boot.faults import etcd_versions
 from tests.boot.fleet import BootedFleet
 from tests.boot.systems import SPECS, both, root_with_containerd_2, with_forkys_etcd
 from trustygen.compiler.downloads import image_for
+from trustygen.lab.rehearse.rehearsal import compute_of
 
 pytestmark = pytest.mark.boot
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.boot
 @pytest.fixture(scope="module", params=both("bookworm"))
 def fleet(request, tmp_path_factory):
     """On bookworm it has the newest containerd and etcd that Debian has."""
-    spec = SPECS[request.param] | {"name": "demo", "master": {"backup": {"keep": 9}}, "pools": {"web": {"size": 1}}}
+    spec = SPECS[request.param] | {"name": "demo", "pools": {"web": {"size": 1}}}
     folder, paths = tmp_path_factory.mktemp("backups"), {}
     if request.param == "bookworm":
         skip_unless_host_can()
@@ -68,6 +69,9 @@ def test_a_backup_is_taken_on_request(fleet):
     status = fleet.succeed("status")
     assert [m["report"]["backup"]["newest"] for m in status["machines"] if m["name"] == fleet.master] == [fleet.backup]
     assert not codes(status, "backup")
+    with fleet.sandbox.entered():
+        (account,) = compute_of(fleet.sandbox).instance(fleet.master)["serviceAccounts"]
+    assert account["email"].startswith("demo-master@")
 
 
 @pytest.mark.lengthy

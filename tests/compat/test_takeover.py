@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.fleet.cloud import SPEC, outcome
+from tests.cluster.fleet.cloud import OWN_ACCOUNT, outcome
+from tests.cluster.fleet.cloud import SPEC as DEFAULTS
 from tests.cluster.fleet.test_masters import MASTERS, THREE, report_etcd
 from tests.cluster.fleet.test_secret_manager import STORE
 from trustygen.compiler.pipeline import load_cluster
 
+SPEC = DEFAULTS.replace("gce:", f"gce:\n  service_account: {OWN_ACCOUNT.rpartition('=')[2]}")
 SPECS = {
     "plain": SPEC,
     "open": SPEC.replace("gce:", "gce:\n  api_networks: [198.51.100.0/24]")
@@ -22,9 +24,15 @@ SPECS = {
 def made(request, release, project, cloud):
     project.spec(SPECS[getattr(request, "param", "plain")])
     release.run("secrets init", "up --yes")
+    without_backups(project)
     cloud.events.clear()
     cloud.compute.writes.clear()
     return cloud
+
+
+def without_backups(project):
+    """Keep the old default: the scope for backups would restart the masters."""
+    project.spec(Path("cluster.yaml").read_text() + "master: {backup: false}\n")
 
 
 def lasting_resources(cloud):
@@ -61,6 +69,28 @@ def test_up_updates_the_master_in_place_and_makes_nothing_else(made, project):
     assert project.json("diff")["changed"] is False
 
 
+@pytest.mark.parametrize("is_uniform", [True, False], ids=["uniform access", "ACLs"])
+def test_one_up_gives_it_accounts_and_backups_around_its_disk(last_release, project, cloud, is_uniform):
+    project.spec(DEFAULTS)
+    cloud.bucket.viewers.add(f"serviceAccount:{cloud.compute.store.default_account}")
+    cloud.bucket.has_uniform_access = is_uniform
+    last_release.run("secrets init", "up --yes")
+    disk = cloud.resources("disks")["demo-master-pd"]["id"]
+    assert (
+        project.json("diff", "--set=gce.iam=existing", "--set=master.backup=false")["releases"][0]["effect"]
+        == "in-place"
+    )
+
+    report = project.json("up", "--yes")
+    assert (outcome(report), report["losses"]) == ((0,) if is_uniform else (0, "whole-bucket"), [])
+    assert (cloud.resources("disks")["demo-master-pd"]["id"], "master-pd" in cloud.master.disks) == (disk, True)
+    assert {machine.service_account.partition("@")[0] for machine in cloud.machines} == {"demo-master", "demo-node"}
+    cloud.bucket.require_writer(cloud.master, "prefix/backups/demo/local-project/a")
+    for machine in cloud.machines:
+        cloud.bucket.require_reader(machine, "prefix/releases/a")
+    assert project.json("diff")["changed"] is False
+
+
 def test_down_removes_all_of_it_and_up_finds_the_disk_again(made, project):
     disk = copy.deepcopy(made.resources("disks")["demo-master-pd"])
     report = project.json("down", "--yes", "--delete-releases")
@@ -77,6 +107,7 @@ def test_its_three_masters_update_in_place(last_release, project, cloud):
     report_etcd(cloud)
     options = " ".join(option.replace(" ", "") for option in THREE)
     last_release.run(f"secrets init {options}", f"up --yes {options}")
+    without_backups(project)
     masters, resources = [cloud.machines.get(name) for name in MASTERS], lasting_resources(cloud)
     cloud.events.clear()
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import trustygen
-from tests.cluster.fleet.cloud import PROJECT, SPEC, ZONE, codes, outcome
+from tests.cluster.fleet.cloud import OWN_ACCOUNT, PROJECT, SPEC, ZONE, codes, outcome
 from trustygen.agent.backup import archive
 from trustygen.agent.backup.request import KEY, MADE_FOR_KEY
 from trustygen.cluster.backup import requests, restore
@@ -23,8 +23,6 @@ OTHER_KEY = b"-----BEGIN PRIVATE KEY-----\nb3RoZXI=\n-----END PRIVATE KEY-----\n
 @pytest.fixture
 def backed(demo, cloud, monkeypatch):
     """A running cluster with backups. `asked` has each request, and whether the master had it from its boot."""
-    demo.spec(SPEC + "master: {backup: {every: 1h}}")
-    cloud.bucket.bindings[WRITER_ROLE] = set(cloud.bucket.viewers)
     cloud.asked, cloud.answer, cloud.newest, report = (
         {},
         f"done - {NEW}",
@@ -65,7 +63,7 @@ def lose_master_and_disk():
 
 def test_only_a_master_with_backups_gets_the_scope(demo, backed):
     assert [m.name for m in backed.machines if any("read_write" in scope for scope in m.scopes)] == ["demo-master"]
-    demo.spec(SPEC)
+    demo.spec(SPEC + "master: {backup: false}")
     assert (
         outcome(demo.json("backup", "now")) == outcome(demo.json("backup", "restore", "latest")) == (1, "backups-off")
     )
@@ -83,7 +81,7 @@ def test_now_list_and_status(demo, backed):
     assert outcome(demo.json("backup", "now")) == (4, "backup-failed")
     assert outcome(demo.json("status")) == (0, "backup-overdue")
     del backed.bucket.bindings[WRITER_ROLE]
-    assert outcome(demo.json("up", "--dry-run")) == (0, "bucket-unwritable")
+    assert outcome(demo.json("up", "--dry-run", OWN_ACCOUNT)) == (0, "bucket-unwritable")
 
 
 def test_an_unfit_backup_is_refused_before_anything_changes(demo, backed):
@@ -136,8 +134,7 @@ def test_everything_comes_back_from_the_bucket(demo, backed):
 
 
 def test_a_managed_account_may_write_only_its_own_backups(demo, cloud):
-    spec = "\n".join(line for line in SPEC.splitlines() if "service_account" not in line)
-    demo.spec(spec.replace("gce:", "gce:\n  iam: managed") + "\nmaster: {backup: {}}")
+    del cloud.bucket.bindings[WRITER_ROLE]
     assert outcome(demo.json("up", "--yes")) == (0,)
     master = {f"serviceAccount:{cloud.master.service_account}"}
     folders = (f"demo/{PROJECT}/", "demo/", "demo/other/", "demo2/", "../releases/")
@@ -247,12 +244,29 @@ def test_a_restore_forgets_no_node_that_runs_in_a_zone_that_the_spec_lacks(demo,
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [(f"master.backup.every={text}", ["bad-value"]) for text in ("10", "59s", "31d", "1.5h", "hourly")]
-    + [("master.backup.keep=0", ["bad-value"]), ("master.backup.every=1h 30m", []), ("master.backup={}", [])],
+    + [("master.backup.keep=0", ["bad-value"]), ("master.backup.every=1h 30m", []), ("master.backup={}", [])]
+    + [("master.backup=hourly", ["bad-value"]), ("master.backup=[1h]", ["bad-value"])],
 )
 def test_the_key(demo, setting, expected):
     assert [
         code for code in codes(demo.json("check", "--set", setting)) if "backup" in code or "bad" in code
     ] == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "keep"),
+    [
+        ([], 48),
+        (["=true"], 48),
+        (["=null"], 48),
+        (["=false"], None),
+        ([".keep=2", "=No"], None),
+        (["=off", ".keep=2"], 2),
+    ],
+)
+def test_backups_are_on_unless_they_are_false(project, settings, keep):
+    build = trustygen.build(role="master", overrides=[f"master.backup{setting}" for setting in settings])
+    assert (build.cluster.backup and build.cluster.backup.keep, list(build.warnings)) == (keep, [])
 
 
 def test_init_asks_for_backups(project):

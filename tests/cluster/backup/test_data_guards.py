@@ -73,3 +73,5 @@ def test_a_backup_two_minors_behind_warns_and_under_strict_is_not_restored(demo,
 def test_backups_that_would_never_be_taken_are_not_accepted_in_silence(project):
     project.spec("master: {external: 10.0.0.5, backup: {every: 1h}}")
     assert "backup-unsupported" in outcome(project.json("check"))
+    project.spec("master: {external: 10.0.0.5}")
+    assert "backup-unsupported" not in outcome(project.json("check"))

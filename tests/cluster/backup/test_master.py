@@ -146,6 +146,28 @@ def test_the_copy_before_an_upgrade_becomes_a_backup(master):
     assert master.get("password") == "hunter2"
 
 
+def test_default_backups_that_are_forbidden_hold_up_no_upgrade_and_keep_older_snapshots(master, release, made_secrets):
+    (default,) = trustygen.build(made_secrets / "cluster.yaml", role="master").bundles
+    (wanted,) = (file.content.decode() for file in default.files if file.path.endswith("/release.env"))
+    master.instance.scopes = (STORAGE_READ_SCOPE,)
+    assert "master.backup: false" in master.work()["warning"]
+    master.storage.requests.clear()
+    for _ in range(15):
+        master.work(300)
+    assert len([request for request in master.storage.requests if request.method == "PUT"]) == 4
+
+    releases, version = master.root / "var/lib/trustygen/releases", master.machine["KUBERNETES_VERSION"]
+    settings = shutil.copytree(releases / release[0].release_id, releases / "next") / "files/etc/trustygen/release.env"
+    settings.write_text(wanted.replace(version, "v1.34.0"))
+    (master.disk / "format").write_text("1")
+    etcd.note_version(master.machine, version)
+    Update(master.machine, master, "next", "next")._save_etcd()
+    assert stored(master) == []
+    master.instance.scopes = (STORAGE_WRITE_SCOPE,)
+    saving.send_upgrade_snapshot(master.machine)
+    assert [name.endswith("-upgrade") for name in stored(master)] == [True]
+
+
 def test_an_upgrade_waits_for_its_backup(master, release):
     master.work()
     releases, version = master.root / "var/lib/trustygen/releases", master.machine["KUBERNETES_VERSION"]

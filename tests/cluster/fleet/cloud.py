@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.fleet.discovery import StrictComputeServer, StrictSecretManagerServer
+from tests.cluster.fleet.discovery import StrictComputeServer, StrictSecretManagerServer, StrictStorageServer
 from trustygen.cluster.secrets.value import value_digest
 from trustygen.compiler.emit.kube_env import KubeEnv
-from trustygen.lab.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, Machine, Machines
-from trustygen.lab.localcloud.storage import StorageServer
+from trustygen.lab.localcloud.buckets import WRITER_ROLE
+from trustygen.lab.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, STORAGE_WRITE_SCOPE, Machine, Machines
 
 PROJECT, ZONE = "local-project", "us-central1-b"
 SPEC = f"""
@@ -23,10 +23,11 @@ gce:
   project: {PROJECT}
   zone: {ZONE}
   bucket: gs://bucket/prefix
-  service_account: {DEFAULT_SERVICE_ACCOUNT}
+  egress: nat
 pools:
   web: {{size: 3}}
 """
+OWN_ACCOUNT = f"--set=gce.service_account={DEFAULT_SERVICE_ACCOUNT}"
 
 
 @functools.cache
@@ -37,9 +38,10 @@ def discovery():
 
 class Cloud:
     def __init__(self):
-        self.storage = StorageServer()
+        self.storage = StrictStorageServer()
         self.bucket = self.storage.create_bucket("bucket")
         self.bucket.viewers.add(f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}")
+        self.bucket.bindings[WRITER_ROLE] = set(self.bucket.viewers)
         self.machines = Machines()
         self.compute = StrictComputeServer(discovery(), self.machines, project=PROJECT, zone=ZONE)
         self.compute.page_size = 2
@@ -57,6 +59,7 @@ class Cloud:
     def add(self, name, **fields):
         """A running instance that somebody else made, fit to be the master unless `fields` say otherwise."""
         fit = {"address": "10.0.0.10", "alias_range": "10.64.0.0/24", "disks": ("boot", "master-pd")}
+        fit["scopes"] = (STORAGE_WRITE_SCOPE,)
         return self.machines.add(Machine(name, **fit | fields))
 
     def boot(self, machine):

@@ -14,6 +14,7 @@ import pytest
 from trustygen.lab.localcloud.compute.server import ComputeServer
 from trustygen.lab.localcloud.messages import HttpError, Request
 from trustygen.lab.localcloud.secret_manager import SecretManagerServer
+from trustygen.lab.localcloud.storage import StorageServer
 
 _TYPES: Mapping[str, type | tuple[type, ...]] = {
     "string": str,
@@ -48,6 +49,14 @@ class StrictSecretManagerServer(SecretManagerServer):
         )
 
 
+class StrictStorageServer(StorageServer):
+    def _project_call(self, request):
+        document = Discovery(discovery_of("storage")._document)
+        method = document.check_request(request, "b")
+        document.check_reply(method, reply := super()._project_call(request))
+        return reply
+
+
 @functools.cache
 def discovery_of(service):
     package = pytest.importorskip("googleapiclient", reason="google-api-python-client has the discovery document")
@@ -66,7 +75,7 @@ class Discovery:
         self._document = document
         self._methods: dict[tuple[str, int], list[Mapping[str, Any]]] = {}
         for resource in document["resources"].values():
-            for method in resource["methods"].values():
+            for method in resource.get("methods", {}).values():
                 self._methods.setdefault((method["httpMethod"], method["path"].count("/")), []).append(method)
 
     def check_request(self, request: Request, path: str) -> Mapping[str, Any]:

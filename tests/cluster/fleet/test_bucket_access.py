@@ -3,14 +3,14 @@
 import pytest
 import requests
 
-from tests.cluster.fleet.cloud import PROJECT, ZONE, outcome
+from tests.cluster.fleet.cloud import OWN_ACCOUNT, PROJECT, ZONE, outcome
 from trustygen.cluster.gce.bucket_access import BucketAccess
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.storage import Storage
 from trustygen.lab.localcloud.machines import CLOUD_PLATFORM_SCOPE, DEFAULT_SERVICE_ACCOUNT, Machine
 
 MEMBER = f"serviceAccount:{DEFAULT_SERVICE_ACCOUNT}"
-NEW = "--set=gce.bucket=gs://new"
+NEW = ["--set=gce.bucket=gs://new", "--set=master.backup=false", OWN_ACCOUNT]
 both_defaults = pytest.mark.parametrize("uniform", [True, False], ids=["uniform access", "ACLs"])
 
 
@@ -38,9 +38,9 @@ def test_a_new_bucket_is_judged_by_the_accounts_role_on_the_project(cloud, unifo
 @both_defaults
 def test_up_stops_in_a_new_organisation_and_is_silent_in_an_old_one(demo, cloud, uniform):
     cloud.storage.create_bucket("new", uniform_access=uniform)
-    assert (outcome(demo.json("up", "--yes", NEW)), cloud.compute.writes) == ((1, "bucket-unreadable"), [])
+    assert (outcome(demo.json("up", "--yes", *NEW)), cloud.compute.writes) == ((1, "bucket-unreadable"), [])
     cloud.compute.accounts.roles["roles/editor"] = {MEMBER}
-    assert outcome(demo.json("up", "--dry-run", NEW)) == (0,)
+    assert outcome(demo.json("up", "--dry-run", *NEW)) == (0,)
 
 
 @both_defaults
@@ -56,7 +56,7 @@ def test_what_cannot_be_seen_is_only_a_warning_which_a_grant_ends(demo, cloud, u
             cloud.compute.accounts.roles["roles/viewer"] = {"group:all@example.com"}
         case "other role":
             cloud.compute.accounts.roles["roles/dataproc.worker"] = {MEMBER}
-    assert outcome(demo.json("up", "--dry-run", NEW)) == (0, "bucket-unreadable")
+    assert outcome(demo.json("up", "--dry-run", *NEW)) == (0, "bucket-unreadable")
     bucket.denied.clear()
     bucket.viewers.add(MEMBER)
-    assert outcome(demo.json("up", "--dry-run", NEW)) == (0,)
+    assert outcome(demo.json("up", "--dry-run", *NEW)) == (0,)

@@ -62,21 +62,24 @@ def test_metadata_goes_where_git_ignores_it_and_needs_secrets(demo):
 def test_the_gcloud_script_names_what_up_makes_and_its_words_arrive_whole(demo, running):
     recorder = f"#!{sys.executable} -IS\nimport json, sys\nprint(json.dumps(sys.argv[1:]), file=sys.stderr)\n"
     for program in ("gcloud", "trustygen"):
-        demo.write(f"bin/{program}", recorder).chmod(0o755)
+        demo.write(f"bin/{program}", recorder + "sys.exit('describe' in sys.argv)\n").chmod(0o755)
+    demo.write("bin/sleep", "#!/bin/sh\n").chmod(0o755)
     override = f"--set=pillar.text={json.dumps(AWKWARD)}"
     script = demo.run("export", "gcloud", override).stdout
     environment = {**os.environ, "PATH": f"{demo.folder / 'bin'}:{os.environ['PATH']}"}
     ran = subprocess.run(["sh"], input=script, env=environment, capture_output=True, text=True, check=True)
     calls = [json.loads(line) for line in ran.stderr.splitlines()]
 
-    assert calls[0] == ["stage", override]
+    private = ["--location=us-central1", "--uniform-bucket-level-access", "--public-access-prevention"]
+    assert calls[0] == ["storage", "buckets", "create", "gs://bucket", "--project=local-project", *private]
+    assert calls[2] == ["stage", override]
     made = [next(word for word in call if word.startswith("demo")) for call in calls if call[0] == "compute"]
     expected = [name.partition("/")[2] for name in running.resource_names()] + ["demo-master", "demo-nat"]
     assert sorted(name[:14] for name in made) == sorted(name[:14] for name in expected)  # up to a template's hash
     assert not any(line in script for line in secret_lines())
 
     assert demo.run(*calls[1]).exit_code == 0
-    running.bucket.viewers.clear()
+    running.bucket.has_uniform_access = False
     assert (outcome(demo.json(*calls[1])), running.compute.writes) == ((1, "bucket-unreadable"), [])
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cluster.fleet.cloud import outcome
 from trustygen.compiler.emit.kube_env import KubeEnv
+from trustygen.lab.localcloud.machines import STORAGE_READ_SCOPE
 
 NEWER, OLDER = "--set=kubernetes=1.34", "--set=kubernetes=1.32"
 
@@ -153,7 +154,22 @@ def test_it_refuses_an_account_that_cannot_read_the_bucket(demo, cloud, inject):
     assert outcome(inject("master", "boss", "--dry-run")) == (0, "bucket-unreadable")
     cloud.bucket.denied.clear()
     cloud.bucket.viewers.add("serviceAccount:other@local-project.iam.gserviceaccount.com")
-    assert outcome(inject("master", "boss")) == (0,)
+    assert outcome(inject("master", "boss")) == (0, "bucket-unwritable")
+
+
+def test_a_master_that_cannot_write_backups_is_told_so_and_still_updates(demo, cloud, master, inject):
+    master.scopes = (STORAGE_READ_SCOPE,)
+    cloud.compute.disabled.add("iam")
+    report = inject("master", "boss", NEWER, "--wait")
+    assert (outcome(report), report["changed"]) == ((0, "bucket-unwritable"), True)
+    assert (
+        f"set-service-account boss --zone us-central1-b --service-account {master.service_account}"
+        in report["findings"][0]["hint"]
+    )
+    assert outcome(demo.json("diff", NEWER)) == (0,)
+    assert "bucket-unwritable" not in outcome(
+        inject("master", "boss", NEWER, "--set=master.backup=false", "--allow-loss")
+    )
 
 
 def test_it_finds_a_missing_bucket(demo, cloud):

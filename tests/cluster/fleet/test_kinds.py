@@ -9,6 +9,8 @@ from trustygen.cluster.fleet import export
 from trustygen.cluster.fleet.changes import resource_changes
 from trustygen.cluster.fleet.forms import UnhandledFieldError, every_field_of
 from trustygen.cluster.fleet.kinds import BALANCER_KINDS, KINDS
+from trustygen.cluster.fleet.kinds.account import ACCOUNT
+from trustygen.cluster.fleet.kinds.grant import GRANT
 from trustygen.cluster.fleet.model import Comparison, Inputs, Live
 from trustygen.cluster.fleet.wanted import wanted_resources
 from trustygen.compiler.pipeline import build_spec
@@ -42,7 +44,12 @@ def with_a_new_field(resource):
 
 def test_kinds_are_listed_in_the_order_of_their_ranks(wanted):
     assert [kind.rank for kind in KINDS] == sorted(kind.rank for kind in KINDS)
-    assert {resource.kind for resource in wanted[1]} == {*KINDS, *(BALANCER_KINDS if wanted[0].has_balancer else ())}
+    assert {resource.kind for resource in wanted[1]} == {
+        ACCOUNT,
+        GRANT,
+        *KINDS,
+        *(BALANCER_KINDS if wanted[0].has_balancer else ()),
+    }
 
 
 def test_neither_export_drops_a_new_field(wanted):

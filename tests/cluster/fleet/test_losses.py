@@ -13,13 +13,14 @@ from trustygen.cluster.secrets.store import open_secrets
 from trustygen.compiler.pipeline import build_spec
 from trustygen.errors import InputError
 
+NO_BACKUPS = "--set=master.backup=false"
 BACKUPS = "--set=master.backup={every: 1h, keep: 48}"
 STORE = ("--set=gce.iam=managed", "--set=gce.service_account=null", "--set=gce.secrets=secret-manager")
 # What the cluster has, what is left without a layer, and the words that name the loss.
 FORGOTTEN = {
     "masters": (THREE, THREE[1:], ["demo-master-2 and demo-master-3", "demo-master-2-pd and demo-master-3-pd"]),
     "team copy": (STORE, STORE[:2], ["demo-team, the team's copy"]),
-    "backups": ([BACKUPS], [], ["backups of demo off"]),
+    "backups": ([], [NO_BACKUPS], ["backups of demo off"]),
     "older backups": ([BACKUPS], [BACKUPS, "--set=master.backup.keep=2"], ["2 backups in place of 48"]),
     "capacity": (["--set=pools.db.size=4"], [], ["7 nodes to 3"]),
 }
@@ -72,13 +73,13 @@ def test_on_a_terminal_it_names_the_loss_and_asks_for_the_clusters_name(demo, ru
 def test_backups_are_missed_after_down_too(demo, cloud):
     start(demo, cloud, BACKUPS)
     demo.run("down", "--yes", "--delete-releases")
-    assert set(outcome(demo.json("up", "--yes"))) == {1, "protection-loss", "loss-not-allowed"}
+    assert set(outcome(demo.json("up", "--yes", NO_BACKUPS))) == {1, "protection-loss", "loss-not-allowed"}
     assert demo.json("up", "--yes", BACKUPS)["status"] == 0
 
 
 def test_one_pool_is_not_blamed_for_what_it_leaves_alone(demo, cloud):
     start(demo, cloud, BACKUPS, "--set=pools.db.size=4")
-    assert outcome(demo.json("up", "--yes", "--pool=web", "--set=pools.web.size=2")) == (0,)
+    assert outcome(demo.json("up", "--yes", "--pool=web", NO_BACKUPS, "--set=pools.web.size=2")) == (0,)
     assert "capacity-loss" in outcome(demo.json("up", "--yes", "--pool=db"))
 
 

@@ -68,7 +68,7 @@ def test_five_thousand_nodes_take_a_few_groups(demo, cloud):
         "-b2": 667,
         "-c2": 666,
     }
-    assert len(changes) < 20
+    assert len([item for item in changes if item["kind"] not in ("serviceAccounts", "bucketGrants")]) < 20
 
 
 def test_every_key_reaches_the_machines_and_can_be_taken_back(demo, cloud):

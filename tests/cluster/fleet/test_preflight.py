@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.fleet.cloud import PROJECT, ZONE, codes, discovery, outcome
+from tests.cluster.fleet.cloud import OWN_ACCOUNT, PROJECT, ZONE, codes, discovery, outcome
 from trustygen.cluster.fleet.kinds import KINDS
 from trustygen.cluster.gce import google_api
 from trustygen.cluster.gce.compute import Compute
@@ -21,7 +21,7 @@ def test_permissions_quotas_and_machine_types_are_named_together(demo, cloud):
     cloud.compute.denied |= {"compute.firewalls.create", "compute.addresses.createInternal", ACT_AS}
     cloud.bucket.denied.add("storage.objects.create")
     cloud.compute.store.quotas |= {"CPUS": 7, "NETWORKS": 0, "SSD_TOTAL_GB": 50, "INSTANCES": 5, "ROUTERS": -1}
-    report = demo.json("up", "--yes", "--set=pools.db={size: 1, machine_type: e2-enormous}")
+    report = demo.json("up", "--yes", OWN_ACCOUNT, "--set=pools.db={size: 1, machine_type: e2-enormous}")
     errors = {finding["code"] for finding in report["findings"] if finding["severity"] == "error"}
     assert errors == {"compute-denied", "storage-denied", "quota-exceeded", "machine-type-not-offered"}
     text = messages(report)
@@ -32,11 +32,11 @@ def test_permissions_quotas_and_machine_types_are_named_together(demo, cloud):
     assert (report["status"], cloud.compute.writes, cloud.bucket.objects) == (1, [], {})
 
 
-def test_a_disabled_api_is_named_with_the_bucket_and_the_permissions(demo, cloud):
+def test_a_disabled_api_is_named_with_the_permissions(demo, cloud):
     cloud.compute.disabled.add("compute")
     cloud.compute.denied.add("compute.networks.create")
     report = demo.json("up", "--yes", "--set=gce.bucket=gs://missing")
-    assert (report["status"], sorted(codes(report))) == (3, ["bucket-not-found", "compute-denied", "compute-disabled"])
+    assert (report["status"], sorted(codes(report))) == (3, ["compute-denied", "compute-disabled"])
 
 
 def test_only_what_the_changes_need_is_asked_for(demo, running):
@@ -63,7 +63,7 @@ def test_looking_needs_no_permission_to_change(demo, cloud):
 
 def test_the_apis_that_tell_permissions_are_optional(demo, cloud):
     cloud.compute.disabled |= {"cloudresourcemanager", "iam"}
-    assert outcome(demo.json("up", "--yes", "--strict")) == (0,)
+    assert outcome(demo.json("up", "--yes", "--strict", OWN_ACCOUNT)) == (0,)
 
 
 def test_each_kinds_quota_is_one_of_googles():

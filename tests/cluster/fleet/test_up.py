@@ -61,7 +61,6 @@ def test_nothing_changes_without_consent(demo, cloud):
     [
         ("gce.image=missing", (1, "unusable-image")),
         ("gce.service_account=default", (1, "bucket-unreadable")),
-        ("gce.bucket=gs://missing", (3, "bucket-not-found")),
         ("gce.network=missing", (1, "network-mismatch")),
         ("gce.project=missing", (3, "compute-not-found")),
         ("pools.web.machine_type=e2-enormous", (1, "machine-type-not-offered")),

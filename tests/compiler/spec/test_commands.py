@@ -22,9 +22,18 @@ def assert_builds_clean(project, *options):
 def test_what_init_writes_builds_clean_and_is_the_default(project):
     default, _ = read_spec()
     assert project.run("init").exit_code == 0
-    master = replace(default.master, backup=Backup(every=3600, keep=48))
-    assert read_spec() == (replace(default, prune_addons=True, master=master), [])
+    written, findings = read_spec()
+    gce = replace(default.gce, bucket=written.gce.bucket)
+    assert (written, findings) == (replace(default, prune_addons=True, encrypt_secrets=True, gce=gce), [])
+    assert (default.backup, bool(gce.bucket)) == (Backup(every=3600, keep=48), True)
     assert_builds_clean(project)
+
+
+def test_init_says_what_up_still_needs_and_encrypts_only_where_that_works(project):
+    assert "set gce.project, gce.zone, gce.image in it" in project.run("init").stdout
+    for setting in ("master.external=https://elsewhere", "encrypt_secrets=false"):
+        assert project.run("init", "--force", "--set", setting).exit_code == 0
+        assert read_spec()[0].encrypt_secrets is False
 
 
 def test_the_commented_lines_build_too(project):

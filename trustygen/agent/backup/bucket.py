@@ -19,7 +19,14 @@ from .history import RESTORE_SUFFIX, Entry, entries_of, folder_of
 
 _ATTEMPTS = 4
 _PRECONDITION_FAILED = 412
-_GRANT = "; the master needs the scope storage-rw, and its account roles/storage.objectUser on the bucket"
+_GRANT = (
+    "; the master needs the scope storage-rw, and its account roles/storage.objectUser on the bucket,"
+    " unless you set master.backup: false"
+)
+
+
+class Forbidden(Failure):
+    """The master's account or scopes do not allow the request."""
 
 
 class Listing:
@@ -93,8 +100,8 @@ class Bucket:
                 if error.status == tolerated:
                     return ""
                 if error.code == DENIED or error.status == _PRECONDITION_FAILED or attempt == _ATTEMPTS:
-                    hint = _GRANT if error.status == 403 else ""
-                    raise Failure("backup-failed", "cannot {}: {}{}".format(action, error, hint)) from error
+                    kind, hint = (Forbidden, _GRANT) if error.status == 403 else (Failure, "")
+                    raise kind("backup-failed", "cannot {}: {}{}".format(action, error, hint)) from error
             self._machine.clock.sleep(2**attempt - 1)
             attempt += 1
 

@@ -11,7 +11,7 @@ from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, snapshots
 from . import archive, history
 from .archive import BackupId, Keys
-from .bucket import Bucket
+from .bucket import Bucket, Forbidden
 
 _SEALED = MASTER_DISK + "/.outgoing-backup"
 
@@ -42,6 +42,16 @@ def back_up(machine: Machine, reason: str = "") -> BackupId:
     backup = BackupId.new(bucket.listing().next_time(machine.clock.uptime() - began), lineage_of(machine), reason)
     _send(machine, bucket, backup, snapshot, machine["KUBERNETES_VERSION"], etcd.data_minor(machine))
     return backup
+
+
+def back_up_before_upgrade(machine: Machine, *, is_optional: bool) -> None:
+    """Raise unless the snapshot is in the bucket. An optional one stays on the disk while the master may not write."""
+    try:
+        send_upgrade_snapshot(machine)
+    except Forbidden as refusal:
+        if not is_optional:
+            raise
+        log("upgrading with only the snapshot on the disk: " + refusal.message)
 
 
 def send_upgrade_snapshot(machine: Machine) -> None:

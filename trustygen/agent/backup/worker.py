@@ -14,7 +14,7 @@ from ..clients.web import Unreachable
 from ..datastore import etcd, seat, snapshots
 from . import archive, history, request, saving
 from .archive import BackupId
-from .bucket import Bucket
+from .bucket import Bucket, Forbidden
 from .restore import Restore
 
 TYPE_CHECKING = False
@@ -37,6 +37,7 @@ class Worker:
         self._has_listed = False
         self._is_owed = False  # whether a backup is due whatever the schedule says
         self._retry_at = 0.0
+        self._pause = 0  # since the last failure
         self._problem = ""
 
     def run(self) -> None:
@@ -91,7 +92,10 @@ class Worker:
                 self._back_up()
         except Exception as error:
             self._problem = _as_failure(error, "backup-failed").message
-            self._retry_at = machine.clock.uptime() + min(_RETRY_SECONDS, machine.number("BACKUP_EVERY"))
+            # A refusal may last for good, and each try pushes an older snapshot off the disk.
+            longer = 2 * self._pause if isinstance(error, Forbidden) else 0
+            self._pause = min(max(_RETRY_SECONDS, longer), machine.number("BACKUP_EVERY"))
+            self._retry_at = machine.clock.uptime() + self._pause
 
     def _learn_newest(self) -> None:
         machine = self._machine
@@ -106,6 +110,7 @@ class Worker:
         began, follows_restore = self._machine.clock.uptime(), self._is_owed
         newest = saving.back_up(self._machine)
         self._newest, self._since, self._is_owed, self._problem = newest, began, False, ""
+        self._pause = 0
         try:
             if not follows_restore:
                 saving.remove_old(self._machine, newest)

@@ -8,7 +8,7 @@ import contextlib
 import glob
 import os
 
-from ..backup.saving import send_upgrade_snapshot
+from ..backup.saving import back_up_before_upgrade
 from ..base import records
 from ..base.machine import MASTER_DISK, PKI, RUN, STATE, UPDATING, Job, Machine
 from ..base.records import UPDATE_JOB
@@ -136,7 +136,7 @@ class Update:
         if is_upgrade and self._among_three and not self._among_three.is_first_to_upgrade():
             remove(self._machine.path(etcd.UNSENT_SNAPSHOT))  # the first one's is from before the upgrade
         elif is_upgrade and self._machine["BACKUP_EVERY"] and new["BACKUP_EVERY"]:
-            send_upgrade_snapshot(self._machine)
+            back_up_before_upgrade(self._machine, is_optional=new["BACKUP_OPTIONAL"] == "true")
 
     def _switch(self) -> None:
         machine, changed = self._machine, changed_readers(self._old, self._new)

@@ -12,6 +12,7 @@ from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet import display
 from trustygen.cluster.fleet.kinds.account import ACCOUNT, project_role_lines
+from trustygen.cluster.fleet.kinds.bucket import BUCKET
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.proposal import Proposal, propose, with_bare_pods
 from trustygen.cluster.fleet.selection import Selection
@@ -67,8 +68,10 @@ def cli(
 
     selection = Selection(pool, in_place)
     if run.dry_run or secrets is None:
-        approve(propose(build, secrets, compute_for(cluster), checks=Preflight(quotas=preflight), selection=selection))
-        stage(build.bundles, dry_run=True, check_write_access=False)
+        plan = propose(build, secrets, compute_for(cluster), Preflight(quotas=preflight, read_only=True), selection)
+        approve(plan)
+        if not any(change.resource.kind == BUCKET for change in plan.changes):
+            stage(build.bundles, dry_run=True, check_write_access=False)
         return
     chosen = Options(wait, timeout, server, preflight=preflight, selection=selection)
     outcome = up(build, secrets, approve=approve, options=chosen, progress=run.progress)

@@ -7,6 +7,7 @@ from trustygen.cluster.deploy.backup_request import Request, withdraw_cluster_re
 from trustygen.cluster.deploy.master import find_master
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.iam import PROPAGATION_SECONDS
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.status import machine_codes
 from trustygen.cluster.status.machine import MACHINE_MISSING, MachineStatus, look_at
@@ -18,12 +19,13 @@ from trustygen.progress import Progress
 
 BACKUPS_OFF = Code(
     "backups-off",
-    cause="The spec, or the release that the master runs, has no master.backup.",
-    cure="Set master.backup, and run `trustygen up` or `trustygen inject`.",
+    cause="The spec, or the release that the master runs, takes no backups.",
+    cure="Remove `backup: false` under master, and run `trustygen up` or `trustygen inject`.",
 )
 
 # A failure in the report may be the very one that the request is about to mend.
 GRACE_SECONDS = 90.0
+_REFUSED = (machine_codes.RELEASE_DENIED.name, machine_codes.DOWNLOAD_DENIED.name)
 _SEE_STATUS = "see `trustygen status`"
 
 
@@ -42,7 +44,9 @@ def await_answer(request: Request, compute: Compute, master: str, timeout: float
         if answer and answer.state == protocol.FAILED:
             code = machine_codes.known(answer.code)
             raise MachineError(code.error(f"{master}: {answer.message}", hint=code.cure))
-        if waited >= min(GRACE_SECONDS, timeout) and not answer and (obstacles := _obstacles(status)):
+        # A master that was made for the request may have a new account, whose grants take minutes.
+        grace = PROPAGATION_SECONDS if request.rebuilds and status.code in _REFUSED else GRACE_SECONDS
+        if waited >= min(grace, timeout) and not answer and (obstacles := _obstacles(status)):
             raise MachineError(*obstacles)
         doing = answer.message if answer else status.doing
         if doing != said and (answer or status.outcome == "pending"):
@@ -61,14 +65,14 @@ def _obstacles(status: MachineStatus) -> list[Finding]:
 
 
 def _runs_without_backups(master: str) -> Finding:
-    return BACKUPS_OFF.error(f"{master} runs a release without master.backup", hint="run `trustygen up` first")
+    return BACKUPS_OFF.error(f"{master} runs a release that takes no backups", hint="run `trustygen up` first")
 
 
 def require_backups(cluster: Cluster) -> None:
     if not cluster.backup:
-        hint = "add `backup: {every: 1h, keep: 48}` under master, or the -c that has it"
-        message = f"the spec of {cluster.name} has no master.backup"
-        raise InputError(BACKUPS_OFF.error(message, cluster.origin("master"), hint if cluster.can_back_up else None))
+        hint = "remove `backup: false` under master" if cluster.can_back_up else None
+        message = f"the spec of {cluster.name} takes no backups"
+        raise InputError(BACKUPS_OFF.error(message, cluster.origin("master", "backup"), hint))
 
 
 def back_up_now(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trustygen.atomic import write_files
+from trustygen.cluster.deploy.backup_access import check_instance_writes
 from trustygen.cluster.deploy.backup_request import withdraw_stale_restore
 from trustygen.cluster.deploy.guards import check_bucket_readable, check_master_updates, require_same_secrets
 from trustygen.cluster.deploy.losses import master_losses, refuse_losses
@@ -111,7 +112,7 @@ def inject(
         require_room(name, after)
         # A machine that is ready has booted, and refuses without harm an update that it cannot fetch.
         doubts = () if former and former.is_ready else _check_bucket(cluster, group, access, instance)
-        on_warnings((*doubts, *_warnings(name, after)))
+        on_warnings((*doubts, *check_instance_writes(cluster, group, access, instance), *_warnings(name, after)))
         on_losses(tuple(master_losses(cluster, former)) if former and bundle.role == "master" else ())
         if cluster.uses_secret_manager:
             publish(client, cluster, secrets, [group], dry_run=dry_run)

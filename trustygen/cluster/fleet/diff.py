@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trustygen.cluster.deploy.versions import check_master_step, check_nodes_keep_up, parse_version
 from trustygen.cluster.fleet.deployed import injected_machines, lags
+from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.proposal import Proposal, SettingChange, propose, with_bare_pods
 from trustygen.cluster.fleet.releases import against_deployed, between_builds, unstaged
 from trustygen.cluster.fleet.survey import survey
@@ -32,13 +33,13 @@ def against_live(
     cluster = build.cluster
     compute = compute_for(cluster)
     with progress.task("comparing the spec with Compute Engine"):
-        live = survey(compute, cluster)
+        live = survey(compute, cluster, needs_access=False)
         injected = injected_machines(compute, build, live)
         releases, lost = tuple(against_deployed(injected)), unstaged(injected)
         if injected and not live.ours:
             return Proposal(releases=releases, lags=lags(injected), unstaged=lost), False
         secrets = secrets_if_present(cluster, secrets_folder, required=require_secrets)
-        proposal = with_bare_pods(propose(build, secrets, compute), cluster, secrets)
+        proposal = with_bare_pods(propose(build, secrets, compute, Preflight(read_only=True)), cluster, secrets)
     if secrets is None:
         progress.note(NOT_COMPARED)
     return replace(

@@ -15,15 +15,14 @@ from trustygen.cluster.fleet.kinds.secret import TEAM_SECRET
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.model import Kind, Live, Session
 from trustygen.cluster.fleet.operation import apply_changes
-from trustygen.cluster.fleet.survey import survey
+from trustygen.cluster.fleet.survey import refusal_of, survey, uses_managed_accounts
 from trustygen.cluster.fleet.wanted import MISSING_SETTING
 from trustygen.cluster.gce.compute import compute_for
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import Storage
-from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND
 from trustygen.compiler.emit.release import read_release
 from trustygen.compiler.spec.model import Cluster
-from trustygen.errors import InputError, OperationError
+from trustygen.errors import InputError
 from trustygen.progress import SILENT, Progress
 
 _PRESERVED: dict[Kind, str] = {DISK: "the cluster's data", TEAM_SECRET: "the team's copy of the secrets"}
@@ -55,11 +54,15 @@ def down(
     if not cluster.gce.bucket:
         raise InputError(MISSING_SETTING.error("down needs gce.bucket, which holds the lock", cluster.origin("gce")))
     storage = Storage(cluster.gce.bucket)
-    has_bucket = _exists(storage)  # without it there is no lock, but no `up` can run either
+    has_bucket = storage.has_bucket()  # without it there is no lock, and no `up` is under way
 
     def propose() -> tuple[Removal, Live]:
         with progress.task("looking for what `up` made"):
-            live = survey(compute, cluster)
+            live = survey(compute, cluster, needs_access=False)
+            if live.hidden and uses_managed_accounts(cluster, live):
+                raise refusal_of(live.hidden, cluster)
+            for kind, finding in live.hidden.items():
+                progress.note(f"any {kind.title} that `up` made stays, though no machine uses it: {finding.message}")
             releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
             Change("keep", resource, (f"it holds {_PRESERVED[resource.kind]}; --delete-disk deletes it",))
@@ -80,16 +83,6 @@ def down(
         apply_changes(Session(compute, cluster), deletions, lock, progress)
         each(storage.delete, removal.releases)
     return removal
-
-
-def _exists(storage: Storage) -> bool:
-    try:
-        storage.require_bucket()
-    except OperationError as error:
-        if error.findings[0].code == BUCKET_NOT_FOUND.name:
-            return False
-        raise
-    return True
 
 
 def _releases_of(storage: Storage, cluster: Cluster) -> tuple[tuple[str, ...], tuple[str, ...]]:

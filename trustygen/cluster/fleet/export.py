@@ -12,7 +12,8 @@ from pathlib import Path
 
 from trustygen.atomic import write_files
 from trustygen.cluster.fleet.forms import Block, Expression, every_field_of, shell_words
-from trustygen.cluster.fleet.kinds.account import ACCOUNT
+from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts
+from trustygen.cluster.fleet.kinds.bucket import create_unless_there
 from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET
 from trustygen.cluster.fleet.model import METADATA_FOLDER, Kind, Module, Resource, secrets_variable
 from trustygen.cluster.fleet.wanted import resources_without_secrets
@@ -38,9 +39,10 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
     resources = resources_without_secrets(build, "")
     options = [shlex.quote(option) for option in spec_options]
     lines = [
-        " ".join(["trustygen stage", *options]),
+        create_unless_there(build.cluster),
         "# This changes nothing. It stops the script if machines could not read the bucket, which they need to boot.",
-        " ".join(["trustygen up --dry-run --no-preflight --no-deep >/dev/null", *options]),
+        " ".join(["trustygen", *bucket_check(build.cluster), *options, ">/dev/null"]),
+        " ".join(["trustygen stage", *options]),
     ]
     cluster = build.cluster
     for group in cluster.groups:
@@ -55,6 +57,12 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
         lines += (f"\n{command}" for resource in alike for command in _commands(build.cluster, resource))
         lines += [f"\n{afterwards[kind]}"] if kind in afterwards else []
     return _PREAMBLE + "\n" + "\n".join(lines) + "\n"
+
+
+def bucket_check(cluster: Cluster) -> list[str]:
+    """The arguments of the dry run that judges the bucket. An export's grants are on folders, whatever the bucket."""
+    on_folders = ["--set=gce.iam=managed"] if managed_accounts(cluster) else []
+    return ["up", "--dry-run", "--no-preflight", "--no-deep", *on_folders]
 
 
 def _commands(cluster: Cluster, resource: Resource) -> Iterator[str]:

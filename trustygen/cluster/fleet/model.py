@@ -27,7 +27,7 @@ from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import require_format
-from trustygen.findings import Code
+from trustygen.findings import Code, Finding
 
 NOT_OURS = Code(
     "not-ours",
@@ -94,6 +94,7 @@ class Inputs:
     ca_mark: str | None = None  # the exports have no secrets, and so none
     encryption_fingerprint: str | None = None
     secrets_revision: str | None = None
+    allows_conditions: bool = True  # whether the bucket's policy does
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Live:
     ours: Mapping[str, Resource]
     foreign: Mapping[str, Resource]
     machines: Mapping[str, list[Member]]  # of each of our managed groups
+    hidden: Mapping[OptionalKind, Finding] = field(default_factory=dict)  # kinds that the user may not list, and why
 
     def pool_of(self, resource: Resource) -> str | None:
         """The pool of a live template or managed group, which may have left the spec."""

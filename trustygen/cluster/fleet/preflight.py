@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from trustygen.cluster.deploy.backup_access import check_account_writes
 from trustygen.cluster.deploy.guards import BUCKET_UNREADABLE, check_bucket_readable
+from trustygen.cluster.fleet.bucket_state import BucketState
+from trustygen.cluster.fleet.kinds.account import managed_accounts
 from trustygen.cluster.fleet.kinds.firewall import firewall_rules
 from trustygen.cluster.fleet.kinds.machine import disk_type_of, image_path
 from trustygen.cluster.fleet.kinds.network import is_shared_vpc, network_path
@@ -15,7 +18,7 @@ from trustygen.cluster.fleet.model import Owner, owner_of
 from trustygen.cluster.gce.bucket_access import BucketAccess
 from trustygen.cluster.gce.compute import Compute, region_of, relative
 from trustygen.cluster.gce.parallel import each
-from trustygen.cluster.gce.storage import WRITER_ROLE, Storage
+from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import data_disk_type, needs_gvnic
 from trustygen.compiler.checks.machine_types import machine_size
@@ -49,10 +52,10 @@ SHARED_VPC = Code(
     cause="The network is another project's, so trustygen makes no firewall rules and no NAT in it.",
     cure="Have that project's owners make the rules that the message lists.",
 )
-BUCKET_UNWRITABLE = Code(
-    "bucket-unwritable",
-    cause="The bucket's policy does not show that the master's service account may write and delete backups.",
-    cure=f"Grant the account {WRITER_ROLE} on the bucket. Until then backups fail, and upgrades are refused.",
+WHOLE_BUCKET = Code(
+    "whole-bucket",
+    cause="The bucket lacks uniform access, so the machines' accounts get grants on all of it, and not on folders.",
+    cure="Turn uniform bucket-level access on, and the next `up` narrows the grants. Or name a new bucket.",
 )
 
 
@@ -63,6 +66,7 @@ class Preflight:
     quotas: bool = False
     permissions: bool = False
     bucket_permissions: bool = False  # only once the lock has been refused: taking it proves them
+    read_only: bool = False  # the plan will not be applied, so it can do without seeing accounts and grants
     lost_data: bool = True  # a restore makes the blank disk that `up` refuses to
 
 
@@ -90,7 +94,6 @@ def check_project(compute: Compute, cluster: Cluster) -> Iterator[Finding]:
 def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluster: Cluster) -> Iterator[Finding]:
     """Whether machines can read their releases and write their backups. Managed accounts get their grants from `up`."""
     access = BucketAccess(compute, storage)
-    bucket = access.url
     accounts = {
         group: shared_account if (own := group.options.service_account) in (None, DEFAULT_ACCOUNT) else str(own)
         for group in cluster.groups
@@ -98,14 +101,22 @@ def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluste
     }
     for account in sorted(set(accounts.values())):
         yield from check_bucket_readable(cluster, access, account)
-    if cluster.gce.iam == "managed" and access.policy.allows_conditions() is False:
-        message = f"{bucket} lacks uniform bucket-level access, without which no grant can be for a folder"
-        hint = f"run `gcloud storage buckets update {bucket} --uniform-bucket-level-access`"
-        yield BUCKET_UNREADABLE.error(message, cluster.origin("gce", "bucket"), hint)
-    if cluster.backup and (writer := accounts.get(cluster.masters[0])) and not access.may_write(writer):
-        message = f"the policies of {bucket} and of its project do not show that {writer} may write backups"
-        hint = access.how_to_grant(writer, WRITER_ROLE)
-        yield BUCKET_UNWRITABLE.warning(message, cluster.origin("master", "backup"), hint)
+    if cluster.backup and (writer := accounts.get(cluster.masters[0])):
+        yield from check_account_writes(cluster, access, writer)
+
+
+def check_uniform_access(cluster: Cluster, bucket: BucketState) -> Iterator[Finding]:
+    """A spec that names `iam: managed` is promised grants on folders alone. The default makes do with any bucket."""
+    if bucket.allows_conditions or not managed_accounts(cluster):
+        return
+    origin = cluster.origin("gce", "bucket")
+    lack = f"{bucket.url} lacks uniform bucket-level access"
+    hint = f"run `gcloud storage buckets update {bucket.url} --uniform-bucket-level-access`"
+    if cluster.origin("gce", "iam"):
+        yield BUCKET_UNREADABLE.error(f"{lack}, without which no grant can be for a folder", origin, hint)
+    else:
+        writes = ", and the master write," if cluster.backup and managed_account_id(cluster, cluster.masters[0]) else ""
+        yield WHOLE_BUCKET.warning(f"{lack}, so the machines may read{writes} all of it", origin, hint)
 
 
 def has_own_nat(compute: Compute, cluster: Cluster) -> bool:

@@ -13,6 +13,7 @@ from trustygen.cluster.deploy.master import LiveMachine, ca_mark, find_master, m
 from trustygen.cluster.deploy.stage import Staged
 from trustygen.cluster.fleet import preflight
 from trustygen.cluster.fleet.access import open_drainer
+from trustygen.cluster.fleet.bucket_state import BucketState, look_at_bucket
 from trustygen.cluster.fleet.changes import Change, Rollout, resource_changes, rollouts
 from trustygen.cluster.fleet.data_safety import (
     check_data_disks,
@@ -22,6 +23,8 @@ from trustygen.cluster.fleet.data_safety import (
 )
 from trustygen.cluster.fleet.deployed import Lag, lags, managed_machines
 from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.hidden_access import without_hidden
+from trustygen.cluster.fleet.kinds.bucket import BUCKET
 from trustygen.cluster.fleet.kinds.disk import CA_LABEL, DISK, ENCRYPTION_LABEL, VERSION_LABEL
 from trustygen.cluster.fleet.kinds.instance import INSTANCE, live_master
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
@@ -58,7 +61,7 @@ from trustygen.progress import SILENT
 
 TWO_CHANGES = Code(
     "two-changes",
-    cause="The master would be replaced and change its Kubernetes version at once, with no release to go back to.",
+    cause="The master would be replaced and change its minor of Kubernetes at once, with no release to go back to.",
     cure="Apply one change, then the other.",
 )
 
@@ -114,9 +117,9 @@ def propose(
     cluster, checks, selection = build.cluster, checks or Preflight(), selection or Selection()
     require_manageable(cluster)
     storage = Storage(cluster.gce.bucket or "")
-    access = _check_bucket_access(storage, checks)
+    bucket, access = _check_bucket_access(compute, storage, cluster, checks)
     try:
-        live = survey(compute, cluster)
+        live = survey(compute, cluster, needs_access=not checks.read_only)
         account = preflight.machine_account(compute, cluster)
         findings = list(preflight.check_project(compute, cluster))
     except ApiError as error:
@@ -124,16 +127,19 @@ def propose(
             access += _check_permissions_to_create(compute, build)
         error.findings = (*error.findings, *access)
         raise
-    if not access:
+    if bucket.exists and not access:
+        findings += preflight.check_uniform_access(cluster, bucket)
         findings += preflight.check_bucket(compute, storage, account, cluster)
         findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
     instances = {group.name: live_master(cluster, live, group) for group in cluster.masters}
     masters = {name: LiveMachine(compute, instance.body) for name, instance in instances.items() if instance}
-    wanted = wanted_resources(_inputs(build, secrets, live, masters))
+    inputs = replace(_inputs(build, secrets, live, masters), allows_conditions=bucket.allows_conditions)
+    wanted, unseen = without_hidden(cluster, live, wanted_resources(inputs))
+    findings += unseen
     if preflight.has_own_nat(compute, cluster):
         wanted = [resource for resource in wanted if resource.kind != ROUTER]
     context = Comparison(cluster, live, account)
-    changes, refusals = resource_changes(wanted, context)
+    changes, refusals = resource_changes([*wanted, *(() if bucket.exists else BUCKET.wanted(inputs))], context)
     changes = [change for change in changes if selection.includes(change, live)]
     if selection.pool is not None:
         findings += check_pool_alone(cluster, selection.pool, live, masters, secrets)
@@ -154,7 +160,7 @@ def propose(
     )
     if checks.permissions:
         access += check_permissions(compute, cluster, changes, account)
-        access += check_grant_permissions(storage, changes)
+        access += check_grant_permissions(storage, changes) if bucket.exists else ()
     if checks.quotas:
         access += check_quotas(compute, context, chosen, changes, with_surge=not selection.in_place)
     if has_errors(findings) or access:
@@ -176,7 +182,7 @@ def propose(
         rollouts=tuple(rollout for rollout in planned if selection.takes(rollout.pool)),
         releases=tuple(releases),
         lags=lags(deployed),
-        unstaged=unstaged(deployed),
+        unstaged=unstaged(deployed) if bucket.exists else (),
         losses=losses,
         warnings=tuple(findings),
     )
@@ -207,14 +213,14 @@ def find_bare_pods(
         return None
 
 
-def _check_bucket_access(storage: Storage, checks: Preflight) -> list[Finding]:
+def _check_bucket_access(
+    compute: Compute, storage: Storage, cluster: Cluster, checks: Preflight
+) -> tuple[BucketState, list[Finding]]:
     try:
-        if checks.bucket_permissions:
-            return list(check_bucket_permissions(storage))
-        storage.require_bucket()
+        bucket = look_at_bucket(compute, storage, cluster)
+        return bucket, list(check_bucket_permissions(storage)) if checks.bucket_permissions else []
     except OperationError as error:
-        return list(error.findings)
-    return []
+        return BucketState(storage.url(""), exists=True), list(error.findings)
 
 
 def _check_permissions_to_create(compute: Compute, build: Build) -> Iterator[Finding]:
@@ -262,7 +268,8 @@ def _check_upgrade(cluster: Cluster, live: Live, running: Version, replacements:
     if any(versions.check_master_change(cluster, running)):
         return  # that refusal says it all
     origin = cluster.origin("kubernetes")
-    if running != cluster.kubernetes and replacements:
+    # Patches of one minor read each other's data, so a new master can always be given the former one.
+    if running.minor != cluster.kubernetes.minor and replacements:
         message = f"the master would be replaced ({'; '.join(replacements[0].details)}) and leave {running} in one step"
         yield TWO_CHANGES.error(message, origin, f'first apply it with kubernetes: "{running.number}"')
     for path, machines in live.machines.items():

@@ -107,7 +107,10 @@ def unstaged(deployed: Iterable[Deployed]) -> tuple[Staged, ...]:
 
 def _staged(storage: Storage, release: ReleaseName) -> Bundle | None:
     start = f"releases/{release.sha256}"
-    for name in [f"{start}.tar.gz"] if len(release.sha256) == _SHA256_DIGITS else storage.names(start):
+    names = [f"{start}.tar.gz"]
+    if len(release.sha256) != _SHA256_DIGITS and storage.has_bucket():
+        names = storage.names(start)
+    for name in names:
         stored = storage.read(name)
         if stored and hashlib.sha256(stored[0]).hexdigest().startswith(release.sha256):
             return read_release(stored[0], release.bucket, storage.url(name))

@@ -44,7 +44,7 @@ class Replacer(Operation):
         require_trustygen(self.cluster)
         require_manageable(self.cluster)
         with nullcontext() if dry_run else self.lock.held():
-            plan, carry_out = self._plan(name, survey(self.compute, self.cluster))
+            plan, carry_out = self._plan(name, survey(self.compute, self.cluster, needs_access=False))
             approve(plan)
             if not dry_run:
                 carry_out()

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from trustygen.cluster.fleet.kinds import BALANCER_KINDS, KINDS, OPTIONAL_KINDS
+from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.address import balancer_address_path
 from trustygen.cluster.fleet.kinds.backend_service import BACKEND_SERVICE
 from trustygen.cluster.fleet.kinds.disk import DISK, recorded_zones
+from trustygen.cluster.fleet.kinds.grant import GRANT
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.model import Live, Owner, Resource, Session, owner_of
+from trustygen.cluster.fleet.model import Live, OptionalKind, Owner, Resource, Session, owner_of
 from trustygen.cluster.gce.compute import NAME, Compute, region_of, zone_in
 from trustygen.cluster.gce.compute_errors import ComputeError, zone_unreachable
-from trustygen.cluster.gce.google_api import API_DISABLED
+from trustygen.cluster.gce.google_api import API_DENIED, with_one_command
 from trustygen.cluster.gce.managed_groups import Member, members_of
 from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.transport import ApiError, Json
@@ -29,7 +32,8 @@ OTHER_ZONE = Code(
 )
 
 
-def survey(compute: Compute, cluster: Cluster) -> Live:
+def survey(compute: Compute, cluster: Cluster, *, needs_access: bool = True) -> Live:
+    """Without `needs_access`, accounts and grants that the user may not list are recorded in `hidden`."""
     session = Session(compute, cluster)
     compute.unreachable.clear()
     try:
@@ -38,12 +42,14 @@ def survey(compute: Compute, cluster: Cluster) -> Live:
         lists += _of_further_masters(compute, cluster, {item.path for resources in lists for item in resources})
     except ComputeError as error:
         if error.status == 403:
-            error.findings = (*error.findings, *_find_optional(session, [])[1])
+            error.findings = with_one_command(
+                (*error.findings, *_find_optional(session, [])[1].values()), compute.project
+            )
         raise
     machines = [item.body.get("properties", item.body) for resources in lists for item in resources]
-    optional, refusals = _find_optional(session, machines)
-    if refusals:
-        raise ApiError(*refusals, status=403)
+    optional, hidden = _find_optional(session, machines)
+    if any(needs_access or kind not in (ACCOUNT, GRANT) for kind in hidden):
+        raise refusal_of(hidden, cluster)
     ours, foreign = {}, {}
     for resources in (*lists, optional):
         for resource in resources:
@@ -57,7 +63,7 @@ def survey(compute: Compute, cluster: Cluster) -> Live:
             else:
                 foreign[resource.path] = resource
     groups = [resource for resource in ours.values() if resource.kind == MANAGED_GROUP]
-    live = Live(ours, foreign, dict(each(lambda group: (group.path, machines_of(compute, group)), groups)))
+    live = Live(ours, foreign, dict(each(lambda group: (group.path, machines_of(compute, group)), groups)), hidden)
     _require_former_zones(compute, live)
     return live
 
@@ -82,10 +88,10 @@ def _of_further_masters(compute: Compute, cluster: Cluster, found: set[str]) -> 
     return [disks, instances, *each(lambda kind: kind.list_live(compute, cluster), BALANCER_KINDS)]
 
 
-def _find_optional(session: Session, machines: Sequence[Json]) -> tuple[list[Resource], list[Finding]]:
-    """The resources outside Compute Engine, and a finding for each API that is closed to the user."""
+def _find_optional(session: Session, machines: Sequence[Json]) -> tuple[list[Resource], dict[OptionalKind, Finding]]:
+    """The resources outside Compute Engine, and a finding for each kind of the spec's that is closed to the user."""
     found: list[Resource] = []
-    refusals: dict[str | None, Finding] = {}
+    hidden = {}
     for kind in OPTIONAL_KINDS:
         is_in_spec = kind.is_in_spec(session.cluster)
         if is_in_spec or any(kind.is_used_by(session.cluster, machine) for machine in machines):
@@ -94,10 +100,23 @@ def _find_optional(session: Session, machines: Sequence[Json]) -> tuple[list[Res
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise
-                if is_in_spec and error.status == 403:  # 404 is a missing bucket, which the preflight names
-                    finding = error.findings[0]
-                    refusals[finding.hint if finding.code == API_DISABLED.name else finding.message] = finding
-    return found, list(refusals.values())
+                if is_in_spec and error.status == 403:  # 404 is a missing bucket, which `up` makes
+                    hidden[kind] = error.findings[0]
+    return found, hidden
+
+
+def refusal_of(hidden: Mapping[OptionalKind, Finding], cluster: Cluster) -> ApiError:
+    findings = (
+        replace(finding, hint=f"{finding.hint}; with gce.iam: existing, `up` makes no accounts and no grants")
+        if kind in (ACCOUNT, GRANT) and finding.code == API_DENIED.name
+        else finding
+        for kind, finding in hidden.items()
+    )
+    return ApiError(*with_one_command(findings, str(cluster.gce.project)), status=403)
+
+
+def uses_managed_accounts(cluster: Cluster, live: Live) -> bool:
+    return any(ACCOUNT.is_used_by(cluster, item.body.get("properties", item.body)) for item in live.ours.values())
 
 
 def machines_of(compute: Compute, group: Resource) -> list[Member]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from trustygen.cluster.deploy.backup_request import withdraw_cluster_restore
 from trustygen.cluster.deploy.master import retry_failed_update
@@ -16,6 +17,7 @@ from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change, Rollout
 from trustygen.cluster.fleet.data_safety import leaving_masters, protect_data_disks
 from trustygen.cluster.fleet.deployed import record_running, record_update
+from trustygen.cluster.fleet.first_bucket import ensure_bucket
 from trustygen.cluster.fleet.kinds.disk import DISK, has_passed_gate, record_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
@@ -79,6 +81,8 @@ def up(
     require_manageable(cluster)
     run = _Up(build, secrets, compute or compute_for(cluster), options, progress)
     checks = Preflight(quotas=options.preflight, permissions=options.preflight)
+    plan = partial(propose, build, secrets, run.compute, checks, options.selection)
+    approve = ensure_bucket(run, plan, approve)
     with ExitStack() as stack:
         try:
             stack.enter_context(run.lock.held())
@@ -88,7 +92,7 @@ def up(
                 propose(build, secrets, run.compute, replace(checks, bucket_permissions=True))
             raise
         with progress.task("comparing the spec with Compute Engine"):
-            proposal = propose(build, secrets, run.compute, checks, options.selection)
+            proposal = plan()
         approve(proposal)
         withdraw_cluster_restore(run.compute, cluster, progress)
         stage(build.bundles, progress=progress)

@@ -15,7 +15,7 @@ from functools import cached_property
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.google_api import GoogleApi
 from trustygen.cluster.gce.iam import change_policy
-from trustygen.cluster.gce.replies import require_fields
+from trustygen.cluster.gce.replies import items_of, require_fields
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import Json, ignoring
 from trustygen.errors import OperationError
@@ -32,6 +32,7 @@ _KNOWN_ROLES = re.compile(
     r"roles/(owner|editor|viewer|browser|storage\.(object|legacy)\w+"
     r"|(artifactregistry|compute|iam|iap|logging|monitoring|secretmanager|stackdriver)\.(?!.*[sS]erviceAgent).*)"
 )
+_PUBLIC = {"allUsers", "allAuthenticatedUsers"}
 _TEAM = re.compile(r"project(Owner|Editor|Viewer):(.+)")
 _ONE_WRITER = threading.Lock()  # our own threads would only refuse each other's etags
 
@@ -59,6 +60,12 @@ class BucketPolicy(GoogleApi):
         if bucket is None:
             return None
         return bool(bucket.get("iamConfiguration", {}).get("uniformBucketLevelAccess", {}).get("enabled"))
+
+    def is_in_project(self) -> bool:
+        """Whether the cluster's project lists the bucket among its own."""
+        doing = f"list the buckets of {self.project}"
+        pages = self.pages(doing, "GET", "b", project=self.project, prefix=self._bucket)
+        return any(bucket["name"] == self._bucket for page in pages for bucket in items_of(doing, page, "items"))
 
     def edit(self, edit: Callable[[list[Json]], list[Json]]) -> None:
         def read_and_write() -> Json:
@@ -95,6 +102,10 @@ class BucketAccess:
         """Whether it may create and delete objects."""
         return _any_of(self._grants(account, _WRITING, by_acl=False))
 
+    def is_open_to_all(self) -> bool:
+        """Whether its policy is seen to let anybody write."""
+        return any(item["role"] in _WRITING and _PUBLIC.intersection(item["members"]) for item in self._bindings or ())
+
     def _grants(self, account: str, roles: Collection[str], *, by_acl: bool) -> Iterator[Verdict]:
         yield self._granted(self._bindings, account, roles)
         yield self._granted(self._project_bindings(self._project), account, roles)
@@ -126,7 +137,7 @@ class BucketAccess:
             return self._granted(bindings and [item for item in bindings if item["role"] == role], account, [role])
         if member.startswith(("group:", "principalSet:")):
             return None
-        return member in (f"serviceAccount:{account}", "allUsers", "allAuthenticatedUsers")
+        return member in (f"serviceAccount:{account}", *_PUBLIC)
 
     @cached_property
     def _bindings(self) -> list[Json] | None:

@@ -2,29 +2,48 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
 from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.compute_errors import COMPUTE_DISABLED
 from trustygen.cluster.gce.credentials import authorized_session, credentials_refused, is_emulator
 from trustygen.cluster.gce.org_policy import policy_refusal
 from trustygen.cluster.gce.replies import items_of
 from trustygen.cluster.gce.transport import ApiError, Json, Transport
 from trustygen.errors import OperationError
-from trustygen.findings import Code
+from trustygen.findings import Code, Finding
 
 API_DISABLED = Code(
     "api-disabled",
-    cause="gce.iam or gce.secrets needs an API that the project has not enabled.",
+    cause="The machines' accounts, or gce.secrets, need an API that the project has not enabled.",
     cure="Run the `gcloud services enable` command in the hint.",
 )
 API_DENIED = Code(
     "api-denied",
-    cause="The credentials lack a permission of IAM or Secret Manager.",
+    cause="The credentials lack a permission of IAM, of the bucket or of Secret Manager.",
     cure="Grant the permission that the message names. docs/team.md lists the roles.",
 )
 API_FAILED = Code(
     "api-failed",
-    cause="IAM or Secret Manager refused a request, or did not answer.",
+    cause="IAM, Cloud Storage or Secret Manager refused a request, or did not answer.",
     cure="The message gives the reason. Run the command again: it goes on where it stopped.",
 )
+
+
+def with_one_command(findings: Iterable[Finding], project: str) -> tuple[Finding, ...]:
+    """The findings with one for each disabled API, whose hints all give the command that enables every one of them."""
+    disabled: dict[str, Finding] = {}
+    others = []
+    for finding in findings:
+        named = re.search(r"\w+\.googleapis\.com", finding.hint or "")
+        if named and finding.code in (API_DISABLED.name, COMPUTE_DISABLED.name):
+            disabled.setdefault(named[0], finding)
+        elif finding not in others:
+            others.append(finding)
+    hint = f"run `gcloud services enable {' '.join(sorted(disabled))} --project {project}`"
+    return (*(replace(finding, hint=hint) for finding in disabled.values()), *others)
 
 
 class GoogleApi(Transport):

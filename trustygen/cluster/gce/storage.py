@@ -180,6 +180,12 @@ class Storage:
     def require_bucket(self) -> None:
         self.missing_permissions(["storage.objects.get"])
 
+    def has_bucket(self) -> bool:
+        with ignoring(404):
+            self.require_bucket()
+            return True
+        return False
+
     @contextmanager
     def _calling(self, action: str, permission: str) -> Iterator[None]:
         try:

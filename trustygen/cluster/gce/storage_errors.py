@@ -25,7 +25,7 @@ BAD_STORAGE_ENDPOINT = Code(
 BUCKET_NOT_FOUND = Code(
     "bucket-not-found",
     cause="The bucket that gce.bucket names does not exist.",
-    cure="Mend the name, or create the bucket with `gcloud storage buckets create`.",
+    cure="Mend the name, or have `trustygen up` make the bucket, or make it with the command in the hint.",
 )
 STORAGE_DENIED = Code(
     "storage-denied",
@@ -88,7 +88,8 @@ def plain_error(
 
 def lacks_permission(action: str, permission: str, bucket: str) -> OperationError:
     message = f"cannot {action}: your account lacks the permission {permission}"
-    return OperationError(STORAGE_DENIED.error(message, hint=f"grant it roles/storage.objectUser on gs://{bucket}"))
+    hint = f"grant it roles/storage.objectUser on gs://{bucket}; if that is a stranger's bucket, choose another name"
+    return OperationError(STORAGE_DENIED.error(message, hint=hint))
 
 
 def _refusal(action: str, permission: str, bucket: str, status: int, explanation: str) -> OperationError:
@@ -99,7 +100,8 @@ def _refusal(action: str, permission: str, bucket: str, status: int, explanation
     if status == 403:  # it can also be about billing, a retention policy or a service perimeter
         finding = STORAGE_DENIED.error(f"cannot {action}: {explanation}")
     elif status == 404:
-        hint = f"mend gce.bucket, or run `gcloud storage buckets create gs://{bucket}`"
+        flags = "--uniform-bucket-level-access --public-access-prevention"
+        hint = f"mend gce.bucket; or run `trustygen up`, or `gcloud storage buckets create gs://{bucket} {flags}`"
         finding = BUCKET_NOT_FOUND.error(f"the bucket gs://{bucket} does not exist", hint=hint)
     else:
         finding = STORAGE_FAILED.error(f"cannot {action}: Cloud Storage answered {status}: {explanation}")

@@ -92,7 +92,11 @@ def _etcd_upgrade_settings(pods: Sequence[Pod]) -> dict[str, object]:
 
 def _backup_settings(cluster: Cluster, group: Group) -> dict[str, object]:
     backup = cluster.backup if group.is_master else None
-    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep} if backup else {}
+    if not backup:
+        return {}
+    # A master that people made may not be allowed to write, and a default must not keep it from upgrading.
+    optional = {} if cluster.origin("master", "backup") else {"BACKUP_OPTIONAL": True}
+    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep, **optional}
 
 
 def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:

@@ -88,12 +88,16 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
     master, gce = _with_instance_options(spec["master"]), spec["gce"]
     zones = _distinct(gce["zones"])
     gce |= {"zones": zones, "zone": gce["zone"] or next(iter(zones), None)}
+    # `up` makes nothing for an external master or with routes, and so no accounts.
+    has_own_accounts = gce["service_account"] or master["external"] or network.mode == "routes"
+    gce["iam"] = gce["iam"] or ("existing" if has_own_accounts else "managed")
+    backup = master["backup"]
     host = _read_host(values, attachments, ("host",), spec["host"])
     typed_master: dict[str, Any] = {
         "address": _address(master["address"], network.nodes),
         **{key: _address(master[key], network.nodes, offset) for key, offset in _OFFSETS_FROM_END.items()},
         "names": _without_nulls(master["names"]),
-        "backup": master["backup"] and Backup(seconds_of(master["backup"]["every"]), master["backup"]["keep"]),
+        "backup": Backup(seconds_of(backup["every"]), backup["keep"]) if backup else None,
         "host": _read_host(values, attachments, ("master", "host"), master["host"], host),
     }
 

@@ -81,6 +81,8 @@ def kind_in_words(schema: Schema) -> str:
         return "text, or a list of texts"
     if "x-values" in schema and "string" in kinds:
         return "a mapping or a path"
+    if kinds == ["object", "boolean"]:
+        return "a mapping, or false"
     if "integer" in kinds:
         return "a whole number or auto" if "string" in kinds else "a whole number"
     return {"object": "a mapping", "array": "a list", "boolean": "true or false", "string": "text"}[kinds[0]]

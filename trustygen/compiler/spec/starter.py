@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+import secrets
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +32,18 @@ _SECTIONS = {
     "name": ("The names of the machines start with it.", ""),
     "os": ("trusty has upstart and Docker; jammy, noble, bookworm and trixie have systemd and containerd.", ""),
     "kubernetes": ("A minor alone means its pinned patch.", ""),
+    "encrypt_secrets": (
+        "Secrets are encrypted in etcd, with a key in the secrets folder. It cannot be turned off later.",
+        "",
+    ),
     "prune_addons": ("What leaves `addons` is deleted from the cluster, but never a Namespace, a CRD or a volume.", ""),
     "gce": (
-        "build needs none of these; stage, inject and up do. trusty and Debian need your own image.",
-        "project: my-project\nzone: us-central1-b\nbucket: gs://my-bucket/releases\n"
-        "image: projects/my-project/global/images/my-image",
+        "up makes the bucket if it is missing. trusty and Debian need your own image.",
+        "",
     ),
     "master": (
-        "Backups of etcd go to gce.bucket, encrypted. The master's service account must be able to write there.",
-        "",
+        "Each hour an encrypted backup of etcd goes to gce.bucket.",
+        "backup: {every: 1h, keep: 48}",
     ),
     "pools": ("Groups of like nodes. Each can also have labels and taints.", ""),
     "components": (
@@ -46,26 +51,62 @@ _SECTIONS = {
         "kube-proxy:\n  cpurequest: 100m\nkubelet:\n  flags:\n    max-pods: 64",
     ),
 }
+_GCE_SAMPLES = {
+    "project": "my-project",
+    "zone": "us-central1-b",
+    "image": "projects/my-project/global/images/my-image",
+    "api_networks": "[203.0.113.7/32]  # where your kubectl calls from",
+}
+
+
+def usable_settings(settings: Mapping[str, str], overrides: Sequence[str]) -> dict[str, str]:
+    """Those of these keys of `gce` that the overrides leave open, and whose values the spec can take."""
+    given = _as_data(overrides, Path()).get("gce") or {}
+    taken = {*given, *(["zone"] if "zones" in given else [])}
+    gce = child(spec_schema(), "gce")
+    return {k: v for k, v in settings.items() if k not in taken and re.fullmatch(child(gce, k)["pattern"], v)}
 
 
 def starter_spec(cluster: Cluster, overrides: Sequence[str], folder: Path) -> str:
     """A commented spec, to be saved in `folder`, for the `cluster` that `overrides` alone describe."""
     values: dict[str, Any] = {"format": SPEC_FORMAT, "name": cluster.name, "os": cluster.os.name}
-    values |= {"kubernetes": cluster.kubernetes.series, "prune_addons": True, **_as_data(overrides, folder)}
+    values |= {"kubernetes": cluster.kubernetes.series, "prune_addons": True}
+    values |= {"encrypt_secrets": True} if cluster.can_back_up else {}  # both need a modern master of our own
+    values |= _as_data(overrides, folder)
+    values["gce"] = values.get("gce", {}) | ({} if cluster.gce.bucket else {"bucket": _free_bucket(cluster)})
     values["pools"] = {
         name: {"machine_type": pool.machine_type, "size": pool.size} | values.get("pools", {}).get(name, {})
         for name, pool in cluster.pools.items()
     }
-    if cluster.can_back_up:
-        master = values.get("master") or {}
-        values["master"] = master | {"backup": {"every": "1h", "keep": 48} | (master.get("backup") or {})}
     blocks = []
-    sections = {key: texts for key, texts in _SECTIONS.items() if key != "master" or cluster.can_back_up}
+    sections = {
+        key: texts
+        for key, texts in _SECTIONS.items()
+        if key not in ("master", "encrypt_secrets") or cluster.can_back_up
+    }
     for key in dict.fromkeys((*sections, *values)):
         comment, sample = sections.get(key, ("", ""))
         unset = textwrap.indent(f"{key}:\n{textwrap.indent(sample, '  ')}\n", "# ") if sample else ""
         blocks.append((f"# {comment}\n" if comment else "") + (_block(key, values[key]) if key in values else unset))
+        if key == "gce":
+            blocks[-1] += "".join(
+                f"#   {name}: {_GCE_SAMPLES[name]}\n" for name in _GCE_SAMPLES if _lacks(cluster, name)
+            )
     return _HEADER + "\n".join(blocks)
+
+
+def keys_that_up_needs(cluster: Cluster) -> list[str]:
+    return [f"gce.{name}" for name in ("project", "zone", "image") if _lacks(cluster, name)]
+
+
+def _lacks(cluster: Cluster, key: str) -> bool:
+    return not (getattr(cluster.gce, key) or (key == "image" and cluster.os.default_image))
+
+
+def _free_bucket(cluster: Cluster) -> str:
+    """All projects share one space of names, in which a name that can be guessed can be taken first."""
+    start = "trustygen" if "goog" in cluster.name else cluster.name[:40].rstrip("-")  # Google keeps such names
+    return f"gs://{start}-{secrets.token_hex(6)}"
 
 
 def write_starter(path: Path, text: str, *, force: bool = False) -> None:

@@ -108,7 +108,7 @@ def _hint_for_kind(node: Node, path: KeyPath, schema: Schema) -> str | None:
     if isinstance(node.value, str):
         if guess := nearest(node.value[:100], filter(None, schema.get("enum", ()))):
             return f"did you mean {guess}?"
-        if kind_in_words(schema) == "a mapping" and re.match(r"[-\w./]+[:=]\S", node.value):
+        if kind_in_words(schema).startswith("a mapping") and re.match(r"[-\w./]+[:=]\S", node.value):
             return "write KEY: VALUE, with a colon and a space"
     elif isinstance(node.value, dict) and kind_in_words(schema) == "text" and schema.get("format") != "taint":
         return "put the value in quotes if it holds ': ' or starts with {"
@@ -187,7 +187,7 @@ def _may_mean(key: Key, node: Node, path: KeyPath) -> bool:
     """Whether `node`, found under `path`, may be the key of the same name that belongs elsewhere."""
     section, name = key.path.partition(".")[0], key.path.rpartition(".")[2]
     if isinstance(node.value, dict):
-        fits = key.kind == "a mapping"
+        fits = key.kind.startswith("a mapping")
     elif isinstance(node.value, list):
         fits = "list" in key.kind
     else:

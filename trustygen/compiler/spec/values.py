@@ -81,6 +81,8 @@ class Values:
             return [self._typed(node, child(schema, 0), (*path, 0))]
         if key := schema.get("x-shorthand"):
             return self._mapping({key: node}, schema, path)
+        if kinds == ["object", "boolean"] and (is_on := _BOOLEANS.get(value.strip().lower())) is not None:
+            return {} if is_on else False
         return _scalar(value, schema)
 
     def _mapping(self, entries: dict[str, Node], schema: Schema, path: KeyPath) -> dict[str, Any]:

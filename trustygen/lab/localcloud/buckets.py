@@ -89,6 +89,9 @@ class Bucket:
     has_uniform_access: bool = True
     denied: set[str] = field(default_factory=set)  # permissions that the user lacks, such as storage.objects.create
     restricts_members: bool = False  # domain-restricted sharing, in an organisation other than the accounts'
+    prevents_public_access: bool = False
+    location: str = "US"
+    project_number: str = PROJECT_NUMBER
 
     @property
     def viewers(self) -> set[str]:
@@ -122,8 +125,16 @@ class Bucket:
             raise HttpError(412, "conditionNotMet", _UNMET)
 
     def resource(self, *, full: bool) -> dict[str, Any]:
-        access = {"uniformBucketLevelAccess": {"enabled": self.has_uniform_access}}
-        resource = {"kind": "storage#bucket", "name": self.name, "projectNumber": PROJECT_NUMBER}
+        access = {
+            "uniformBucketLevelAccess": {"enabled": self.has_uniform_access},
+            "publicAccessPrevention": "enforced" if self.prevents_public_access else "inherited",
+        }
+        resource = {
+            "kind": "storage#bucket",
+            "name": self.name,
+            "projectNumber": self.project_number,
+            "location": self.location,
+        }
         if full and not self.has_uniform_access and "storage.buckets.getIamPolicy" not in self.denied:
             acl = [{"entity": f"project-{team.lower()}s-{PROJECT_NUMBER}", "role": role} for team, role in _ACL.items()]
             return resource | {"iamConfiguration": access, "defaultObjectAcl": acl}
@@ -181,7 +192,12 @@ class Bucket:
         if conditional and not self.has_uniform_access:
             raise HttpError(412, "conditionNotMet", "Conditions need uniform bucket-level access.")
         known = {member for item in self.policy()["bindings"] for member in item["members"]}
-        if self.restricts_members and {member for item in bindings for member in item["members"]} - known:
+        added = {member for item in bindings for member in item["members"]} - known
+        if self.prevents_public_access and added & {"allUsers", "allAuthenticatedUsers"}:
+            raise HttpError(
+                412, "conditionNotMet", "Public members are not allowed: public access prevention is enforced."
+            )
+        if self.restricts_members and added:
             message = "One or more users named in the policy do not belong to a permitted customer."
             raise HttpError(412, "conditionNotMet", message)
         self.conditional = conditional

@@ -14,9 +14,10 @@ from ipaddress import ip_address
 from urllib.parse import unquote
 
 from trustygen.lab.localcloud.buckets import Bucket, ProjectRoles, StoredObject, default_bindings
-from trustygen.lab.localcloud.iam import Accounts
+from trustygen.lab.localcloud.iam import Accounts, Json
 from trustygen.lab.localcloud.machines import Machine, Machines
 from trustygen.lab.localcloud.messages import HttpError, Request, Response, json_response
+from trustygen.lab.localcloud.project_buckets import ProjectBuckets
 from trustygen.lab.localcloud.server import Server
 from trustygen.lab.localcloud.uploads import Upload, split_multipart
 
@@ -30,6 +31,7 @@ class StorageServer(Server):
         super().__init__(address, port)
         self.machines = Machines() if machines is None else machines
         self.buckets: dict[str, Bucket] = {}
+        self.project = ProjectBuckets(self.buckets)
         self.accounts: Accounts | None = None  # those that a policy may name; None: any
         self._uploads: dict[str, Upload] = {}
         self._lock = threading.Lock()
@@ -45,6 +47,8 @@ class StorageServer(Server):
 
     def handle(self, request: Request) -> Response:
         with self._lock:
+            if request.path == "/storage/v1/b":
+                return json_response(self._project_call(request))
             call = _JSON_API.fullmatch(request.path)
             if not call:
                 return self._plain_request(request)
@@ -61,6 +65,13 @@ class StorageServer(Server):
             if re.fullmatch("/o/[^/]+", rest):
                 return _object_call(request, bucket, unquote(rest.removeprefix("/o/")))
             return self._bucket_call(request, bucket, rest)
+
+    def _project_call(self, request: Request) -> Json:
+        if self._machine_calling(request) or (
+            not ip_address(request.caller).is_loopback and self.machines.at(request.caller)
+        ):
+            raise HttpError(403, "forbidden", "A machine may only read objects.")
+        return self.project.handle(request, self.accounts.project if self.accounts else "local-project")
 
     def _bucket(self, name: str) -> Bucket:
         if name not in self.buckets:

@@ -33,7 +33,7 @@ def sandbox_differences(cluster: Cluster, rootfs: Rootfs, settings: Settings) ->
         yield (
             "IAM and Secret Manager are stand-ins too, in which `up` makes every account and grants hold at once"
             if settings.is_fleet
-            else "gce.iam and gce.secrets are left out, and secrets travel in metadata; --fleet rehearses them"
+            else "both machines have one account that exists, and gce.secrets is left out; --fleet rehearses both"
         )
     device = "a SCSI disk" if settings.is_virtual("master") else "a loop device"
     yield f"the master disk is {device} of {DISK_MB} MB, not {cluster.master.disk_gb} GB"

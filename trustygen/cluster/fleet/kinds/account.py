@@ -42,10 +42,10 @@ class Account(OptionalKind):
     terraform_type = "google_service_account"
 
     def is_in_spec(self, cluster: Cluster) -> bool:
-        return cluster.gce.iam == "managed"
+        return bool(managed_accounts(cluster))
 
     def is_used_by(self, cluster: Cluster, machine: Json) -> bool:
-        ours = {account_address(cluster, account_id_for(cluster, role)) for role in ("master", "node")}
+        ours = role_accounts(cluster).values()
         return any(account.get("email") in ours for account in machine.get("serviceAccounts", ()))
 
     def wanted(self, inputs: Inputs) -> Iterator[Resource]:
@@ -96,6 +96,12 @@ ACCOUNT = Account()
 def managed_accounts(cluster: Cluster) -> dict[str, Group]:
     """The ids of the accounts that `up` makes, each with one of the groups that use it."""
     return {name: group for group in cluster.groups if (name := managed_account_id(cluster, group))}
+
+
+def role_accounts(cluster: Cluster) -> dict[str, str]:
+    """The address of each role's account by its id, whether the spec asks for it or not."""
+    ids = (account_id_for(cluster, role) for role in ("master", "node"))
+    return {name: account_address(cluster, name) for name in ids}
 
 
 def users_accounts(cluster: Cluster) -> set[str]:

@@ -134,7 +134,7 @@ def _names(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _backups(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.master.backup and not cluster.can_back_up:
+    if cluster.master.backup and cluster.origin("master", "backup") and not cluster.can_back_up:
         master = "an external master" if cluster.master.external else f"Kubernetes {cluster.kubernetes.series}"
         message = f"master.backup takes no backups of {master}"
         yield BACKUP_UNSUPPORTED.warning(message, cluster.origin("master", "backup"), BACKUP_UNSUPPORTED.cure)
