@@ -30,6 +30,12 @@ VARIANTS = {
     "own-port": ["--set=pools.db.components.kubelet.flags.port=10260"],
     "own-network": ["--set=gce.network=mine", "--set=gce.subnet=mine", "--set=gce.egress=external-address"],
 }
+# A mock makes values up, and the provider checks the form of a member.
+MOCK = """mock_provider "google" {
+  mock_resource "google_service_account" {
+    defaults = { email = "demo-master@local-project.iam.gserviceaccount.com", member = "serviceAccount:a@example.com" }
+  }
+}"""
 
 
 def secret_lines():
@@ -150,7 +156,7 @@ def test_opentofu_plans_the_template_that_up_makes(tofu, demo, running):
     demo.write(
         "tf/plan.tftest.hcl",
         f"""
-        mock_provider "google" {{}}
+        {MOCK}
         variables {{
           node_secrets = {quoted(metadata["kube-secrets"].rstrip())}
         }}
@@ -193,7 +199,7 @@ def test_an_apply_restarts_no_master_of_three_but_one_that_is_named(tofu, demo):
     demo.write(
         "tf/day-two.tftest.hcl",
         f"""
-        mock_provider "google" {{}}
+        {MOCK}
         variables {{
           node_secrets = "x"
           type         = "new"

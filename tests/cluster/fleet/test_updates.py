@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.fleet.cloud import SPEC, outcome
+from tests.cluster.fleet.cloud import OWN_ACCOUNT, SPEC, outcome
 from trustygen.cluster.fleet import access, drain
 from trustygen.cluster.gce import managed_groups
 from trustygen.lab.localcloud.messages import HttpError
@@ -81,6 +81,12 @@ def test_a_renewal_reaches_the_master_first_and_then_the_pools(demo, running):
     assert writes[2:6] == ["instanceTemplates", "setMetadata", "setMetadata", "demo-pool-web"]
     assert len(running.seen("boot")) == 3
     assert "kube-secrets" not in running.master.metadata
+
+
+def test_a_new_patch_may_go_with_a_replaced_master(demo, cloud):
+    assert outcome(demo.json("up", "--yes", "--set=kubernetes=1.33.8", OWN_ACCOUNT)) == (0,)
+    assert outcome(demo.json("up", "--yes", "--set=kubernetes=1.33.13")) == (0,)
+    assert (cloud.seen("boot").count("demo-master"), "v1.33.13" in cloud.master.metadata["kube-env"]) == (2, True)
 
 
 def test_a_master_of_another_shape_is_replaced_around_its_disk(demo, running):
