@@ -57,7 +57,7 @@ def stage(build: Build) -> list[str]:
 
 
 def init_secrets(build: Build, folder: str | os.PathLike[str] | None = None) -> None:
-    """Make the cluster's secrets, as `trustygen secrets init` does. The default folder is `secrets` beside the spec."""
+    """Make the cluster's secrets, as `trustygen secrets init` does. The default folder is the spec's."""
     from trustygen.cluster.secrets import store
 
     store.init_secrets(build.cluster, _secrets_folder(build, folder))
@@ -78,4 +78,4 @@ def remove_secret(build: Build, name: str, folder: str | os.PathLike[str] | None
 
 
 def _secrets_folder(build: Build, folder: str | os.PathLike[str] | None) -> Path:
-    return build.cluster.folder / "secrets" if folder is None else Path(folder)
+    return build.cluster.secrets_folder if folder is None else Path(folder)

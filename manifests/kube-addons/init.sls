@@ -1,9 +1,4 @@
 # Applied in the order of their names.
-/etc/kubernetes/addons/00-join.yaml:
-  file.managed:
-    - source: salt://kube-addons/join.yaml
-    - makedirs: true
-
 /etc/kubernetes/addons/10-coredns.yaml:
   file.managed:
     - source: salt://kube-addons/coredns.manifest

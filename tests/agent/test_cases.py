@@ -2,7 +2,6 @@
 
 import datetime
 import io
-import ipaddress
 import os
 import subprocess
 import sys
@@ -16,6 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
 import trustygen
+from trustygen.cluster.secrets.rotation import advance, begin_rotation
+from trustygen.cluster.secrets.store import init_secrets
+from trustygen.compiler.pipeline import load_cluster
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the agent needs Linux")
 
@@ -45,29 +47,21 @@ RELEASES = {
 }
 
 
-def identity(*organizations, name, names):
-    subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, text) for text in organizations]
-    alternatives = [x509.IPAddress(ipaddress.ip_address(n)) if n[0].isdigit() else x509.DNSName(n) for n in names]
-    return x509.Name([*subject, x509.NameAttribute(NameOID.COMMON_NAME, name)]), x509.SubjectAlternativeName(
-        alternatives
-    )
-
-
 def write_certificates(folder):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
-    subject, names = identity(name="kube-apiserver", names=["kubernetes", "10.0.0.10"])
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kube-apiserver")])
     for file, days in (("soon.crt", 5), ("apiserver.crt", 90)):
         builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now, now + datetime.timedelta(days))
-        signed = builder.add_extension(names, critical=False).sign(key, hashes.SHA256())
-        (folder / file).write_bytes(signed.public_bytes(serialization.Encoding.PEM))
-    for file, node, asked in (
-        ("own.csr", "n1", ["n1", "10.0.0.5"]),
-        ("greedy.csr", "n1", ["n1", "10.0.0.6"]),
-        ("api.csr", "kubernetes", ["kubernetes"]),
-    ):
-        subject, names = identity("system:nodes", name=f"system:node:{node}", names=asked)
-        request = x509.CertificateSigningRequestBuilder(subject).add_extension(names, critical=False)
-        (folder / file).write_bytes(request.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
+        (folder / file).write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
+
+
+def write_secrets(folder):
+    """A master's secrets, new and then in each phase of a rotation."""
+    cluster = load_cluster([folder / "cluster.yaml"], ["encrypt_secrets=true"])[0]
+    secrets = init_secrets(cluster, folder / "secrets").secrets
+    for phase in ("new", "trust", "issue", "renew", "retire"):
+        (folder / f"secrets-{phase}").write_text(secrets.value_for(cluster, cluster.masters[0]))
+        secrets = begin_rotation(cluster, secrets.folder) if phase == "new" else advance(cluster, secrets)
 
 
 def unpack(archive, folder):
@@ -90,6 +84,7 @@ def built(tmp_path_factory):
             unpack(bundle.release, folder / name)
     unpack((folder / "node/files/opt/trustygen/agent.tar").read_bytes(), folder)
     write_certificates(folder)
+    write_secrets(folder)
     return folder
 
 
@@ -102,6 +97,7 @@ def python(request):
 @pytest.mark.parametrize("case", sorted(path.stem for path in CASES.glob("case_*.py")))
 def test_case(built, python, case):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (built, CASES))), "BUILT": str(built)}
+    environment["PATH"] = f"{Path(python).parent}{os.pathsep}{environment['PATH']}"  # 3.4 comes with openssl 1.0
     command = [python, "-B", "-m", "unittest", case]
     done = subprocess.run(command, cwd=built, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

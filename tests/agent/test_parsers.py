@@ -28,9 +28,8 @@ def test_protobuf_fields_come_back(number, text, entries):
 @given(st.binary(max_size=60))
 def test_damaged_data_raises_only_value_error(data):
     body = base64.b64encode(b"\x30" + bytes([len(data)]) + data).decode()
-    for read, label in ((x509.expiry, "CERTIFICATE"), (x509.requested_identity, "CERTIFICATE REQUEST")):
-        with pytest.raises(ValueError):
-            read(f"-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
+    with pytest.raises(ValueError):
+        x509.expiry(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n".encode())
     with contextlib.suppress(ValueError):
         Message(data)
 

@@ -78,7 +78,8 @@ class BootedCluster:
     def boot(self, machine, *, blank=False, metadata=None, disk=None):
         """Add a machine and start it. Any name but master is a node's.
 
-        It is injected first, unless `blank`; `metadata` is then laid over that (None removes a key).
+        It is injected first, unless `blank`, and a master again once it has booted. `metadata`
+        is then laid over that (None removes a key).
         `disk` is False for none, or the path of an image to copy; the master's default is a blank one.
         """
         self.rehearsal.add(machine, disk=disk)
@@ -86,6 +87,8 @@ class BootedCluster:
             self.rehearsal.inject(machine)
         self.sandbox.edit_metadata(machine, metadata or {})
         self.sandbox.power_on(machine)
+        if not blank:
+            self.rehearsal.deliver(machine, 420 * self.slowdown)
 
     def rebuild(self, spec, files=None):
         cluster = load_spec(self.folder, spec, files)

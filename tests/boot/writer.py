@@ -15,25 +15,32 @@ _PATIENCE, _PAUSE = 2, 0.2
 
 
 class Writer:
-    """It keeps its connection, and tries the next number after any failure."""
+    """It keeps its connection while admin.kubeconfig stays the same, and tries the next number after any failure."""
 
     def __init__(self, fleet, label):
         self.fleet, self.label = fleet, label
         self.server = fleet.rehearsal.cluster.api_server  # may be changed at any time
         self.acknowledged = []
-        self._kubeconfig = fleet.rehearsal.secrets().kubeconfig(self.server, "kubernetes")
         self._ending = threading.Event()
 
+    @property
+    def _kubeconfig(self):
+        return self.fleet.rehearsal.secrets().kubeconfig(self.server, "kubernetes")
+
     def run(self):
-        hub = self.fleet.sandbox._call("pid")
-        with linux.in_network_of(hub), KubeClient.from_kubeconfig(self._kubeconfig) as client:
-            for number in itertools.count():
-                if self._ending.wait(_PAUSE):
-                    return
-                body = {"metadata": {"name": f"{self.label}-{number}", "labels": {"writer": self.label}}}
-                with suppress(requests.RequestException):
-                    if client._session.post(self.server + _MAPS, json=body, timeout=_PATIENCE).status_code == 201:
-                        self.acknowledge(number)
+        numbers, path = itertools.count(), self.fleet.sandbox.secrets / "admin.kubeconfig"
+        with linux.in_network_of(self.fleet.sandbox._call("pid")):
+            while not self._ending.is_set():
+                present = path.read_bytes()
+                with KubeClient.from_kubeconfig(self._kubeconfig) as client:
+                    while path.read_bytes() == present and not self._ending.wait(_PAUSE):
+                        self._write(client, next(numbers))
+
+    def _write(self, client, number):
+        body = {"metadata": {"name": f"{self.label}-{number}", "labels": {"writer": self.label}}}
+        with suppress(requests.RequestException):
+            if client._session.post(self.server + _MAPS, json=body, timeout=_PATIENCE).status_code == 201:
+                self.acknowledge(number)
 
     def acknowledge(self, number):
         self.acknowledged.append(number)

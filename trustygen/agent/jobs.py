@@ -21,12 +21,14 @@ from .boot import (
     kubelet,
     legacy,
     network,
+    pki,
     runtime,
     secrets,
     trust,
 )
 from .clients.containers import restart_pods
 from .datastore import encryption, etcd
+from .identity.sealing import publish_key
 from .monitor.evidence import collect
 from .monitor.pause import pause
 from .monitor.service import serve
@@ -48,7 +50,6 @@ def _is_legacy(machine: Machine) -> bool:
 
 
 _prepare_host = in_order(
-    facts.check_master_address,
     facts.set_host_name,
     kernel.swap_off,
     kernel.load_modules,
@@ -62,15 +63,13 @@ _prepare_host = in_order(
     network.set_firewall,
     lambda machine: os.makedirs(machine.path(MANIFESTS), exist_ok=True),
 )
-prepare_etcd = in_order(etcd.check_upgrade_rule, encryption.check_still_on, expect_restore, etcd.prepare)
+prepare_etcd = in_order(etcd.check_upgrade_rule, encryption.prepare, expect_restore, etcd.prepare)
 _prepare_storage = in_order(
-    when(_is_master, disk.mount_master_disk, prepare_etcd),
+    when(_is_master, publish_key, disk.mount_master_disk, prepare_etcd),
     disk.mount_local_ssds,
     secrets.adopt,
-    secrets.unpack,
-    when(
-        _is_legacy, legacy.write_kubeconfigs, when(_is_master, legacy.write_server_files), legacy.create_mounted_files
-    ),
+    pki.unpack,
+    when(_is_legacy, legacy.create_mounted_files),
 )
 
 
@@ -88,8 +87,12 @@ def _kube_proxy(machine: Machine, *options: str) -> None:
 COMMANDS = {
     # The jobs. kube-release is a script, which ends with `install`.
     "kube-prepare": in_order(
-        lambda machine: require_tools("curl", "ip", "iptables", "iptables-restore", "tar"),
-        side_by_side(in_order(facts.learn, _prepare_host), _prepare_storage, trust.trust_certificates, runtime.install),
+        lambda machine: require_tools("curl", "ip", "iptables", "iptables-restore", "openssl", "tar"),
+        side_by_side(
+            in_order(facts.learn, facts.check_master_address, side_by_side(_prepare_host, _prepare_storage)),
+            trust.trust_certificates,
+            runtime.install,
+        ),
         runtime.stop_foreign,
     ),
     "kube-download": images.obtain_and_load_early,
@@ -101,7 +104,7 @@ COMMANDS = {
     "kube-update": watch,
     "install": _install,
     "before-kubelet": in_order(
-        kubelet.drop_empty_credentials, kubelet.follow_api, kubelet.drop_stale_state, kernel.swap_off
+        when(_is_legacy, kubelet.drop_empty_credentials), kubelet.drop_stale_state, kernel.swap_off
     ),
     "spot-shutdown": end_pods_at_shutdown,
     # What an update asks of the release that it installs. preload fetches all that it needs, and switches nothing.

@@ -102,7 +102,7 @@ class Run:
         return shlex.join(["trustygen", *words, *options])
 
     def secrets_folder(self, cluster: Cluster) -> Path:
-        return self.secrets_option or cluster.folder / "secrets"
+        return self.secrets_option or cluster.secrets_folder
 
     def secrets(self, cluster: Cluster, *, allow_stale: bool = False) -> Secrets:
         from trustygen.cluster.secrets.store import open_secrets  # loads cryptography

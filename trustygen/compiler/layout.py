@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 API_PORT = 6443
+ADMISSION_PORT = 6444  # where nodes ask a master for their credentials
 # Compute Engine's limit on a metadata value. That on all values, 512,000 bytes, leaves room for the rest of ours.
 MAX_USER_DATA_BYTES = 262_144
 MASTER_DISK_DEVICE_NAME = "master-pd"  # the guest sees /dev/disk/by-id/google-master-pd
@@ -30,7 +31,7 @@ DOCKER_CONFIG = "/etc/docker/daemon.json"
 SECCOMP_PROFILE = f"{SCRIPTS}/seccomp.json"
 CONTAINERD_CONFIG = f"{SETTINGS}/containerd.toml"
 DAEMON_CONFIGS = {"kubelet": KUBELET_CONFIG, "docker": DOCKER_CONFIG, "containerd": CONTAINERD_CONFIG}
-BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap.kubeconfig"
+KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.kubeconfig"
 ENCRYPTION_CONFIG = f"{PKI}/encryption.json"
 SYSTEMD_TARGET = "/etc/systemd/system/trustygen.target"
 AGENT = f"{SCRIPTS}/agent.tar"
@@ -40,6 +41,7 @@ ADDON_TABLE = f"{SETTINGS}/addons.json"
 ARTIFACT_TABLE = f"{SETTINGS}/artifacts"
 IMAGE_TABLE = f"{SETTINGS}/images"
 POD_TABLE = f"{SETTINGS}/pods"
+POOL_TABLE = f"{SETTINGS}/pools.json"
 SYSCTL_TABLE = f"{SETTINGS}/sysctls"
 SECRET_FILE_TABLE = f"{SETTINGS}/secret-files"
 CA_CERTIFICATES = f"{SETTINGS}/ca-certificates.pem"

@@ -49,7 +49,6 @@ class Version:
     has_split_conda_packages = _Minors(since=17)  # earlier, conda-forge has one package for all of Kubernetes
 
     # The control plane and kubectl
-    has_certificates_v1 = _Minors(since=19)
     has_sound_server_side_apply = _Minors(since=20)
     has_policy_v1 = _Minors(since=22)
     has_underscored_flags = _Minors(until=22)

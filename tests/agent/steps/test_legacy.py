@@ -25,19 +25,20 @@ def user_in(path):
 def test_imported_credentials_become_private_kubeconfigs(old):
     for name, content in {"kubelet.crt": b"crt", "kubelet.key": b"key", "kube-proxy-token": b'a"b\\c&'}.items():
         old.put(f"{PKI}/{name}", content)
-    assert old.call(legacy.write_kubeconfigs) == "done -"
+    assert old.call(legacy.write_credentials) == "done -"
     assert user_in(old.path("/var/lib/kube-proxy/kubeconfig")) == {"token": 'a"b\\c&'}
     assert base64.b64decode(user_in(old.path("/var/lib/kubelet/kubeconfig"))["client-key-data"]) == b"key"
 
 
 def test_no_credentials_is_a_named_failure(old):
-    assert old.call(legacy.write_kubeconfigs).startswith("failed secrets-missing ")
+    assert old.call(legacy.write_credentials).startswith("failed secrets-missing ")
 
 
-def test_an_old_master_knows_the_present_and_the_previous_tokens(old):
+def test_an_old_master_knows_the_tokens_of_its_released_nodes(old):
     old.put(f"{PKI}/join-token", b"new.1")
     old.put(f"{PKI}/join-token.previous", b"old.1\nolder.1\n")
-    assert old.call(legacy.write_server_files) == "done -"
+    old.put(f"{PKI}/kubelet.crt", b"crt")
+    assert old.call(legacy.write_credentials, ROLE="master") == "done -"
     known = old.path("/srv/kubernetes/known_tokens.csv").read_text().splitlines()
     assert known == [token + ",kubelet,kubelet" for token in ("new.1", "old.1", "older.1")]
 

@@ -26,7 +26,7 @@ def tries(box, monkeypatch):
     box.write_files(box.offer())
     assert box.step("kube-release") == "done -"
     box.put("/run/trustygen/steps/kube-prepare", b"done 1 -\n")
-    box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", user_login="good")
+    box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", version="good")
     box.put("/var/lib/trustygen/secrets", box.machine.metadata["kube-secrets"].encode())
     return look
 
@@ -46,12 +46,12 @@ def test_a_rejected_release_waits_for_a_request_and_is_forgotten_when_it_is_with
 
 
 def test_secrets_that_were_rolled_back_stay_failed_until_others_come(box, tries):
-    box.machine.metadata["kube-secrets"] = bad = secrets(ca_crt="ours", user_login="bad")
+    box.machine.metadata["kube-secrets"] = bad = secrets(ca_crt="ours", version="bad")
     assert tries()
     box.put("/var/lib/trustygen/secrets", bad.encode())
     box.put("/var/lib/trustygen/secrets.replaced", b"user.login Z29vZA==\n")
     assert (tries(), record_of(box)[0]) == (False, "failed")
-    box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", user_login="mended")
+    box.machine.metadata["kube-secrets"] = secrets(ca_crt="ours", version="mended")
     assert tries()
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.fleet.discovery import StrictComputeServer, StrictSecretManagerServer, StrictStorageServer
-from trustygen.cluster.secrets.value import value_digest
+from trustygen.agent.base.keyring import digest_of
+from trustygen.cluster.secrets.sealing import Recipient, seal
 from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.lab.localcloud.buckets import WRITER_ROLE
 from trustygen.lab.localcloud.machines import DEFAULT_SERVICE_ACCOUNT, STORAGE_WRITE_SCOPE, Machine, Machines
@@ -36,6 +37,9 @@ def discovery():
     return json.loads((Path(package.__file__).parent / "discovery_cache/documents/compute.v1.json").read_bytes())
 
 
+masters_key = functools.cache(Recipient)  # making one is slow
+
+
 class Cloud:
     def __init__(self):
         self.storage = StrictStorageServer()
@@ -51,6 +55,7 @@ class Cloud:
         self.compute.instances.on_metadata = self.update
         self.fails = lambda machine: False  # whether the release in its metadata fails its gate
         self.readiness = lambda machine: "ok node -"  # what it says of its Node
+        self.publishes_key = True
         self.events = []
         self.retiring = {}  # the instances' ids of Nodes that were drained and not yet deleted
         self._running, self._stored, self._rejected = {}, {}, {}
@@ -66,13 +71,25 @@ class Cloud:
         if kube_env := KubeEnv.parse(machine.metadata.get("kube-env", "")):
             self.events.append(("boot", machine.name))
             self._running[machine.name] = kube_env
+            self.publish_key(machine)
             self.report(machine, "failed kubelet kubelet-exited it exits" if self.fails(machine) else "ready gate -")
+
+    def publish_key(self, machine):
+        if self._running[machine.name].role == "master" and self.publishes_key:
+            encoded = b"".join(masters_key().certificate.splitlines()[1:-1])
+            machine.write_serial(b"\ntrustygen-sealing-key " + encoded + b"\r\n")
+
+    def secrets_of(self, machine):
+        """Those that its metadata offers it."""
+        return machine.metadata.get("kube-secrets") or masters_key().open(machine.metadata.get("trustygen-sealed"))
 
     def update(self, machine):
         if machine.name not in self._running:
             return
+        if caller := machine.metadata.get("trustygen-pull"):
+            machine.guest_attributes["trustygen-pull/sealed"] = seal(self._stored[machine.name], caller.encode())
         kube_env = KubeEnv.parse(machine.metadata["kube-env"])
-        offer = kube_env, machine.metadata.get("trustygen-retry"), machine.metadata.get("kube-secrets")
+        offer = kube_env, machine.metadata.get("trustygen-retry"), self.secrets_of(machine)
         if self._rejected.get(machine.name) == offer:
             return
         if self.fails(machine):
@@ -84,11 +101,12 @@ class Cloud:
         if kube_env != self._running[machine.name]:
             self.events.append(("update", machine.name))
         self._running[machine.name] = kube_env
+        self.publish_key(machine)
         self.report(machine, "ready gate -")
 
     def report(self, machine, state, *lines):
-        if "kube-secrets" in machine.metadata:
-            self._stored[machine.name] = value_digest(machine.metadata["kube-secrets"])
+        if offer := self.secrets_of(machine):
+            self._stored[machine.name] = offer
         running = self._running[machine.name]
         machine.guest_attributes["trustygen/report"] = "\n".join(
             [
@@ -99,7 +117,7 @@ class Cloud:
                 f"kubernetes {running.kubernetes_version}",
                 f"role {running.role} {running.pool or '-'}",
                 "heartbeat 600",
-                f"stored {self._stored.get(machine.name, '-')}",
+                f"stored {digest_of(self._stored[machine.name]) if machine.name in self._stored else '-'}",
                 f"state {state}",
                 f"readiness {self.readiness(machine)}",
                 *lines,

@@ -1,17 +1,11 @@
-import functools
-
 import pytest
 
-from trustygen.cluster.secrets import pki
 from trustygen.cluster.secrets.store import init_secrets
 from trustygen.compiler.pipeline import load_cluster
 
-_one_rsa_key = functools.cache(pki.new_service_account_key)
-
 
 @pytest.fixture
-def cluster(project, monkeypatch):
-    monkeypatch.setattr(pki, "new_service_account_key", lambda: dict(_one_rsa_key()))  # making one is slow
+def cluster(project):
     project.spec("name: demo\nmaster: {names: [api.example.com, 203.0.113.7]}\n")
     return load_cluster((), ())[0]
 

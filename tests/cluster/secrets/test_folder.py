@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.secrets.support import changed, contents, outcome
+from trustygen.cluster.secrets import pki
+from trustygen.cluster.secrets.rotation import advance, begin_rotation
 from trustygen.cluster.secrets.store import import_secrets, init_secrets, open_secrets, renew_secrets
 from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.pipeline import load_cluster
@@ -47,7 +49,7 @@ def test_no_secret_is_ever_shown(project, cluster, folder):
     for command in commands:
         shown += project.run(*command).output + repr(init_secrets(cluster, folder))
         private |= {data for name, data in contents(folder).items() if name.endswith((".key", "token"))}
-    assert len(private) > 14
+    assert len(private) > 5
     for content in private:
         middle = max(content.replace(b".", b"\n").split(), key=len)
         assert middle.decode() not in shown and base64.b64encode(content).decode()[:60] not in shown
@@ -93,7 +95,7 @@ def test_a_lost_fingerprint_is_written_again_and_a_damaged_one_is_not(project, s
 @pytest.mark.parametrize("name", ["ca.key", "etcd-ca.crt", "sa.key", "sa.pub", "index.json"])
 def test_what_cannot_be_replaced_is_never_made_again(project, secrets, folder, name):
     path = folder / name
-    for damage in (lambda: path.write_bytes(secrets.files["admin.key"]), lambda: path.write_text("[]"), path.unlink):
+    for damage in (lambda: path.write_bytes(secrets.admin["admin.key"]), lambda: path.write_text("[]"), path.unlink):
         damage()
         before = contents(project.folder)
         for command in ("init", "renew"):
@@ -103,12 +105,14 @@ def test_what_cannot_be_replaced_is_never_made_again(project, secrets, folder, n
         assert contents(project.folder) == before
 
 
-def test_damaged_leaves_are_all_named_and_renewal_mends_them(project, secrets, folder):
+def test_damaged_keys_are_all_named_and_the_administrators_are_made_again(project, secrets, folder):
     (folder / "admin.key").unlink()
-    (folder / "join-token").write_text("short")
-    (folder / "kube-proxy.crt").write_bytes(secrets.files["etcd-server.crt"])
-    assert len(project.json("secrets", "init")["findings"]) == 3
-    assert outcome(project.json("secrets", "renew")) == outcome(project.json("secrets", "status")) == (0, [])
+    (folder / "admin.kubeconfig").write_text("short")
+    assert outcome(project.json("secrets", "status")) == (0, [])
+    assert (folder / "admin.key").exists() and "client-key-data" in (folder / "admin.kubeconfig").read_text()
+    (folder / "sa.pub").unlink()
+    (folder / "etcd-ca.key").write_bytes(secrets.files["ca.key"])
+    assert len(project.json("secrets", "init")["findings"]) == 2
 
 
 @pytest.mark.parametrize(("name", "field"), [("secrets/index.json", '"format": '), ("demo.ca-fingerprint", "format: ")])
@@ -142,8 +146,9 @@ def test_runs_at_once_make_one_ca(project, cluster, folders):
     assert sum(change.created for change in changes) == len({change.secrets.fingerprint for change in changes}) == 1
 
 
-@pytest.mark.parametrize("moves", [0, 12, 24, 25, 36, 48])
-def test_a_renewal_that_is_cut_off_leaves_all_the_old_or_all_the_new(cluster, secrets, folder, monkeypatch, moves):
+@pytest.mark.parametrize("moves", [0, 10, 20, 21, 30, 40, 42, 43])
+def test_a_change_that_is_cut_off_leaves_all_the_old_or_all_the_new(cluster, secrets, folder, monkeypatch, moves):
+    before = begin_rotation(cluster, folder)
     left, move = iter(range(moves)), Path.replace
 
     def failing_move(source, target):
@@ -153,9 +158,10 @@ def test_a_renewal_that_is_cut_off_leaves_all_the_old_or_all_the_new(cluster, se
 
     with monkeypatch.context() as patch, pytest.raises(OperationError):
         patch.setattr(Path, "replace", failing_move)
-        renew_secrets(cluster, folder)
+        advance(cluster, before)
     after = open_secrets(cluster, folder)
-    assert len(changed(secrets.files, after.files)) == (0 if moves < 25 else 22)
+    replaced = changed(before.files, after.files) & set(pki.CLUSTER_KEYS)
+    assert (after.phase, len(replaced)) == (("trust", 0) if moves < 21 else ("issue", 8))
     assert after.kubeconfig_path.read_text() == after.kubeconfig()
 
 
@@ -167,7 +173,7 @@ def test_nodes_of_an_external_master_get_only_what_was_imported(project, folder)
     assert project.json("secrets", "status")["imported"] == {"master": ["ca.key"], "node": ["ca.crt", "kubelet-token"]}
     assert "external-secrets" in outcome(project.json("secrets", "renew"))[1]
     cluster = load_cluster((), ())[0]
-    value = open_secrets(cluster, folder).metadata_value(cluster, cluster.groups[0])
+    value = open_secrets(cluster, folder).value_for(cluster, cluster.groups[0])
     assert parse_value(value) == {"ca.crt": b"theirs", "kubelet-token": b"token"}
     assert not list(project.folder.glob("*.ca-fingerprint"))
 
@@ -177,7 +183,7 @@ def test_imports_join_our_own_files_and_overwrite_nothing_unasked(cluster, secre
     for files in ({"extra": b"two"}, {"../extra": b"two"}):
         with pytest.raises(InputError):
             import_secrets(folder, {"node": files})
-    node = open_secrets(cluster, folder).files_for("node")
-    assert (node["extra"], node["ca.crt"]) == (b"one", secrets.ca_certificate)
+    opened = open_secrets(cluster, folder)
+    assert (opened.imported("node")["extra"], opened.fingerprint) == (b"one", secrets.fingerprint)
     import_secrets(folder, {"node": {"extra": b"two"}}, overwrite=True)
-    assert renew_secrets(cluster, folder).secrets.files_for("node")["extra"] == b"two"
+    assert renew_secrets(cluster, folder).secrets.imported("node")["extra"] == b"two"

@@ -1,4 +1,4 @@
-"""The task kube-addons: once the API is ready it lets machines join, and applies the add-ons."""
+"""The task kube-addons: once the API is ready it applies the add-ons."""
 
 import hashlib
 import json
@@ -11,7 +11,6 @@ from ..clients.download import download
 from ..clients.kube import Api
 from ..clients.kubectl import Kubectl
 from ..clients.web import Unreachable
-from . import join_tokens
 from .addon_states import APPLIED, FAILED, LEFT_BEHIND, PENDING, STATES
 from .inventory import Inventory, entry_of
 
@@ -65,11 +64,7 @@ class Applier:
         machine = self._machine
         while not self._api.answers("/healthz" if machine.is_legacy else "/readyz"):
             machine.clock.sleep(0.3)  # the gate says why, if it never is
-        # Ours first: machines cannot join without them.
         self._apply_first_time([addon for addon in self._addons if not addon.row["user"]])
-        if not machine.is_legacy:
-            join_tokens.await_signer(machine, self._api)
-            self._insist("take the join token", lambda: join_tokens.publish(machine, self._api))
         self._apply_first_time([addon for addon in self._addons if addon.row["user"]])
         self._retry_pending()
         self._record_states()

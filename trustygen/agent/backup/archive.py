@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 
+from ..base.keyring import der_of
 from ..base.system import Failure, digest_of, to_text
 
 TYPE_CHECKING = False
@@ -50,20 +51,24 @@ class BackupId:
 
 
 class Keys:
-    """Derived from the CA's private key, which every secrets folder and master has, no node has, and none renews."""
+    """Derived from a CA's private key, which every secrets folder and master has, and no node.
 
-    def __init__(self, ca_key_pem: bytes) -> None:
-        self._root = binascii.a2b_base64(b"".join(ca_key_pem.split(b"-----")[2].split()))
-        self.fingerprint = self._derive("fingerprint").hexdigest()[:16]
+    The first key seals. The others are those that the cluster had before a rotation, and open its older backups.
+    """
 
-    def authenticator(self) -> "hmac.HMAC":
-        return hmac.new(self._derive("authentication").digest(), digestmod=hashlib.sha256)
+    def __init__(self, *ca_keys: bytes) -> None:
+        self.fingerprints = [_derive(der_of(key), "fingerprint").hexdigest()[:16] for key in ca_keys]
+        self._roots = dict(zip(self.fingerprints, map(der_of, ca_keys)))
 
-    def passphrase(self, nonce: str) -> bytes:
-        return self._derive("encryption " + nonce).hexdigest().encode()
+    def authenticator(self, fingerprint: str) -> "hmac.HMAC":
+        return hmac.new(_derive(self._roots[fingerprint], "authentication").digest(), digestmod=hashlib.sha256)
 
-    def _derive(self, purpose: str) -> "hmac.HMAC":
-        return hmac.new(self._root, ("trustygen backup " + purpose).encode(), hashlib.sha256)
+    def passphrase(self, header: "dict[str, Any]") -> bytes:
+        return _derive(self._roots[header["key"]], "encryption " + header["nonce"]).hexdigest().encode()
+
+
+def _derive(root: bytes, purpose: str) -> "hmac.HMAC":
+    return hmac.new(root, ("trustygen backup " + purpose).encode(), hashlib.sha256)
 
 
 def _damaged(problem: str) -> Failure:
@@ -87,22 +92,24 @@ class Verifier:
     """A stream to write a backup to. It holds only the start and the end."""
 
     def __init__(self, keys: Keys) -> None:
-        self._keys, self._authenticator = keys, keys.authenticator()
+        self._authenticators = {fingerprint: keys.authenticator(fingerprint) for fingerprint in keys.fingerprints}
         self._start = self._end = b""
 
     def write(self, block: bytes) -> int:
         self._start += block[: LONGEST_HEADER - len(self._start)]
         unhashed = self._end + block
-        self._authenticator.update(unhashed[:-_TAG_BYTES])
+        for fingerprint, authenticator in self._authenticators.items():
+            if len(self._start) < LONGEST_HEADER or fingerprint.encode() in self._start:
+                authenticator.update(unhashed[:-_TAG_BYTES])
         self._end = unhashed[-_TAG_BYTES:]
         return len(block)
 
     def header(self, backup_id: str) -> "dict[str, Any]":
         """Raises Failure unless what was written is that backup, whole, and made with our keys."""
         header = parse_header(self._start)
-        if header["key"] != self._keys.fingerprint:
+        if header["key"] not in self._authenticators:
             raise Failure("backup-foreign", "the backup was made by a cluster with another CA")
-        if not hmac.compare_digest(self._authenticator.digest(), self._end):
+        if not hmac.compare_digest(self._authenticators[header["key"]].digest(), self._end):
             raise _damaged("has been cut short or changed")
         if header["id"] != backup_id:
             raise _damaged("is {} under another name".format(header["id"]))
@@ -115,12 +122,12 @@ def blocks(stream: "IO[bytes]") -> "Iterator[bytes]":
 
 def seal(keys: Keys, description: "dict[str, str]", snapshot: str, path: str) -> None:
     """Write a backup of `snapshot`, and prove that it opens to the same bytes."""
-    nonce, authenticator = binascii.hexlify(os.urandom(16)).decode(), keys.authenticator()
-    header = json.dumps(dict(description, format=FORMAT, key=keys.fingerprint, nonce=nonce), sort_keys=True) + "\n"
+    fields = dict(description, format=FORMAT, key=keys.fingerprints[0], nonce=binascii.hexlify(os.urandom(16)).decode())
+    header, authenticator = json.dumps(fields, sort_keys=True) + "\n", keys.authenticator(keys.fingerprints[0])
     authenticator.update(header.encode())
     with open(snapshot, "rb") as source, open(path, "wb") as target:
         target.write(header.encode())
-        with _openssl("-e", keys.passphrase(nonce), source) as encrypted:
+        with _openssl("-e", keys.passphrase(fields), source) as encrypted:
             for block in blocks(encrypted):
                 authenticator.update(block)
                 target.write(block)
@@ -145,7 +152,7 @@ def unseal(keys: Keys, header: "dict[str, Any]", path: str) -> "Iterator[bytes]"
     """The snapshot in a backup that has been verified."""
     with open(path, "rb", buffering=0) as source:  # unbuffered, as openssl reads on from here
         left = os.path.getsize(path) - len(source.readline(LONGEST_HEADER)) - _TAG_BYTES
-        with _openssl("-d", keys.passphrase(header["nonce"]), source) as decrypted:
+        with _openssl("-d", keys.passphrase(header), source) as decrypted:
             for block in blocks(decrypted):
                 yield block[: max(0, left)]
                 left -= len(block)

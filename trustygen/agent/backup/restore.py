@@ -13,6 +13,7 @@ from ..clients.runtime import Runtime
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, seat, snapshots
 from ..datastore.fence import fence_others, give_way
+from ..identity import rotation
 from . import archive, revision, saving, tool
 from .archive import BackupId
 from .bucket import Bucket
@@ -26,15 +27,15 @@ _SNAPSHOT = "snapshot.db"
 _GRACE_SECONDS = 2  # what they could still write is about to be replaced
 
 
-def check_usable(header: "dict[str, Any]", kubernetes: str, etcd_minor: "int | None", fingerprint: str) -> None:
-    """Raises Failure unless a master of those versions, with that key for encrypt_secrets, can read the backup."""
+def check_usable(header: "dict[str, Any]", kubernetes: str, etcd_minor: "int | None", keys: "list[str]") -> None:
+    """Raises Failure unless a master of those versions, with those keys for encrypt_secrets, can read the backup."""
     if header["kubernetes"] and minor_of(header["kubernetes"]) > minor_of(kubernetes):
         message = "the backup is of Kubernetes {}, and the master has {}"
         raise Failure("backup-too-new", message.format(header["kubernetes"], kubernetes))
     if header["etcd"] and etcd_minor is not None and minor_of(header["etcd"]) > etcd_minor:
         message = "the backup is of etcd {}, and the master has 3.{}"
         raise Failure("backup-too-new", message.format(header["etcd"], etcd_minor))
-    if header["encryption"] not in ("", fingerprint):
+    if header["encryption"] not in [""] + keys:
         message = "the backup's Secrets need encrypt_secrets, with the key that it was made with"
         raise Failure("backup-foreign", message)
 
@@ -59,7 +60,7 @@ class Restore:
         bucket.download(name, sealed)
         header = archive.verify(keys, sealed, backup.text)
         etcd_minor = etcd.image_minor(etcd.image_in(tool.etcd_manifest(machine)))
-        check_usable(header, machine["KUBERNETES_VERSION"], etcd_minor, saving.encryption_fingerprint(machine))
+        check_usable(header, machine["KUBERNETES_VERSION"], etcd_minor, encryption.fingerprints(machine))
         with open(snapshot, "wb") as stream:
             stream.writelines(archive.unseal(keys, header, sealed))
         remove(sealed)
@@ -85,8 +86,8 @@ class Restore:
         seat.begin_era(machine, self._others_era)
         os.rename(self._data + "/member", member)
         flush(os.path.dirname(member))
-        # The backup may be of another lineage, and from before its Secrets were encrypted.
-        for path in etcd.CLUSTER_IDS + (encryption.REWRITTEN,):
+        # The backup may be of another lineage, and from before its Secrets were encrypted or its keys replaced.
+        for path in etcd.CLUSTER_IDS + (encryption.REWRITTEN, rotation.SWEPT):
             remove(machine.path(path))
             flush(os.path.dirname(machine.path(path)))
 
@@ -100,7 +101,7 @@ class Restore:
             return False
 
     def finish(self) -> None:
-        """Start the control plane, and give the restored cluster the present join tokens and add-ons."""
+        """Start the control plane, and give the restored cluster the present add-ons."""
         machine, seconds = self._machine, self._machine.number("DEADLINE_PODS")
         etcd.install_manifest(machine)
         plan_restart(machine, "kubelet")

@@ -5,7 +5,7 @@ import json
 import os
 
 from ..base.machine import MASTER_DISK, Machine
-from ..base.releases import parse_secrets, secrets_path
+from ..base.releases import keyring_of
 from ..base.system import Failure, log, read_text, remove
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, snapshots
@@ -17,17 +17,7 @@ _SEALED = MASTER_DISK + "/.outgoing-backup"
 
 
 def keys_of(machine: Machine) -> Keys:
-    return Keys(_secrets(machine)["ca.key"])
-
-
-def encryption_fingerprint(machine: Machine) -> str:
-    """That of the key for encrypt_secrets; empty without one."""
-    configuration = _secrets(machine).get(encryption.CONFIGURATION) if machine["ENCRYPT_SECRETS"] == "true" else None
-    return hashlib.sha256(configuration).hexdigest()[:32] if configuration else ""
-
-
-def _secrets(machine: Machine) -> "dict[str, bytes]":
-    return parse_secrets(read_text(secrets_path(machine)))
+    return Keys(*keyring_of(machine).ever("ca.key"))
 
 
 def lineage_of(machine: Machine) -> str:
@@ -75,7 +65,7 @@ def _send(machine: Machine, bucket: Bucket, backup: BackupId, snapshot: str, kub
         "id": backup.text,
         "kubernetes": kubernetes,
         "etcd": etcd_minor and "3." + etcd_minor,
-        "encryption": encryption_fingerprint(machine),
+        "encryption": "".join(encryption.fingerprints(machine)[:1]),
     }
     try:
         remove(sealed)

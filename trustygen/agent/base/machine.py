@@ -106,6 +106,11 @@ class Machine:
         return self["ROLE"] == "master"
 
     @property
+    def asks_master(self) -> bool:
+        """Whether it gets its credentials from a master, as every node does unless its master is not ours."""
+        return bool(self["MASTER_ADDRESSES"])
+
+    @property
     def minor(self) -> int:
         return minor_of(self["KUBERNETES_VERSION"])
 

@@ -30,6 +30,14 @@ def record_failure(machine: Machine, failure: Failure) -> None:
         record(machine, os.environ["STEP"], "failed", failure.code, failure.message)
 
 
+def note_progress(machine: Machine, message: str) -> None:
+    """Say what this process's job waits for, unless an earlier try of it has failed."""
+    name = os.environ.get("STEP", "")
+    present = Record(machine, name)
+    if present.state == "running" and present.message != " ".join(redact(message).split()):
+        record(machine, name, "running", "-", redact(message))
+
+
 def forget_record(machine: Machine, name: str) -> None:
     remove(machine.path(RUN, "steps", name))
 

@@ -2,9 +2,10 @@
 
 import re
 
+from .keyring import USER_PREFIX, parse_secrets
 from .machine import Machine
 from .redact import redact
-from .releases import USER_SECRET_PREFIX, parse_secrets, replaced_secrets_path, secrets_path
+from .releases import replaced_secrets_path, secrets_path
 from .system import file_version, read_text, to_text
 
 _SHORTEST = 8  # masking shorter text would garble a log
@@ -31,7 +32,7 @@ class Redactor:
 
 def _parts_of(paths: "list[str]") -> "list[str]":
     stored = [item for path in paths for item in parse_secrets(read_text(path)).items()]
-    texts = [to_text(value) for name, value in stored if name.startswith(USER_SECRET_PREFIX)]
+    texts = [to_text(value) for name, value in stored if name.startswith(USER_PREFIX)]
     # A PEM's first and last lines are no secret, and `redact` finds other keys by them.
     lines = {line.strip() for text in texts for line in text.splitlines() if not line.startswith("-----")}
     parts = lines | {word for line in lines for word in _WORD.findall(line)}

@@ -1,12 +1,10 @@
 """The releases that the machine keeps, and the secrets that it has stored."""
 
-import base64
 import os
 
+from .keyring import Keyring, parse_secrets
 from .machine import MASTER_DISK, STATE, Machine
 from .system import flush, read_bytes, read_text, remove
-
-USER_SECRET_PREFIX = "user."
 
 
 class ReleaseFile:
@@ -57,6 +55,10 @@ def secrets_path(machine: Machine) -> str:
     return machine.path(MASTER_DISK if machine.is_master else STATE, "secrets")
 
 
+def keyring_of(machine: Machine) -> Keyring:
+    return Keyring(parse_secrets(read_text(secrets_path(machine))))
+
+
 def replaced_secrets_path(machine: Machine) -> str:
     """The user's secrets from before an update. They stay in force until the new ones have passed the gate."""
     return secrets_path(machine) + ".replaced"
@@ -67,9 +69,3 @@ def forget_replaced_secrets(machine: Machine) -> None:
     if os.path.exists(path):
         remove(path)
         flush(os.path.dirname(path))
-
-
-def parse_secrets(text: str) -> "dict[str, bytes]":
-    """The files in a value of kube-secrets, or in some of its lines."""
-    rows = (line.partition(" ") for line in text.splitlines())
-    return {name: base64.b64decode(value) for name, _, value in rows if name not in ("", "trustygen-secrets")}

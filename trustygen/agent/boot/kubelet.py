@@ -5,7 +5,7 @@ import os
 import re
 
 from ..base.machine import BIN, Machine
-from ..base.system import log, read_bytes, read_text, remove, require, write_file
+from ..base.system import log, read_bytes, read_text, remove, remove_tree, require
 from . import artifacts
 
 
@@ -27,13 +27,13 @@ def drop_empty_credentials(machine: Machine) -> None:
             remove(path)
 
 
-def follow_api(machine: Machine) -> None:
-    """kubelet writes its kubeconfig once, and the API moves when a cluster grows to three masters or shrinks."""
-    path = machine.path(machine["KUBELET_KUBECONFIG"])
-    text = read_text(path)
-    moved = re.sub("server: .*", lambda _: "server: " + machine["API_SERVER"], text)
-    if moved != text and not machine.is_legacy and "name: default-cluster\n" in text:
-        write_file(path, moved, os.stat(path).st_mode & 0o777)
+def forget_former_cluster(machine: Machine) -> None:
+    log("the CA has changed: joining afresh")
+    folder = machine.path(machine["KUBELET_CERT_DIR"])
+    for path in glob.glob(folder + "/kubelet*") + [folder + "/bootstrapping"]:
+        remove_tree(path)
+    remove(machine.path(machine["KUBELET_KUBECONFIG"]))
+    os.sync()
 
 
 def drop_stale_state(machine: Machine) -> None:

@@ -9,8 +9,6 @@ from ..base.machine import MASTER_DISK, PKI, Machine
 from ..base.records import starts
 from ..base.system import Failure, log, read_bytes, read_text, remove, to_text, write_file
 from ..clients.init_system import init_system
-from ..clients.kube import ApiError
-from ..clients.web import Unreachable
 
 _KUBECONFIG, _STATIC_KUBECONFIG = "/var/lib/kubelet/kubeconfig", "/var/lib/kubelet/static-kubeconfig"
 _SERVER_FOLDER = "/srv/kubernetes"
@@ -25,8 +23,14 @@ _SERVER_FILES = {
 }
 
 
-def write_kubeconfigs(machine: Machine) -> None:
-    """With the credentials of an imported kube-env, or else the join token."""
+def write_credentials(machine: Machine) -> None:
+    _write_kubeconfigs(machine)
+    if machine.is_master:
+        _write_server_files(machine)
+
+
+def _write_kubeconfigs(machine: Machine) -> None:
+    """With the certificate from our master, or the credentials of an imported kube-env."""
     kubelet = _certificate(machine, "kubelet") or _token(machine, "kubelet")
     if not kubelet:
         raise Failure("secrets-missing", "kube-secrets has no credentials for kubelet: run trustygen import kube-env")
@@ -39,7 +43,7 @@ def write_kubeconfigs(machine: Machine) -> None:
 
 
 def _token(machine: Machine, name: str) -> "dict[str, str]":
-    token = read_text(machine.path(PKI, name + "-token")) or read_text(machine.path(PKI, "join-token"))
+    token = read_text(machine.path(PKI, name + "-token"))
     return {"token": token.strip()} if token else {}
 
 
@@ -72,13 +76,13 @@ def _write_kubeconfig(machine: Machine, path: str, user: "dict[str, str]") -> bo
     return True
 
 
-def write_server_files(machine: Machine) -> None:
+def _write_server_files(machine: Machine) -> None:
     """The files that the pods of an old saltbase tree's master mount."""
     for folder in map(machine.path, (_SERVER_FOLDER, MASTER_DISK + "/var/etcd")):
         os.makedirs(folder, exist_ok=True)
         os.chmod(folder, 0o700)
     files = {name: read_text(machine.path(PKI, source)) for name, source in _SERVER_FILES.items()}
-    # The trees' policy knows the user kubelet, and lets it do anything.
+    # For nodes of trustygen 0.2, until they are replaced. The trees' policy lets the user kubelet do anything.
     paths = sorted(glob.glob(machine.path(PKI, "join-token*")))
     tokens = (token for path in paths for token in read_text(path).split())
     files["known_tokens.csv"] = "".join(token + ",kubelet,kubelet\n" for token in tokens)
@@ -96,10 +100,8 @@ def create_mounted_files(machine: Machine) -> None:
         open(path, "ab").close()
 
 
-def bootstrap_if_forbidden(machine: Machine, refusal: Unreachable) -> None:
-    """From 1.7 on, kube-up's masters let the static identity only ask for a certificate. It raises other refusals."""
-    if not (isinstance(refusal, ApiError) and refusal.status == 403 and machine["MAY_BOOTSTRAP"] == "true"):
-        raise refusal
+def bootstrap(machine: Machine) -> None:
+    """From 1.7 on, kube-up's masters let the static identity only ask for a certificate."""
     if not os.path.exists(_bootstrap_mark(machine)):
         log("the master wants a certificate for this node: kubelet will ask for one")
         remove(machine.path(_KUBECONFIG))

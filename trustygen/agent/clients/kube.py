@@ -11,7 +11,6 @@ from .web import Client, Unreachable, tls_context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from ssl import SSLContext
     from typing import Any
 
 _CONNECT_SECONDS = 2
@@ -21,6 +20,15 @@ class ApiError(Unreachable):
     def __init__(self, status: int, message: str) -> None:
         super().__init__("status {}: {}".format(status, message))
         self.status = status
+
+
+def kubelet_certificate(machine: Machine) -> "tuple[str, str] | None":
+    """The files of the certificate and key that kubelet uses. It asks for its own where the master is not ours."""
+    own = machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client")
+    given = [(machine.path(PKI, "kubelet.crt"), machine.path(PKI, "kubelet.key"))]
+    requested = [(own + "-current.pem", own + "-current.pem"), (own + ".crt", own + ".key")]
+    pairs = given + requested if machine.is_master or machine.asks_master else requested + given
+    return next((pair for pair in pairs if read_text(pair[0])), None)
 
 
 class Api:
@@ -39,26 +47,13 @@ class Api:
 
     @classmethod
     def as_kubelet(cls, machine: Machine) -> "Api":
-        ca, own = machine.path(PKI, "ca.crt"), machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client")
-        # All but the first are for old versions, and for masters that are not ours.
-        for certificate, key in (
-            (own + "-current.pem", None),
-            (own + ".crt", own + ".key"),
-            (machine.path(PKI, "kubelet.crt"), machine.path(PKI, "kubelet.key")),
-        ):
-            if os.path.exists(certificate):
-                return cls._at_master(machine, tls_context(ca, certificate, key))
-        return cls.with_token(machine, "kubelet-token")
-
-    @classmethod
-    def with_token(cls, machine: Machine, name: str = "join-token") -> "Api":
-        token = read_text(machine.path(PKI, name)) or read_text(machine.path(PKI, "join-token"))
-        headers = {"Authorization": "Bearer " + token.strip()}
-        return cls._at_master(machine, tls_context(machine.path(PKI, "ca.crt")), headers)
-
-    @classmethod
-    def _at_master(cls, machine: Machine, context: "SSLContext", headers: "dict[str, str] | None" = None) -> "Api":
-        """A master that has just appeared is found sooner by a new connection than by TCP's own retries."""
+        certificate, former_ca = kubelet_certificate(machine), machine.path(PKI, "former.ca.crt")
+        context = tls_context(machine.path(PKI, "ca.crt"), *(certificate or ()))
+        if os.path.exists(former_ca):  # in a rotation the API's chain ends there, and openssl 1.0.1 follows it
+            context.load_verify_locations(former_ca)
+        token = "" if certificate else read_text(machine.path(PKI, "kubelet-token")).strip()
+        headers = {"Authorization": "Bearer " + token} if token else {}
+        # A master that has just appeared is found sooner by a new connection than by TCP's own retries.
         return cls(Client(machine["API_SERVER"], context, headers, connect_timeout=_CONNECT_SECONDS))
 
     def answers(self, path: str) -> bool:

@@ -28,7 +28,7 @@ class Unreachable(Exception):
 def tls_context(ca: "str | None" = None, certificate: "str | None" = None, key: "str | None" = None) -> ssl.SSLContext:
     """Without `ca`, any server is accepted."""
     context = ssl.SSLContext(getattr(ssl, "PROTOCOL_TLS_CLIENT", None) or ssl.PROTOCOL_SSLv23)
-    context.check_hostname = False  # Python 3.4 cannot match addresses, so _check_name does it
+    context.check_hostname = False  # Python 3.4 cannot match addresses, so `connect` does it
     context.verify_mode = ssl.CERT_REQUIRED if ca else ssl.CERT_NONE
     try:
         if ca:
@@ -38,6 +38,38 @@ def tls_context(ca: "str | None" = None, certificate: "str | None" = None, key: 
     except OSError as error:
         raise Unreachable("cannot load {}: {}".format(certificate or ca, error)) from error
     return context
+
+
+def server_context(verify_mode: "ssl.VerifyMode", ca: str, certificate: str, key: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(getattr(ssl, "PROTOCOL_TLS_SERVER", None) or ssl.PROTOCOL_SSLv23)
+    context.verify_mode = verify_mode
+    context.load_verify_locations(ca)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+def connect(
+    host: str, port: int, context: "ssl.SSLContext | None", timeout: float, connect_timeout: float
+) -> socket.socket:
+    """A connection, over TLS if there is a context. Raises Unreachable."""
+    connection = None
+    try:
+        connection = socket.create_connection((host, port), min(timeout, connect_timeout))
+        connection.settimeout(timeout)
+        if context:
+            connection = context.wrap_socket(connection, server_hostname=None if is_address(host) else host)
+            if context.verify_mode == ssl.CERT_REQUIRED and not _is_for(connection.getpeercert(), host):
+                connection.close()
+                raise Unreachable("the certificate is not for " + host, untrusted=True)
+    except OSError as error:
+        if connection:
+            connection.close()
+        raise Unreachable(error, connection is not None) from error
+    return connection
+
+
+def is_address(host: str) -> bool:
+    return bool(re.match(r"[\d.]+$|.*:", host))
 
 
 def connect_unix(path: str, timeout: float) -> socket.socket:
@@ -77,7 +109,10 @@ class Client:
         connection = http.client.HTTPConnection(self.host, self._port)
         headers = dict(self._headers, **({"Content-Type": content_type} if content_type else {}))
         try:
-            self._connect(connection, timeout)
+            if self._unix_socket:
+                connection.sock = connect_unix(self._unix_socket, timeout)
+            else:
+                connection.sock = connect(self.host, self._port, self._context, timeout, self._connect_timeout)
             connection.request(method, self._prefix + path or "/", body, headers)
             with connection.getresponse() as response:
                 yield response
@@ -92,18 +127,6 @@ class Client:
         with self.stream(method, path, body, timeout, content_type) as response:
             return response.status, response.read()
 
-    def _connect(self, connection: http.client.HTTPConnection, timeout: float) -> None:
-        if self._unix_socket:
-            connection.sock = connect_unix(self._unix_socket, timeout)
-            return
-        connection.sock = socket.create_connection((self.host, self._port), min(timeout, self._connect_timeout))
-        connection.sock.settimeout(timeout)
-        if self._context:
-            name = None if re.match(r"[\d.]+$|.*:", self.host) else self.host
-            connection.sock = self._context.wrap_socket(connection.sock, server_hostname=name)
-            if self._context.verify_mode == ssl.CERT_REQUIRED:
-                _check_name(connection.sock.getpeercert(), self.host)
-
 
 def lines_of(response: http.client.HTTPResponse) -> "Iterator[bytes]":
     """The body's lines, without their ends. Python 3.4's own readline takes a byte at a time."""
@@ -116,10 +139,9 @@ def lines_of(response: http.client.HTTPResponse) -> "Iterator[bytes]":
         yield rest
 
 
-def _check_name(certificate: "Any", host: str) -> None:
+def _is_for(certificate: "Any", host: str) -> bool:
     names, wanted = certificate.get("subjectAltName", ()), (host, "*." + host.partition(".")[2])
-    if not any(kind in ("DNS", "IP Address") and name.lower() in wanted for kind, name in names):
-        raise Unreachable("the certificate is not for " + host, untrusted=True)
+    return any(kind in ("DNS", "IP Address") and name.lower() in wanted for kind, name in names)
 
 
 def probe(url: str, timeout: float, also_healthy: int = 200) -> str:

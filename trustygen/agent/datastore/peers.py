@@ -12,8 +12,8 @@ import ssl
 from ..base.machine import PKI, RESTORING, RUN, Machine
 from ..base.records import UPDATE_JOB, Record
 from ..base.system import log, read_text, to_text, try_lock
-from ..clients.web import Unreachable
-from . import etcd, seat
+from ..clients.web import Unreachable, server_context
+from . import encryption, etcd, seat
 from .member import PATIENCE, Member, addresses
 
 TYPE_CHECKING = False
@@ -36,6 +36,7 @@ class Peer:
         self.has_data, self.has_held = bool(said.get("data")), bool(said.get("held"))
         self.era, self.cluster = int(said.get("era", 0)), str(said.get("cluster", ""))
         self.is_busy, self.rolled_back = bool(said.get("busy")), bool(said.get("rolled_back"))
+        self.can_decrypt, self.holds_encryption = bool(said.get("decrypts")), bool(said.get("holds_encryption"))
         self.kubernetes = str(said.get("kubernetes", ""))
         # The token of its own restore, and that of the restore for which it has stopped its etcd.
         self.fence, self.fenced = str(said.get("fence", "")), str(said.get("fenced", ""))
@@ -43,6 +44,17 @@ class Peer:
 
 def ask_all(machine: Machine) -> "list[Peer]":
     return [Peer(machine, name, at) for name, at in sorted(addresses(machine).items()) if name != machine["ETCD_NAME"]]
+
+
+def all_can_decrypt(machine: Machine) -> bool:
+    return encryption.can_read(machine) and all(peer.can_decrypt for peer in ask_all(machine))
+
+
+def any_about_to_encrypt(machine: Machine) -> bool:
+    """Whether every master has the key for encrypt_secrets, and one has yet to write with it."""
+    others = ask_all(machine)
+    is_due = encryption.is_held(machine) or any(peer.holds_encryption for peer in others)
+    return is_due and all(peer.can_decrypt for peer in others)
 
 
 def _ask(machine: Machine, address: str) -> "dict[str, Any]":
@@ -77,6 +89,8 @@ def own_facts(machine: Machine) -> "dict[str, Any]":
         "busy": not turn or machine.is_updating or is_restoring,
         "rolled_back": has_rolled_back(machine),
         "kubernetes": machine["KUBERNETES_VERSION"],
+        "decrypts": encryption.can_read(machine),
+        "holds_encryption": encryption.is_held(machine),
         "fence": fence,
         "fenced": read_text(machine.path(FENCED)),
     }
@@ -109,10 +123,8 @@ def serve(machine: Machine) -> None:
 
 def _answer(machine: Machine, plain: socket.socket) -> None:
     # Loaded each time, as an update may renew the certificate.
-    context = ssl.SSLContext(getattr(ssl, "PROTOCOL_TLS_SERVER", None) or ssl.PROTOCOL_SSLv23)
-    context.verify_mode = ssl.CERT_REQUIRED
-    context.load_verify_locations(machine.path(PKI, "etcd-ca.crt"))
-    context.load_cert_chain(machine.path(PKI, "etcd-server.crt"), machine.path(PKI, "etcd-server.key"))
+    paths = [machine.path(PKI, name) for name in ("etcd-ca.crt", "etcd-server.crt", "etcd-server.key")]
+    context = server_context(ssl.CERT_REQUIRED, *paths)
     plain.settimeout(2 * PATIENCE)
     with context.wrap_socket(plain, server_side=True) as connection:
         connection.recv(4096)

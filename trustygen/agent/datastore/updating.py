@@ -23,8 +23,6 @@ class Updating:
     @contextlib.contextmanager
     def in_turn(self) -> "Iterator[None]":
         machine, stays = self._machine, bool(self._new["MASTERS"])
-        if stays and self._new["ENCRYPT_SECRETS"] == "true" and machine["ENCRYPT_SECRETS"] != "true":
-            raise self._refusal("turns encrypt_secrets on, and the other masters could not read the Secrets")
         objection = turn.why_not_update if stays else turn.why_not_shrink
         try:
             taken = turn.take(machine, machine.number("DEADLINE_PODS"), objection)

@@ -7,9 +7,11 @@ import time
 from ..base import x509
 from ..base.machine import PKI, Machine
 from ..base.records import starts
-from ..base.system import file_version, read_text
+from ..base.system import file_version, read_bytes
 from ..health.gate import Look
 from ..health.verdicts import Part, failed
+
+_COPIES = ("/admission.crt", "/signing-ca.crt", "/former.ca.crt")
 
 
 class Certificates:
@@ -20,7 +22,7 @@ class Certificates:
     def judge(self, look: Look) -> "list[Part]":
         """Health probes verify no certificate, and open connections outlive one, so the gate would go on passing.
 
-        kubelet replaces its own by itself, and a boot may be about to replace the others.
+        A boot may be about to replace them.
         """
         expired = self._ending_within(0, self._issued())
         if not expired or look.installing or not starts(self._machine, "kubelet"):
@@ -30,12 +32,18 @@ class Certificates:
 
     def warnings(self) -> "list[tuple[str, str]]":
         machine = self._machine
-        paths = self._issued() + [machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client-current.pem")]
-        soon = self._ending_within(machine.number("MONITOR_CERTIFICATE_WARNING_DAYS") * 86400, paths)
+        paths, seconds = self._issued(), machine.number("MONITOR_CERTIFICATE_WARNING_DAYS") * 86400
+        if machine.is_master or machine.asks_master:  # then all but the CAs are renewed at half their lifetime
+            leaves = [path for path in paths if not path.endswith("ca.crt")]
+            soon = self._ending_within(min(seconds, machine.number("CERTIFICATE_LIFETIME") // 4), leaves)
+            soon += self._ending_within(seconds, sorted(set(paths) - set(leaves)))
+        else:
+            paths.append(machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client-current.pem"))
+            soon = self._ending_within(seconds, paths)
         return [("certificate-expiring", "{} is valid until {}".format(name, _day(end))) for end, name in soon]
 
     def _issued(self) -> "list[str]":
-        return glob.glob(self._machine.path(PKI, "*.crt"))
+        return [path for path in glob.glob(self._machine.path(PKI, "*.crt")) if not path.endswith(_COPIES)]
 
     def _ending_within(self, seconds: int, paths: "list[str]") -> "list[tuple[int, str]]":
         """The end and the name of each, earliest first."""
@@ -47,7 +55,7 @@ class Certificates:
         version = file_version(path)
         if path not in self._expiries or self._expiries[path][0] != version:
             try:
-                self._expiries[path] = (version, x509.expiry(read_text(path)))
+                self._expiries[path] = (version, x509.expiry(read_bytes(path) or b""))
             except ValueError:
                 self._expiries[path] = (version, None)
         return self._expiries[path][1]

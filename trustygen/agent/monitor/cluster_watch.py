@@ -8,13 +8,13 @@ from ..base.system import Failure, log
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.web import Unreachable
-from ..datastore import encryption, etcd, seat
+from ..datastore import etcd, seat
 from ..health.gate import Look
 from ..health.verdicts import OK, Deadlines, Part, failed
-from ..nodes import lost_nodes, node, node_controller, serving_certificates
+from ..nodes import lost_nodes, node, node_controller
 from ..nodes.identity import Identity
 from .healer import Healer
-from .readiness import NODE, WRITE, Readiness
+from .readiness import KEYS, NODE, WRITE, Readiness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,20 +95,18 @@ class ClusterWatch:
             self._every(self._seconds_between(WRITE), self.readiness.check_write)
         if not self._has_joined:
             return
+        if KEYS in self.readiness.checks and self._has_passed_gate:
+            self._every(self._seconds_between(KEYS), self.readiness.check_keys)
         if self._node and machine.minor >= _FIRST_MINOR_WITH_TOPOLOGY_LABELS:
             self._attempt(self._identify_node)
         if machine.is_master and self._has_passed_gate:
             self._every(_MASTER_SECONDS, self._check_identity)
-            if machine["ENCRYPT_SECRETS"] == "true":
-                self._every(_MASTER_SECONDS, self._rewrite_secrets)
         if machine.is_master and self._has_passed_gate and seat.leads(machine):
             self._every(_MASTER_SECONDS, self._apply_taints)
             self._every(_MASTER_SECONDS, self._delete_superseded_nodes)
             self._every(_NODE_SECONDS, self._probe_kubelets)
             self._every(_MASTER_SECONDS, self._requeue_dns_pods)
             self._every(_LOST_NODES_SECONDS, self._remove_lost_nodes)
-            if machine["SIGN_SERVING_CERTIFICATES"] == "true":
-                self._every(_MASTER_SECONDS, self._approve_certificates)
 
     @property
     def _has_joined(self) -> bool:
@@ -186,9 +184,3 @@ class ClusterWatch:
 
     def _probe_kubelets(self) -> None:
         self._prober.probe_some(Api.as_admin(self._machine))
-
-    def _approve_certificates(self) -> None:
-        serving_certificates.approve_requests(self._machine, Api.as_admin(self._machine))
-
-    def _rewrite_secrets(self) -> None:
-        encryption.rewrite_secrets(self._machine, Api.as_admin(self._machine))

@@ -1,7 +1,6 @@
 """Sends reports to a guest attribute and to the serial console."""
 
-import os
-
+from ..base.console import write_to_console
 from ..base.machine import RUN, Machine
 from ..base.redactor import Redactor
 from ..base.system import log, read_text, write_file
@@ -34,7 +33,7 @@ class Publisher:
         if report.summary != self._announced:
             self._announced = report.summary
             log(self._redact(report.summary))
-            self._to_console(["trustygen {}: {}".format(machine.boot_id, self._redact(report.summary))])
+            write_to_console(machine, ["trustygen {}: {}".format(machine.boot_id, self._redact(report.summary))])
         body = report.body()
         times = [int(word) for word in read_text(self._times_path).split()]
         recent = [moment for moment in times if now - moment <= 61]
@@ -62,30 +61,8 @@ class Publisher:
         self._sent_news, self._failed_at = "", now
         if body != self._shown_body or now - self._shown_at >= machine.number("MONITOR_HEARTBEAT"):
             self._shown_body, self._shown_at = body, now
-            self._to_console(["trustygen| " + line for line in lines])
+            write_to_console(machine, ["trustygen| " + line for line in lines])
         return False
-
-    def _to_console(self, lines: "list[str]") -> None:
-        machine = self._machine
-        device = machine.path("/dev/ttyS0" if os.path.exists(machine.path("/dev/ttyS0")) else "/dev/console")
-        unwritten = [("".join(line + "\n" for line in lines)).encode()]
-
-        def write() -> bool:
-            try:
-                unwritten[0] = unwritten[0][os.write(descriptor, unwritten[0]) :]
-            except BlockingIOError:
-                return False
-            return not unwritten[0]
-
-        try:
-            # Without blocking: a console that nobody reads must not hold the monitor.
-            descriptor = os.open(device, os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK)
-            try:
-                machine.clock.wait_until(5, write)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            log("cannot write to {}: {}".format(device, error.strerror))
 
 
 def _put(text: str) -> "int | None":

@@ -12,12 +12,13 @@ from ..clients.kube import Api, ApiError
 from ..clients.web import Unreachable
 from ..health.verdicts import Deadlines, Part
 from ..nodes import node
+from . import keys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-NODE, WRITE = "node", "write"
+KEYS, NODE, WRITE = "keys", "node", "write"
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 _FIRST_MINOR_WITH_NODE_LEASES = 14
 
@@ -32,7 +33,9 @@ class Readiness:
 
     @property
     def checks(self) -> "list[str]":
-        return [WRITE, NODE] if self._machine.is_master and not self._machine.is_legacy else [NODE]
+        if self._machine.is_legacy:
+            return [NODE]
+        return [WRITE, NODE, KEYS] if self._machine.is_master else [NODE, KEYS]
 
     def has_passed(self, check: str) -> bool:
         """A pass from before the last update or the last start of kubelet does not count."""
@@ -75,6 +78,12 @@ class Readiness:
             problem = Failure(code, "the API server takes no writes: {}".format(error))
         self._note(WRITE, generation, problem)
 
+    def check_keys(self) -> None:
+        generation = self._generation()
+        if not keys.is_settled(self._machine):
+            self._note(KEYS, generation, Failure("keys-unsettled", "Secrets and pods are getting the present keys"))
+        self._note(KEYS, generation, keys.settle(self._machine))
+
     def _generation(self) -> "tuple[int, str]":
         return len(starts(self._machine, "kubelet")), Record(self._machine, UPDATE_JOB).time
 
@@ -114,7 +123,8 @@ class Readiness:
 
 def _explain_refusal(machine: Machine, error: Unreachable) -> Failure:
     if isinstance(error, ApiError) and error.status in (401, 403):
-        return Failure("join-refused", "the master has not admitted this machine (status {})".format(error.status))
+        reason = Record(machine, "kube-join").message or "status {}".format(error.status)
+        return Failure("join-refused", "the master has not admitted this machine: " + reason)
     return Failure("master-unreachable", "no answer from the API at {}: {}".format(machine["API_SERVER"], error))
 
 

@@ -3,11 +3,12 @@
 import hashlib
 import os
 
+from ..base.keyring import USER_PREFIX, parse_secrets
 from ..base.machine import PKI, SCRIPTS, SETTINGS, STATE, Machine
 from ..base.records import Record
-from ..base.releases import USER_SECRET_PREFIX, Release, parse_secrets, replaced_secrets_path, secrets_path
+from ..base.releases import Release, replaced_secrets_path, secrets_path
 from ..base.system import file_version, log, read_bytes, read_text, run, write_file
-from ..boot import kube_proxy
+from ..boot import kube_proxy, pki
 from ..boot.network import cni_config
 from ..clients.init_system import JOB_FOLDERS, InitSystem
 from ..datastore import etcd, seat
@@ -54,7 +55,7 @@ class Repairer:
     def _source_versions(self) -> "list[object]":
         machine = self._machine
         paths = [machine.path(STATE, "current"), machine.path(STATE, "facts.env")]
-        paths += [secrets_path(machine), replaced_secrets_path(machine)]
+        paths += [secrets_path(machine), replaced_secrets_path(machine), machine.path(pki.INSTALLED)]
         return [[file_version(path) for path in paths], Record(machine, "kube-proxy").state]
 
     def _expect(self) -> "Iterator[_Expected]":
@@ -74,11 +75,11 @@ class Repairer:
 
         secrets = parse_secrets(read_text(secrets_path(self._machine)))
         secrets.update(parse_secrets(read_text(replaced_secrets_path(self._machine))))
-        for name in sorted(name for name in secrets if not name.startswith(USER_SECRET_PREFIX)):
-            yield _Expected.holding(PKI + "/" + name, 0o600, secrets[name])
+        for name, value in sorted(parse_secrets(read_text(self._machine.path(pki.INSTALLED))).items()):
+            yield _Expected.holding(PKI + "/" + name, 0o600, value)
         for name, mode, _, path in installed.table("secret-files", 4):
-            if USER_SECRET_PREFIX + name in secrets:
-                yield _Expected.holding(path, int(mode, 8), secrets[USER_SECRET_PREFIX + name])
+            if USER_PREFIX + name in secrets:
+                yield _Expected.holding(path, int(mode, 8), secrets[USER_PREFIX + name])
 
     def _is_damaged(self, file: _Expected) -> bool:
         path = self._machine.path(file.path)

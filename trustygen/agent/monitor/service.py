@@ -20,7 +20,9 @@ from ..datastore.space import Keeper
 from ..health.etcd_version import VersionWatch
 from ..health.gate import Gate, Look
 from ..health.verdicts import OK
+from ..identity.server import AdmissionServer
 from ..nodes import forwarded
+from . import keys
 from .broken_images import broken_images, reload_images
 from .certificates import Certificates
 from .cluster_watch import ClusterWatch
@@ -49,6 +51,7 @@ class Monitor:
         self._gate = Gate(machine, runtime)
         self.notices = Notices(machine)
         self.certificates = Certificates(machine)
+        self.admission = AdmissionServer(machine)
         self._services = Services(machine, init)
         self._repairer = Repairer(machine, init)
         self._etcd_versions = VersionWatch(machine)
@@ -76,7 +79,8 @@ class Monitor:
         self._heal(look)
         look.others = self.membership.judge(look) if self.membership else []
         look.others += self.cluster.judge(look) + self.certificates.judge(look)
-        warnings = self.notices.current(look) + self.certificates.warnings()
+        warnings = self.notices.current(look) + self.certificates.warnings() + self.admission.warnings()
+        warnings += [] if look.installing else keys.warnings(machine)
         has_passed = os.path.exists(machine.path(_PASSED))
         if look.passes and not has_passed:
             write_file(machine.path(_PASSED), "")
@@ -154,6 +158,7 @@ def _background_chores(machine: Machine, monitor: Monitor) -> "Iterator[Callable
     yield lambda: _upkeep(machine)
     if not machine.is_master:
         return
+    yield monitor.admission.run
     yield lambda: _accept_forwarded(machine)
     yield lambda: _follow_disk_size(machine, monitor.notices)
     if machine.is_legacy:

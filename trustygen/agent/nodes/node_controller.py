@@ -16,7 +16,7 @@ _CONNECT_SECONDS = 3
 
 
 def apply_taints(api: Api) -> None:
-    """This gives a node no new power: with the join token it could register another Node with any taints."""
+    """This gives a node little new power: it chose its taints when it registered."""
     for node in _labelled(api, TAINTS_WANTED):
         metadata = {
             "resourceVersion": node["metadata"]["resourceVersion"],

@@ -10,6 +10,7 @@ import os
 
 from ..backup.saving import back_up_before_upgrade
 from ..base import records
+from ..base.keyring import ENCRYPTION
 from ..base.machine import MASTER_DISK, PKI, RUN, STATE, UPDATING, Job, Machine
 from ..base.records import UPDATE_JOB
 from ..base.releases import Release, forget_replaced_secrets, parse_readers
@@ -19,8 +20,9 @@ from ..clients.containers import runtime_of, stop_pods
 from ..clients.init_system import InitSystem
 from ..clients.kube import Api
 from ..clients.web import Unreachable
-from ..datastore import encryption, etcd
+from ..datastore import etcd
 from ..datastore.updating import Updating
+from ..identity.issuing import ADMISSION_CERTIFICATE
 from .verdict import WITHOUT_QUORUM
 
 TYPE_CHECKING = False
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 REJECTED = RUN + "/rejected"  # the offer that is not to be tried again
+RENEWAL = "renewal"  # in place of an offer: the machine has new certificates, and nothing else changes
 _MONITOR = "kube-health-monitor"
 _ETCD_AND_API = ("etcd", "kube-apiserver")
 _GRACE_SECONDS = 1  # both would wait for their watchers, and refuse everyone else meanwhile
@@ -42,7 +45,6 @@ class Update:
         # The scripts that this agent came with, which stay whatever is installed meanwhile.
         self._own = self._old.as_machine()
         self._user_jobs = {job.name for job in machine.jobs if job.is_users}
-        self._offered_secrets = {}  # type: dict[str, bytes]
         self._among_three = None  # type: Updating | None
         trial = read_text(machine.path(STATE, "trial")).split()
         if trial[:1] == [self._old.id]:  # an update was killed half way
@@ -61,7 +63,6 @@ class Update:
             try:
                 self._switch()
             finally:
-                encryption.release_hold(machine)
                 remove(machine.path(UPDATING))
         install.prune(machine)
         log("release {} is running".format(self._new.id))
@@ -114,7 +115,9 @@ class Update:
         if old["ENCRYPT_SECRETS"] == "true" and new["ENCRYPT_SECRETS"] != "true" and machine.is_master:
             raise self._rejection("update-refused", "turns encrypt_secrets off, and could not read the Secrets")
         try:
-            self._offered_secrets = secrets.checked_offer(self._own)
+            with contextlib.suppress(Unreachable):
+                if self._offer != RENEWAL:
+                    secrets.checked_offer(self._own)
         except Failure as failure:
             raise self._rejection("update-refused", "comes with bad secrets: " + failure.message) from failure
 
@@ -142,9 +145,6 @@ class Update:
         machine, changed = self._machine, changed_readers(self._old, self._new)
         if machine.is_master and not self._api_is_ready():
             changed.add("kubelet")  # one that started while the API was down is slow to take up a changed manifest
-        turns_on = [release.as_machine()["ENCRYPT_SECRETS"] == "true" for release in (self._old, self._new)]
-        if turns_on == [False, True] and encryption.CONFIGURATION in self._offered_secrets:
-            encryption.hold(machine, self._offered_secrets[encryption.CONFIGURATION])
         problem = self._converge(self._new, changed)
         if problem:
             raise self._roll_back(problem, changed | {"kubelet"})
@@ -152,8 +152,6 @@ class Update:
         remove(machine.path(STATE, "trial"))
         flush(machine.path(STATE))
         remove(machine.path(REJECTED))
-        if encryption.release_hold(machine):
-            log("starting to encrypt: " + (self._converge(self._new, set()) or "done"))
         records.record(machine, UPDATE_JOB, "done")
         if _MONITOR in changed:
             self._init.restart(_MONITOR)
@@ -175,10 +173,7 @@ class Update:
         """Install it, repeat the boot's tasks, restart what has changed, and run the gate. Returns what failed."""
         machine, target = self._machine, release.as_machine()
         before = self._contents(target)
-        # An API server without etcd lets kubelet's calls hang, which can hold the new etcd up for minutes.
-        # So both serve on until all else is done, and then a new kubelet starts them together.
-        replaces_etcd = machine.is_master and "etcd" in changed and not machine.is_legacy
-        if replaces_etcd:
+        if self._replaces_etcd(changed):
             self._init.stop("kubelet")
             changed = changed | {"kubelet"}
         try:
@@ -193,7 +188,8 @@ class Update:
                 problem = self._run_task("kube-proxy", "--no-wait")
                 if problem:
                     return problem
-                if replaces_etcd:
+                if self._replaces_etcd(changed):
+                    self._init.stop("kubelet")
                     self._stop_changed_pods(target, changed)
                 else:
                     self._restart_pods(target, changed, before)
@@ -207,6 +203,13 @@ class Update:
         if not gate.ok:
             return gate.output.strip() or "step-failed the gate ended with: " + gate.errors.strip()[-400:]
         return self._run_task("kube-addons") if machine.is_master and (not among or among.takes_writes()) else ""
+
+    def _replaces_etcd(self, changed: "set[str]") -> bool:
+        """An API server without etcd lets kubelet's calls hang, which can hold the new etcd up for minutes.
+
+        So both serve on until all else is done, and then a new kubelet starts them together.
+        """
+        return self._machine.is_master and "etcd" in changed and not self._machine.is_legacy
 
     def _bring_up(self, job: Job, changed: "set[str]") -> str:
         if job.is_service:
@@ -245,10 +248,11 @@ class Update:
         rows = target.table("secret-files", 4)
         readers = {name for _, _, names, path in rows if self._differs(path, before) for name in parse_readers(names)}
         renewed = {os.path.basename(path) for path in before if path.startswith(PKI) and self._differs(path, before)}
-        if renewed == {encryption.CONFIGURATION}:
+        renewed.discard(ADMISSION_CERTIFICATE)  # the monitor reads it for each request
+        if renewed == {ENCRYPTION}:
             readers.add("kube-apiserver")
         elif renewed:  # old servers and clients read their certificates only when they start
-            readers |= {name for _, name, probe, _ in target.table("pods", 4) if probe != "-"}
+            readers |= {name for _, name, probe, _ in target.table("pods", 4) if probe != "-"} | {"kubelet"}
         return readers
 
     def _restart_pods(self, target: Machine, changed: "set[str]", before: "dict[str, bytes | None]") -> None:

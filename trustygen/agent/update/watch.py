@@ -1,8 +1,9 @@
-"""The service kube-update: it watches the metadata for another release, new secrets, or a request to try again."""
+"""The service kube-update: it watches the metadata for another release, new secrets or a request, and renews."""
 
 import os
 import traceback
 
+from ..base.keyring import digest_of
 from ..base.machine import RUN, UPDATING, Machine
 from ..base.records import UPDATE_JOB, Record, forget_record, record, record_failure
 from ..base.releases import Release, replaced_secrets_path, secrets_path
@@ -12,24 +13,36 @@ from ..clients import metadata
 from ..clients.init_system import init_system
 from ..clients.web import Unreachable
 from ..datastore import etcd
-from .switch import REJECTED, Update
+from ..identity import sealing
+from . import renewal
+from .switch import REJECTED, RENEWAL, Update
 
 _LAST_RETRY = RUN + "/retry"
 _SECONDS, _UNSETTLED_SECONDS, _SECONDS_WITHOUT_SERVER = 300, 30, 5
+_KEY_SECONDS = 3600  # the console keeps only its last megabyte
 
 
 def watch(machine: Machine) -> None:
-    etag, has_seen_secrets = "", False
+    etag, is_settled, published_at = "", False, machine.clock.uptime()
     while True:
-        is_settled = has_seen_secrets and Record(machine, UPDATE_JOB).state != "failed"
+        seconds = min(_SECONDS if is_settled else _UNSETTLED_SECONDS, renewal.seconds_until_next(machine))
         try:
-            etag = metadata.await_change(etag, _SECONDS if is_settled else _UNSETTLED_SECONDS)
-            has_seen_secrets = Record(machine, "kube-prepare").state == "done"
-            if reconcile(Machine(machine.root, machine.clock)):
+            etag = metadata.await_change(etag, int(seconds) + 1)
+            machine = Machine(machine.root, machine.clock)
+            is_settled = Record(machine, "kube-prepare").state == "done"
+            is_settled &= not machine.is_master or sealing.answer_pull(machine)
+            if reconcile(machine):
                 os.execvp("sh", machine.script("kube-update.sh"))  # as the new release has it
         except Unreachable:
             etag = ""
             machine.clock.sleep(_SECONDS_WITHOUT_SERVER)
+        machine.refresh()
+        if renewal.renew(machine):
+            _update(machine, Release.named_in(machine, "current").id, RENEWAL)
+        is_settled &= Record(machine, UPDATE_JOB).state != "failed"
+        if machine.is_master and machine.clock.uptime() - published_at >= _KEY_SECONDS:
+            published_at = machine.clock.uptime()
+            sealing.publish_key(machine)
         machine.clock.sleep(1)
 
 
@@ -70,9 +83,9 @@ def _untried_secrets(machine: Machine) -> str:
     """The digest of the secrets that have yet to pass the gate; empty if there are none."""
     if Record(machine, "kube-prepare").state != "done":
         return ""
-    stored = read_text(secrets_path(machine))
+    stored = secrets.offered_part(machine, read_text(secrets_path(machine)))
     offer = secrets.fetch_offer(machine) or stored
-    return secrets.digest_of(offer) if offer != stored or read_text(replaced_secrets_path(machine)) else ""
+    return digest_of(offer) if offer != stored or read_text(replaced_secrets_path(machine)) else ""
 
 
 def _heed_retry(machine: Machine) -> None:

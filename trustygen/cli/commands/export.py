@@ -13,6 +13,7 @@ from trustygen.cluster.deploy.master import group_of
 from trustygen.cluster.deploy.needs import needs_of
 from trustygen.cluster.fleet.export import bucket_check, gcloud_script, secrets_variables, write_terraform
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
+from trustygen.compiler.spec.accounts import account_of
 
 
 @click.group("export")
@@ -31,17 +32,26 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
     build = run.build_of(role, pool, master)
     cluster, bundle = build.cluster, build.bundles[0]
     folder, keys = write_metadata(cluster, bundle, run.secrets_folder(cluster), out)
-    files, needs = {key: str(folder / key) for key in keys}, needs_of(cluster, group_of(cluster, bundle))
+    group = group_of(cluster, bundle)
+    files, needs = {key: str(folder / key) for key in keys}, needs_of(cluster, group)
     run.result.update(files=list(files.values()), needs=[need.what for need in needs], release_url=bundle.release_url)
     # gcloud splits at commas, unless the value starts by naming another separator.
     prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
     pairs = prefix + separator.join(f"{key}={path}" for key, path in files.items())
-    advice = "kube-secrets is secret: delete it once it is used."
-    if cluster.uses_secret_manager:
-        advice = f"kube-secrets only refers to Secret Manager, which `{run.command('secrets', 'push')}` fills."
+    advice = "kube-secrets holds no key: the node proves who it is to a master."
+    if role == "master":
+        advice = "kube-secrets opens the whole cluster: delete it once it is used, and run `secrets scrub`."
+        advice += (
+            " To keep it out of the metadata altogether, leave it out and run `inject` when the master has booted."
+        )
+    elif cluster.master.external:
+        advice = "kube-secrets is secret: delete it once it is used."
     run.say(f"Wrote {', '.join(files)} to {folder}. {advice}")
     run.say(f"  --metadata-from-file {shlex.quote(pairs)}\n\nThe instance needs:")
     run.say(f"  - an image of {cluster.os.name} that runs cloud-init")
+    if group.pool and not cluster.master.external:
+        name, account = f"{group.resource_name}-XXXX", account_of(cluster, group)
+        run.say(f"  - a name like {name} and the account {account}, or else to be enrolled with `inject`")
     for need in needs:
         run.say(f"  - {need.what} ({need.create_flag})")
     run.say(f"\nRun `{run.command('stage')}` before it boots.")
@@ -84,8 +94,5 @@ def terraform(run: Run, out: Path) -> None:
     *others, last = (("inject", "--role", "master", "--instance", m.resource_name) for m in build.cluster.masters)
     # None of three is ready until all have their secrets.
     injects = [*(run.command(*words) for words in others), run.command(*last, "--wait")]
-    steps = [*injects, run.command("secrets", "scrub")]
-    if build.cluster.uses_secret_manager:
-        steps = [run.command("secrets", "push"), *injects]
     terraform_in = shlex.join(["terraform", f"-chdir={out}"])
-    run.say("\n  ".join([f"  {terraform_in} init", f"{terraform_in} apply", *steps]))
+    run.say("\n  ".join([f"  {terraform_in} init", f"{terraform_in} apply", *injects]))

@@ -10,10 +10,11 @@ from trustygen.cli.deep import deep_options, judge
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.master import group_of, master_at
+from trustygen.cluster.fleet import injection
 from trustygen.cluster.fleet.display import pruning_lines
 from trustygen.cluster.fleet.losses import blind_pruning
 from trustygen.cluster.fleet.releases import pruning_changes
-from trustygen.cluster.fleet.waiting import Waiter, await_injection
+from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import compute_for, location_of
 from trustygen.findings import Finding
 
@@ -25,14 +26,18 @@ from trustygen.findings import Finding
 @click.option("--replace", is_flag=True, help="Replace another's user-data or kube-env, after saving a private copy.")
 @options.ALLOW_LOSS
 @click.option("--wait", is_flag=True, help="Wait until the machine is ready on this release.")
-@options.timeout(1200, "For --wait.")
+@click.option("--restart", is_flag=True, help="Also restart an instance that does not run trustygen's build, and wait.")
+@options.timeout(1200, "For each wait.")
 @deep_options(automatic=True)
 @common(remote=True)
-def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wait: bool, timeout: float) -> None:
+def cli(
+    run: Run, role: str, instance: str, pool: str | None, replace: bool, wait: bool, restart: bool, timeout: float
+) -> None:
     """Merge a role's metadata into an existing instance, and keep its other keys.
 
     The release must be staged. A running machine of trustygen's updates in place by itself; any other takes its
-    role at its next boot. Which of three masters an instance is, its address tells.
+    role at its next boot. A master gets its secrets only once it has booted. Which of three masters an instance
+    is, its address tells.
     """
     run.yes = True  # it never asks, so a loss takes --allow-loss
     build = run.build_of(role, pool)
@@ -65,6 +70,9 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
         on_losses=approve,
         progress=run.progress,
     )
+    waiter, waits = Waiter(compute, timeout, run.progress), (wait or restart) and not run.dry_run
+    if restart and not run.dry_run:
+        done = injection.restart(waiter, done)
     run.result.update(
         instance=instance,
         release_id=bundle.release_id,
@@ -77,12 +85,23 @@ def cli(run: Run, role: str, instance: str, pool: str | None, replace: bool, wai
         saved=str(done.saved) if done.saved else None,
     )
     _describe(run, done, f"the {bundle.name} release {bundle.release_id}", f"--project {project} --zone {zone}")
-    if wait and not run.dry_run:
-        await_injection(Waiter(compute, timeout, run.progress), done, cluster, bundle, secrets)
+    if waits or (done.boots_as_ours and not run.dry_run):
+        done = injection.deliver_secrets(waiter, done, cluster, bundle, secrets)
+    run.result["awaits_secrets"] = done.awaits_key
+    again = run.command("inject", "--role", role, *(("--pool", pool) if pool else ()), "--instance", instance)
+    if done.awaits_key:
+        run.say(f"Its secrets can be sealed to it only once it has booted. So then run:\n  {again} --wait")
+    elif (
+        waits and role == "master" and cluster.has_balancer and (others := injection.masters_to_inject(waiter, cluster))
+    ):
+        run.say(f"{instance} has its secrets. It can be ready once you have also injected: {', '.join(others)}.")
+    elif waits:
+        injection.await_injection(waiter, done, bundle)
         run.say(f"{instance} is ready on release {bundle.release_id}.")
-    if bundle.role == "master" and "kube-secrets" in done.changed and not (run.dry_run or cluster.uses_secret_manager):
-        scrub = run.command("secrets", "scrub", "--instance", instance)
-        run.say(f"Once it is ready, take the secrets out of its metadata: {scrub}")
+    if done.keeps_old_key:
+        run.say(
+            f"Its metadata keeps kube-proxy's old key for a rollback. Once it is ready, this removes it:\n  {again}"
+        )
 
 
 def _describe(run: Run, done: Injection, release: str, location: str) -> None:
@@ -103,5 +122,5 @@ def _describe(run: Run, done: Injection, release: str, location: str) -> None:
     elif done.effect == "unreported":
         run.say("It has not reported yet. If it has booted as one of trustygen's, it updates in place by itself.")
         run.say(f"Otherwise this takes effect at its next boot:\n  {boot}")
-    elif done.changed:
+    elif done.changed and done.effect == "in-place":
         run.say("It updates in place by itself, without a reboot, and rolls back if its gate fails.")

@@ -284,7 +284,8 @@ def inject(run: Run, machines: tuple[str, ...], no_wait: bool, timeout: float) -
     rehearsal.stage(machines)
     run.result["release_ids"] = {machine: rehearsal.bundle_for(machine).release_id for machine in machines}
     for machine, release in run.result["release_ids"].items():
-        rehearsal.inject(machine)
+        if rehearsal.inject(machine).awaits_key:
+            rehearsal.deliver(machine, _allowing_for_emulation(timeout, sandbox))
         if not no_wait:
             with _reporting_machines(run, sandbox, observer):
                 wait_until_ready(

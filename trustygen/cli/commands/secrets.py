@@ -6,16 +6,23 @@ from pathlib import Path
 
 import click
 
+from trustygen.agent.base.keyring import ENCRYPTION, RENEW
 from trustygen.cli import options
 from trustygen.cli.run import Run, common
-from trustygen.cluster.secrets import revisions
+from trustygen.cluster.secrets import revisions, rotation
 from trustygen.cluster.secrets.fingerprint import fingerprint_path
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.profiles import PREVIOUS_TOKENS
-from trustygen.cluster.secrets.status import certificates_of, check_expiry, check_names, check_privacy
+from trustygen.cluster.secrets.status import certificates_of, check_expiry, check_privacy
 from trustygen.cluster.secrets.store import init_secrets, renew_secrets
-from trustygen.cluster.secrets.usage import check_removal, groups_with
-from trustygen.cluster.secrets.user import BAD_SECRET, LARGEST_SECRET_BYTES, add_secret, remove_secret
+from trustygen.cluster.secrets.user import (
+    BAD_SECRET,
+    LARGEST_SECRET_BYTES,
+    add_secret,
+    check_removal,
+    groups_with,
+    remove_secret,
+)
+from trustygen.cluster.secrets.value import JOIN_TOKENS
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.errors import InputError
 
@@ -24,13 +31,13 @@ _DELIVER = "Running machines get the change from the next `trustygen up` or `tru
 
 @click.group("secrets")
 def cli() -> None:
-    """Make and look after the cluster's keys, certificates, join token and kubeconfig, and your own secrets."""
+    """Make and look after the cluster's keys and kubeconfig, and your own secrets."""
 
 
 @cli.command("init")
 @common()
 def init(run: Run) -> None:
-    """Make the secrets, or reissue what the spec has outdated.
+    """Make the secrets, or add what the spec now needs.
 
     The CAs, the service-account key and the key for encrypt_secrets are made once and never overwritten. Commit
     the fingerprint file that appears beside the spec, and back up the secrets folder, which git ignores.
@@ -45,10 +52,8 @@ def init(run: Run) -> None:
         run.say(f"Next: {run.command('up')}; or {run.command('stage')}, then trustygen inject")
     elif change.written:
         run.say(f"Wrote {', '.join(change.written)}. The CAs in {folder} are unchanged.")
-        if "encryption.json" in change.written:
-            run.say("Back the folder up again, and pass it to your colleagues: only that key can read the Secrets.")
-        if {"apiserver.crt", "encryption.json"} & set(change.written):
-            run.say(_DELIVER)
+        if ENCRYPTION in change.written:
+            run.say(f"Back the folder up again: only that key can read the Secrets. {_DELIVER}")
     else:
         run.say(f"The secrets in {folder} are up to date.")
 
@@ -60,28 +65,31 @@ def status(run: Run) -> None:
     cluster = run.cluster()
     secrets = run.secrets(cluster, allow_stale=True)
     certificates = certificates_of(secrets)
-    earlier_tokens = len(secrets.files.get(PREVIOUS_TOKENS, b"").split())
-    imported = {role: sorted(files) for role, files in secrets.imported.items() if files}
+    earlier_tokens = sum(len(secrets.files.get(name, b"").split()) for name in JOIN_TOKENS)
+    imported = {role: list(files) for role in ("master", "node") if (files := secrets.imported(role))}
     run.result.update(_summary(secrets), earlier_join_tokens=earlier_tokens, imported=imported)
-    run.result.update(user_secrets=sorted(secrets.user), encryption_key=secrets.encryption is not None)
+    run.result.update(user_secrets=sorted(secrets.user), encryption_key=ENCRYPTION in secrets.files)
     run.result["certificates"] = [
-        {**vars(item), "expires": item.expires.isoformat(), "days_left": item.days_left} for item in certificates
+        {**vars(item), "names": [], "expires": item.expires.isoformat(), "days_left": item.days_left}
+        for item in certificates
     ]
     if certificates:
         run.say(f"{secrets.folder} holds the CA {secrets.fingerprint}\n")
         run.say(f"{'CERTIFICATE':<26}{'EXPIRES':<12}{'DAYS':>5}  SUBJECT")
         for item in certificates:
             run.say(f"{item.name:<26}{item.expires:%Y-%m-%d}  {item.days_left:>5}  {item.subject}")
-        run.say("\nThe join token and the service-account key do not expire.")
-    if earlier_tokens:
-        run.say(f"Earlier join tokens that stay valid: {earlier_tokens}")
+        run.say("\nMachines renew their own certificates, and commands that of admin.")
+    if secrets.phase:
+        run.say(f"Unfinished: {rotation.describe(secrets)}.")
+    if earlier_tokens and cluster.kubernetes.has_saltbase:
+        run.say(f"Join tokens of trustygen 0.2 that stay valid until `up` has replaced all nodes: {earlier_tokens}")
     for role, names in imported.items():
         run.say(f"Imported for each {role}: {', '.join(names)}")
     for name in secrets.user:
         run.say(f"Your secret {name} goes to: {', '.join(groups_with(cluster, name)) or 'no machine'}")
-    if secrets.encryption:
+    if ENCRYPTION in secrets.files:
         run.say("The key for encrypt_secrets does not expire.")
-    findings = check_expiry(cluster, secrets) + check_names(cluster, secrets) + check_privacy(secrets)
+    findings = check_expiry(cluster, secrets) + check_privacy(secrets)
     run.note(findings + secrets.check_complete(cluster, cluster.groups))
 
 
@@ -129,29 +137,57 @@ def remove(run: Run, name: str) -> None:
 
 
 @cli.command("renew")
-@click.option("--forget-tokens", is_flag=True, help="Keep no earlier join token valid, as after a leak.")
+@click.option("--forget-tokens", is_flag=True, help="Drop the join tokens that trustygen 0.2 made.")
 @common()
 def renew(run: Run, forget_tokens: bool) -> None:
-    """Replace every leaf certificate and the join token.
+    """Replace every certificate now, without waiting for the machines to renew them.
 
-    The CAs and the service-account key stay, so the cluster keeps its data. Earlier join tokens stay valid for
-    machines that are not updated yet.
+    The CAs stay, so the earlier certificates work until they expire. After a leak, use `secrets rotate`.
     """
     cluster = run.cluster()
     change = renew_secrets(cluster, run.secrets_folder(cluster), forget_tokens=forget_tokens)
     expires = min(item.expires for item in certificates_of(change.secrets))
     run.result.update(_summary(change.secrets), written=list(change.written), expires=expires.isoformat())
-    run.say(f"Renewed the join token, and the certificates in {change.secrets.folder} until {expires:%Y-%m-%d}.")
+    run.say(f"Renewed {change.secrets.kubeconfig_path} until {expires:%Y-%m-%d}.")
     run.say(f"{_DELIVER} Inject the master first.")
     run.note(check_expiry(cluster, change.secrets))
+
+
+@cli.command("rotate")
+@common()
+def rotate(run: Run) -> None:
+    """Begin to replace every key. The next up carries that to the end, while the cluster serves.
+
+    With inject, run this again after each step that it names. It goes on only when the machines are ready.
+    """
+    cluster = run.cluster()
+    secrets = run.secrets(cluster, allow_stale=True)
+    if secrets.phase:
+        from trustygen.cluster.deploy.rotation import advance_if_ready
+        from trustygen.cluster.gce.compute import compute_for
+
+        secrets = advance_if_ready(compute_for(cluster), cluster, secrets)
+    else:
+        secrets = rotation.begin_rotation(cluster, secrets.folder)
+    run.result.update(_summary(secrets), user_secrets=list(secrets.user))
+    if not secrets.phase:
+        run.say("\n".join(rotation.rotation_advice(cluster, secrets)))
+        return
+    whom = "each master and then each node" if secrets.phase == RENEW else "each master"
+    run.say(f"In {secrets.folder} {rotation.describe(secrets)}.")
+    run.say(f"Next: {run.command('up')}, which goes on to the end.")
+    run.say(f"With machines of your own: `inject --wait` for {whom}, then {run.command('secrets', 'rotate')}")
+    if secrets.user:
+        run.say(f"It cannot replace your own secrets, which you change with `secrets add`: {', '.join(secrets.user)}.")
 
 
 @cli.command("pull")
 @common()
 def pull(run: Run) -> None:
-    """Make the secrets folder from the team's copy in Secret Manager, or bring it up to date.
+    """Make the secrets folder, or bring it up to date, from a running master or from Secret Manager.
 
-    It never overwrites a change of yours that the team's copy lacks.
+    A master seals its copy to the caller, who must be allowed to set its metadata. It never overwrites a change of
+    yours that the copy lacks.
     """
     from trustygen.cluster.fleet.pull import pull_secrets
 
@@ -160,10 +196,10 @@ def pull(run: Run) -> None:
     secrets, outcome = pull_secrets(cluster, folder, run.progress)
     run.result.update(_summary(secrets), outcome=outcome, changed=outcome in ("created", "updated"))
     sentences = {
-        "created": f"Made {folder} from the team's copy.",
+        "created": f"Made {folder} from the cluster's copy.",
         "updated": f"Brought {folder} up to date.",
         "current": f"{folder} is up to date.",
-        "ahead": f"{folder} has a change that the team's copy lacks. `up` or `secrets push` shares it.",
+        "ahead": f"{folder} has a change that the cluster's copy lacks. `up` shares it.",
     }
     run.say(sentences[outcome])
 
@@ -171,16 +207,16 @@ def pull(run: Run) -> None:
 @cli.command("push")
 @common(remote=True)
 def push(run: Run) -> None:
-    """Store the team's copy and the machines' secrets in Secret Manager, as up does.
+    """Store the team's copy in Secret Manager, as up does.
 
     It is refused if a colleague's change came first. No machine changes until up or inject.
     """
-    from trustygen.cluster.deploy.publish import publish
+    from trustygen.cluster.deploy.publish import push_team_copy, team_secret_name
     from trustygen.cluster.gce.compute import compute_for
 
     cluster = run.cluster()
     secrets = run.secrets(cluster)
-    names = publish(compute_for(cluster), cluster, secrets, cluster.groups, dry_run=run.dry_run)
+    names = [team_secret_name(cluster)] * push_team_copy(compute_for(cluster), cluster, secrets, dry_run=run.dry_run)
     run.result.update(changed=bool(names), secrets=names)
     verb = "Would update" if run.dry_run else "Updated"
     run.say(f"{verb} {', '.join(names)} in Secret Manager." if names else "Secret Manager is up to date.")
@@ -205,7 +241,7 @@ def supersede(run: Run, revision: str) -> None:
 @click.option("--instance", metavar="NAME", help="The master's instance. Default: each master, by its usual name.")
 @common(remote=True)
 def scrub(run: Run, instance: str | None) -> None:
-    """Remove the secrets from the master's metadata.
+    """Remove the secrets of `export metadata` from the master's metadata.
 
     It refuses unless the master reports that its disk holds exactly those secrets.
     """
@@ -229,5 +265,6 @@ def scrub(run: Run, instance: str | None) -> None:
 
 
 def _summary(secrets: Secrets) -> dict[str, str | None]:
-    kubeconfig = str(secrets.kubeconfig_path) if secrets.files else None
-    return {"secrets_folder": str(secrets.folder), "fingerprint": secrets.fingerprint, "kubeconfig": kubeconfig}
+    kubeconfig = str(secrets.kubeconfig_path) if secrets.fingerprint else None
+    summary = {"secrets_folder": str(secrets.folder), "fingerprint": secrets.fingerprint, "kubeconfig": kubeconfig}
+    return summary | {"rotation": secrets.phase or None}

@@ -20,6 +20,7 @@ from trustygen.cluster.fleet.up import Options, up
 from trustygen.cluster.fleet.wanted import require_manageable
 from trustygen.cluster.fleet.without_secrets import NOT_COMPARED, secrets_if_present
 from trustygen.cluster.gce.compute import compute_for
+from trustygen.cluster.secrets.rotation import rotation_advice
 from trustygen.wording import counted
 
 
@@ -77,12 +78,14 @@ def cli(
     outcome = up(build, secrets, approve=approve, options=chosen, progress=run.progress)
     run.result.update(api_server=outcome.api_server, kubeconfig=str(secrets.kubeconfig_path), ready=outcome.ready)
     if outcome.ready is None:
-        run.say("\nApplied. Run `trustygen up` again to wait for the machines, and to scrub the master's secrets.")
+        run.say("\nApplied. Run `trustygen up` again to wait for the machines.")
     elif pool is not None:
         run.say(f"\nThe pool {pool} matches the spec, with {counted(outcome.ready, 'node')} ready.")
     else:
         masters, nodes = "three masters" if cluster.has_balancer else "the master", outcome.ready - len(cluster.masters)
         run.say(f"\n{cluster.name} is up: {masters} and {counted(nodes, 'node')} are ready.")
+    if secrets.phase and pool is None:
+        run.say("\n".join(rotation_advice(cluster, secrets)))
     private = "" if cluster.gce.api_networks else ", open only inside its network (see gce.api_networks)"
     run.say(f"The API is at {outcome.api_server}{private}.")
     run.say(f"  export KUBECONFIG={shlex.quote(str(secrets.kubeconfig_path.absolute()))}")

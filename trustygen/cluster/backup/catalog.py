@@ -106,7 +106,7 @@ class Catalog:
         self, backup: Entry, secrets: Secrets, kubernetes: Version, etcd_minor: int | None, progress: Progress
     ) -> list[Finding]:
         """Read all of it. Raises InputError unless it is whole, ours, and fit for a master of those versions."""
-        verifier, done = archive.Verifier(archive.Keys(secrets.files["ca.key"])), 0
+        verifier, done = archive.Verifier(archive.Keys(*secrets.keyring.ever("ca.key"))), 0
         with progress.task(f"checking {backup.id.text}", backup.size) as advance:
 
             def write(block: bytes) -> None:
@@ -118,7 +118,7 @@ class Catalog:
                 raise InputError(NO_SUCH_BACKUP.error(f"{backup.id.text} has just been deleted"))
         try:
             header = verifier.header(backup.id.text)
-            check_usable(header, str(kubernetes), etcd_minor, secrets.encryption_fingerprint(self.cluster) or "")
+            check_usable(header, str(kubernetes), etcd_minor, secrets.encryption_fingerprints(self.cluster))
         except Failure as failure:
             code = machine_codes.known(failure.code)
             message = f"{backup.id.text}: {failure.message}; nothing was changed"

@@ -103,7 +103,7 @@ class Restorer(Operation):
     def _intent(self, backup: Entry, master: LiveMachine | None, others: list[LiveMachine | None]) -> Intent:
         cluster = self.cluster
         if master:
-            master.check_secrets(cluster, self.secrets)
+            master.check_secrets(self.secrets)
         if master and all(other and _can_take_restore(other) for other in (master, *others)):
             # It checks the version of etcd itself, as it may run another than the spec's.
             version = master.version or cluster.kubernetes

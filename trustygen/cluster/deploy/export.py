@@ -24,7 +24,7 @@ def write_metadata(cluster: Cluster, bundle: Bundle, secrets_folder: Path, out: 
         hint = "set gce.bucket, such as gs://my-bucket/releases, and run `trustygen stage`"
         raise InputError(NO_BUCKET.error(message, cluster.origin("gce"), hint))
     secrets = open_secrets(cluster, secrets_folder)
-    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
+    value = secrets.value_for(cluster, group_of(cluster, bundle))
     items = machine_metadata(bundle, value, endpoint_for_machines())
     require_room(bundle.name, items)
     folder = out or secrets.folder / "export" / bundle.name

@@ -23,17 +23,22 @@ from trustygen.findings import Code, Finding
 WRONG_ENCRYPTION_KEY = Code(
     "wrong-encryption-key",
     cause="The cluster's Secrets are encrypted with another key than the secrets folder's encryption.json.",
-    cure="Get the secrets folder from whoever turned encrypt_secrets on.",
+    cure="Run `trustygen secrets pull`, or get the folder from whoever turned encrypt_secrets on.",
 )
 BUCKET_UNREADABLE = Code(
     "bucket-unreadable",
     cause="Neither the bucket nor its project lets the machines' service account read releases and artifacts.",
     cure=f"Grant the account {VIEWER_ROLE} on the bucket.",
 )
+MASTER_FIRST = Code(
+    "master-first",
+    cause="The master does not exist, or lacks a change that this command would depend on or apply unseen.",
+    cure="Update the masters first: run `trustygen up` without --pool, or `trustygen inject --role master`.",
+)
 CANNOT_CHANGE = Code(
     "cannot-change",
     cause="A running cluster cannot change its network, ranges, network.cni, or DNS or master's address. Its data "
-    "disk can neither shrink nor change its type. encrypt_secrets cannot be turned off, nor on for three masters.",
+    "disk can neither shrink nor change its type. encrypt_secrets cannot be turned off.",
     cure="Set the value back. For a cluster with other values, run `trustygen down --delete-disk` first.",
 )
 
@@ -52,7 +57,7 @@ _IMAGE = re.compile(r"""(?s)path: \S+/etcd\.manifest\n(?:(?!\n  - path: ).)*?\bi
 
 def require_same_secrets(cluster: Cluster, secrets: Secrets, machine: LiveMachine) -> None:
     """Raise unless the folder has the machine's CA and encryption key, and its revision or a later one."""
-    machine.check_secrets(cluster, secrets)
+    machine.check_secrets(secrets)
     require_same_key(cluster, secrets, machine.name, machine.encryption_fingerprint)
 
 
@@ -88,7 +93,7 @@ def require_still_encrypted(cluster: Cluster, owner: str, fingerprint: str | Non
 
 def require_same_key(cluster: Cluster, secrets: Secrets, owner: str, fingerprint: str | None) -> None:
     require_still_encrypted(cluster, owner, fingerprint)
-    if fingerprint and fingerprint != secrets.encryption_fingerprint(cluster):
+    if fingerprint and fingerprint not in secrets.encryption_fingerprints(cluster):
         message = f"{owner} holds Secrets that are encrypted with another key than the one in {secrets.folder}"
         raise InputError(WRONG_ENCRYPTION_KEY.error(message, hint=WRONG_ENCRYPTION_KEY.cure))
 

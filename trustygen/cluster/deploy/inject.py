@@ -8,14 +8,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from trustygen.agent.base.keyring import digest_of, format_secrets
+from trustygen.agent.identity.envelope import SEALED_KEY
 from trustygen.atomic import write_files
 from trustygen.cluster.deploy.backup_access import check_instance_writes
 from trustygen.cluster.deploy.backup_request import withdraw_stale_restore
-from trustygen.cluster.deploy.guards import check_bucket_readable, check_master_updates, require_same_secrets
+from trustygen.cluster.deploy.delivery import with_sealed
+from trustygen.cluster.deploy.guards import (
+    MASTER_FIRST,
+    check_bucket_readable,
+    check_master_updates,
+    require_same_secrets,
+)
 from trustygen.cluster.deploy.losses import master_losses, refuse_losses
 from trustygen.cluster.deploy.master import LiveMachine, find_master, group_of, metadata_for, retry_failed_update
 from trustygen.cluster.deploy.needs import unmet_needs
-from trustygen.cluster.deploy.publish import publish
+from trustygen.cluster.deploy.publish import push_team_copy
 from trustygen.cluster.deploy.stage import require_staged
 from trustygen.cluster.deploy.versions import check_node_change, require_trustygen
 from trustygen.cluster.gce.bucket_access import BucketAccess
@@ -30,6 +38,7 @@ from trustygen.cluster.gce.machine_metadata import (
 )
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.accounts import account_of, managed_account_id
@@ -56,7 +65,7 @@ STARTUP_SCRIPT = Code(
 )
 
 # unreported: it is running and has our metadata, but nothing shows that it has booted since it got that.
-Effect = Literal["in-place", "next-boot", "unreported"]
+Effect = Literal["in-place", "next-boot", "unreported", "restarted"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,11 @@ class Injection:
     running: bool
     replaced: tuple[str, ...]  # keys that were somebody else's
     saved: Path | None  # their private copy
-    earlier_boot: str | None  # a boot whose reports are about its former role
+    earlier_boots: tuple[str, ...]  # whose reports are about its former role
+    digest: str  # of the secrets that it is to store
+    awaits_key: bool  # a master that has published no key to seal its secrets to
+    boots_as_ours: bool  # it runs, and is known to have booted with our user-data
+    keeps_old_key: bool  # a node of trustygen 0.2, which needs kube-proxy's key if it rolls back
     retried: bool = False  # it had failed at this very update, and tries again
 
 
@@ -94,7 +107,11 @@ def inject(
     client, group = compute or compute_for(cluster), group_of(cluster, bundle)
     require_staged([bundle], endpoint=storage_endpoint)
     if bundle.role == "node" and not cluster.master.external and (master := find_master(client, cluster)):
-        master.check_secrets(cluster, secrets)
+        master.check_secrets(secrets)
+        is_behind = master.offered not in ("", digest := secrets.digest_for(cluster, cluster.masters[0]))
+        if is_behind and not master.has_stored(digest) and (cluster.secret_names(group) or secrets.phase):
+            message = f"{master.name} has not got today's secrets, which it would pass on to {name}"
+            _refuse(MASTER_FIRST.error(message, hint="inject the masters first"))
         _refuse(*check_node_change(cluster.as_seen_by(group), master.version))
     if bundle.role == "master":
         withdraw_stale_restore(client, name, progress, dry_run=dry_run)
@@ -108,14 +125,17 @@ def inject(
         _refuse(*unmet_needs(cluster, group, instance), *(() if replace_saving_to else objection))
         kept = {key: value for key, value in before.items() if key not in conflicting}
         former = None if KUBE_ENV_KEY in conflicting or KUBE_ENV_KEY not in before else live
-        after = kept | _our_keys(cluster, bundle, secrets, former, endpoint_for_machines(storage_endpoint))
+        after = kept | _our_keys(cluster, bundle, secrets, instance, former, endpoint_for_machines(storage_endpoint))
+        value = after.get(SECRETS_KEY, "") if group.pool else secrets.value_for(cluster, group)
+        if group.is_master:
+            after = with_sealed(client, name, after, value)
         require_room(name, after)
         # A machine that is ready has booted, and refuses without harm an update that it cannot fetch.
         doubts = () if former and former.is_ready else _check_bucket(cluster, group, access, instance)
         on_warnings((*doubts, *check_instance_writes(cluster, group, access, instance), *_warnings(name, after)))
         on_losses(tuple(master_losses(cluster, former)) if former and bundle.role == "master" else ())
         if cluster.uses_secret_manager:
-            publish(client, cluster, secrets, [group], dry_run=dry_run)
+            push_team_copy(client, cluster, secrets, dry_run=dry_run)
         saved = None
         if conflicting and replace_saving_to and not dry_run:
             saved = _save_copy(replace_saving_to, name, {key: before[key] for key in conflicting})
@@ -127,7 +147,12 @@ def inject(
                 running=live.is_running,
                 replaced=conflicting,
                 saved=saved,
-                earlier_boot=live.report.boot_id if live.report and not former else None,
+                earlier_boots=(live.report.boot_id,) if live.report and not former else (),
+                digest=digest_of(value),
+                awaits_key=group.is_master and SEALED_KEY not in after,
+                # One that an export has made was born with our user-data, and has no history yet.
+                boots_as_ours=bool(former and live.is_running and (live.report or HISTORY_KEY not in before)),
+                keeps_old_key=not cluster.master.external and not group.is_master and "\nkube-proxy.key " in value,
             )
         )
         return before if dry_run else after
@@ -136,20 +161,31 @@ def inject(
         client.edit_metadata(name, merge)
     if dry_run or outcomes[-1].changed:
         return outcomes[-1]
-    value = secrets.metadata_value(cluster, group)
-    return replace(outcomes[-1], retried=retry_failed_update(client, name, bundle.release_id, value, progress))
+    done = outcomes[-1]
+    return replace(done, retried=retry_failed_update(client, name, bundle.release_id, done.digest, progress))
 
 
 def _our_keys(
-    cluster: Cluster, bundle: Bundle, secrets: Secrets, former: LiveMachine | None, storage_endpoint: str | None
+    cluster: Cluster,
+    bundle: Bundle,
+    secrets: Secrets,
+    instance: Mapping[str, Any],
+    former: LiveMachine | None,
+    storage_endpoint: str | None,
 ) -> dict[str, str]:
     """Guard the update, and return its metadata. `former` is the machine, if it has this role and pool already."""
     if former:
         require_same_secrets(cluster, secrets, former)
     if former and bundle.role == "master":
         _refuse(*check_master_updates(cluster, former.version, [(bundle, former)]))
-    revision = {REVISION_KEY: secrets.revision} if secrets.revision and bundle.role == "master" else {}
-    return metadata_for(cluster, bundle, secrets, former, storage_endpoint) | revision
+    keys = metadata_for(cluster, bundle, secrets, storage_endpoint, instance["id"])
+    if bundle.role == "master":
+        return keys | {REVISION_KEY: secrets.revision}
+    if former and former.report and former.report.release_id != bundle.release_id and not cluster.master.external:
+        held = parse_value(former.metadata.get(SECRETS_KEY, "")) or {}
+        for_rollback = {name: content for name, content in held.items() if name.startswith("kube-proxy.")}
+        keys[SECRETS_KEY] = format_secrets(for_rollback | (parse_value(keys[SECRETS_KEY]) or {}))
+    return keys
 
 
 def _check_bucket(cluster: Cluster, group: Group, access: BucketAccess, instance: Mapping[str, Any]) -> list[Finding]:
@@ -174,9 +210,8 @@ def _conflicting_keys(name: str, metadata: Mapping[str, str], bundle: Bundle) ->
     if kube_env and (present := (kube_env.cluster_name, kube_env.role, kube_env.pool)) != wanted:
         message = f"{name} is {_describe(*present)}, not {_describe(*wanted)}"
         objections.append(OTHER_MACHINE.error(message, hint=f"to change that, {hint}"))
-        keys += [
-            key for key in (USER_DATA_KEY, KUBE_ENV_KEY, SECRETS_KEY, HISTORY_KEY, REVISION_KEY) if key in metadata
-        ]
+        ours = (USER_DATA_KEY, KUBE_ENV_KEY, SECRETS_KEY, SEALED_KEY, HISTORY_KEY, REVISION_KEY)
+        keys += [key for key in ours if key in metadata]
     return tuple(dict.fromkeys(keys)), objections
 
 

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from trustygen.agent.base.keyring import Keyring, digest_of
+from trustygen.agent.identity.envelope import SEALED_KEY, Envelope
 from trustygen.cluster.deploy.versions import parse_version
 from trustygen.cluster.gce.compute import Compute, address_of, metadata_of
 from trustygen.cluster.gce.machine_metadata import (
@@ -19,11 +21,10 @@ from trustygen.cluster.gce.machine_metadata import (
     machine_metadata,
     setting_of,
 )
-from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
+from trustygen.cluster.secrets.fingerprint import GET_THE_FOLDER, WRONG_SECRETS
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.revisions import require_current
-from trustygen.cluster.secrets.store import check_live_secrets
-from trustygen.cluster.secrets.value import parse_value, value_digest
+from trustygen.cluster.secrets.value import parse_value
 from trustygen.cluster.status.discover import find_master_name
 from trustygen.cluster.status.machine import read_report
 from trustygen.compiler.emit.bundle import Bundle
@@ -69,52 +70,60 @@ class LiveMachine:
     @property
     def encryption_fingerprint(self) -> str | None:
         """The fingerprint of the machine's key for encrypt_secrets, if it has been given one."""
-        return History.read(self.metadata).encryption or _key_fingerprint_in(self.metadata.get(SECRETS_KEY, ""))
+        exported = Keyring(parse_value(self.metadata.get(SECRETS_KEY, "")) or {})
+        in_use = exported.encryption_fingerprints if self.setting("ENCRYPT_SECRETS") == "true" else []
+        return History.read(self.metadata).encryption or next(iter(in_use), None)
 
-    def check_secrets(self, cluster: Cluster, secrets: Secrets) -> None:
-        if value := self.metadata.get(SECRETS_KEY):
-            check_live_secrets(secrets, value)
+    def check_secrets(self, secrets: Secrets) -> None:
+        check_live_secrets(secrets, self.metadata.get(SECRETS_KEY))
         require_same_ca(self.name, History.read(self.metadata).ca, secrets)
-        require_current(cluster, secrets, "the cluster", self.metadata.get(REVISION_KEY))
+        require_current(secrets, "the cluster", self.metadata.get(REVISION_KEY))
 
-    def has_stored(self, secrets_value: str) -> bool:
-        """Whether its disk holds this value: by its report, or without one by the last value that it was sent."""
-        stored = self.report.secrets_sha256 if self.report else History.read(self.metadata).secrets
-        return stored == value_digest(secrets_value)
+    @property
+    def offered(self) -> str:
+        """The digest of the secrets in its metadata, in the clear or sealed."""
+        value = self.metadata.get(SECRETS_KEY)
+        return digest_of(value) if value else Envelope(self.metadata.get(SEALED_KEY)).digest
+
+    def has_stored(self, digest: str) -> bool:
+        """Whether its disk holds these secrets: by its report, or without one by those that it was last sent."""
+        return (self.report.secrets_sha256 if self.report else self.offered) == digest
 
 
-def ca_mark(secrets: Secrets) -> str:
-    """The CA's fingerprint, short and plain enough for a label."""
-    return (secrets.fingerprint or "").lower().removeprefix("sha256:").replace(":", "")[:32]
+def check_live_secrets(secrets: Secrets, value: str | None) -> None:
+    """Raise if a kube-secrets names a CA that the folder has never had."""
+    live = (parse_value(value or "") or {}).get("ca.crt")
+    own = [certificate.split() for certificate in secrets.keyring.ever("ca.crt")]
+    if live and own and live.split() not in own:
+        message = f"the running cluster has another CA than the one in {secrets.folder}"
+        raise InputError(WRONG_SECRETS.error(message, hint=GET_THE_FOLDER))
+
+
+def ca_marks(secrets: Secrets) -> list[str]:
+    """The fingerprints of the cluster's CAs, the present one first, short and plain enough for a label."""
+    return [fingerprint.removeprefix("sha256:")[:32] for fingerprint in secrets.fingerprints]
 
 
 def require_same_ca(owner: str, mark: str | None, secrets: Secrets) -> None:
-    if mark and mark != ca_mark(secrets):
-        message = f"{owner} was made with the CA {mark[:16]}, and the secrets folder holds {ca_mark(secrets)[:16]}"
-        raise InputError(OTHER_CLUSTERS_SECRETS.error(message, hint="name the cluster's own folder with --secrets"))
+    if mark and mark not in (marks := ca_marks(secrets)):
+        message = f"{owner} has the CA {mark[:16]}, and the secrets folder holds {marks[0][:16]}"
+        raise InputError(OTHER_CLUSTERS_SECRETS.error(message, hint=GET_THE_FOLDER))
 
 
-def history_of(secrets: Secrets, value: str) -> History:
-    """What to record of a master that is given this kube-secrets."""
-    return History(ca_mark(secrets), value_digest(value), _key_fingerprint_in(value) or "")
-
-
-def _key_fingerprint_in(value: str) -> str | None:
-    configuration = (parse_value(value) or {}).get(ENCRYPTION_FILE)
-    return key_fingerprint(configuration) if configuration else None
+def history_of(cluster: Cluster, secrets: Secrets) -> History:
+    """What to record of a master that is given these secrets."""
+    digest, encryption = secrets.digest_for(cluster, cluster.masters[0]), secrets.encryption_fingerprint(cluster)
+    return History(ca_marks(secrets)[0], digest, encryption or "", cluster.uses_secret_manager)
 
 
 def metadata_for(
-    cluster: Cluster, bundle: Bundle, secrets: Secrets, live: LiveMachine | None, storage_endpoint: str | None
+    cluster: Cluster, bundle: Bundle, secrets: Secrets, storage_endpoint: str | None, instance_id: str | None = None
 ) -> dict[str, str]:
-    """Our metadata keys for a machine. Secrets that a master has stored, and that were scrubbed, are not sent again."""
+    """Our metadata keys for a machine, but for a master's sealed secrets. With `instance_id`, it enrols a node."""
     group = group_of(cluster, bundle)
-    if not group.is_master:
-        return machine_metadata(bundle, secrets.metadata_value(cluster, group), storage_endpoint)
-    value, history = secrets.metadata_value(cluster, group), history_of(secrets, secrets.value_for(cluster, group))
-    was_scrubbed = live is not None and SECRETS_KEY not in live.metadata and live.has_stored(value)
-    was_scrubbed = was_scrubbed and not cluster.uses_secret_manager  # a reference is no secret, and stays
-    return machine_metadata(bundle, None if was_scrubbed else value, storage_endpoint) | {HISTORY_KEY: history.text()}
+    if group.is_master:
+        return machine_metadata(bundle, None, storage_endpoint) | {HISTORY_KEY: history_of(cluster, secrets).text()}
+    return machine_metadata(bundle, secrets.value_for(cluster, group, instance_id), storage_endpoint)
 
 
 def find_master(compute: Compute, cluster: Cluster) -> LiveMachine | None:
@@ -142,14 +151,13 @@ def group_of(cluster: Cluster, bundle: Bundle) -> Group:
     return next(group for group in cluster.groups if group.name == bundle.name)
 
 
-def retry_failed_update(compute: Compute, name: str, release: str, secrets_value: str, progress: Progress) -> bool:
+def retry_failed_update(compute: Compute, name: str, release: str, digest: str, progress: Progress) -> bool:
     """Have the machine try again if it has failed at this very release and these secrets, and return whether it had.
 
     Anything else it tries by itself. This waits until the failure has left its report, so that the next is a new one.
     """
     live = LiveMachine(compute, compute.instance(name))
-    kube_env, offered = live.kube_env, live.metadata.get(SECRETS_KEY)
-    has_same_secrets = offered == secrets_value if offered else live.has_stored(secrets_value)
+    kube_env, has_same_secrets = live.kube_env, live.offered == digest
     failure = live.report.failed_update(release) if live.report else None
     if not (failure and kube_env and kube_env.release_id == release and has_same_secrets):
         return False

@@ -8,7 +8,6 @@ from typing import Any
 
 from trustygen.cluster.gce.compute import address_of, first_interface
 from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME
-from trustygen.compiler.spec.accounts import account_of
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
@@ -30,7 +29,7 @@ NO_MASTER_DISK = Code(
 )
 NO_SCOPE = Code(
     "instance-lacks-scope",
-    cause="The instance has no account with the scope for the bucket, Secret Manager or, with routes, Compute Engine.",
+    cause="The instance has no account with the scope for the bucket or, with routes, Compute Engine.",
     cure="Stop it, and give it a service account with the scopes that the hint names.",
 )
 WRONG_MASTER_ADDRESS = Code(
@@ -59,10 +58,6 @@ def needs_of(cluster: Cluster, group: Group) -> list[Need]:
     what = "a service account with a storage scope, to read the bucket"
     needs = [_pod_network(cluster), _scope(what, f"--scopes {storage}", _STORAGE_SCOPES)]
     needs += _master_needs(group) if group.is_master else ()
-    if cluster.uses_secret_manager:
-        account = account_of(cluster, group)
-        what = f"the account {account} with the scope cloud-platform, to read its secrets"
-        needs.append(_scope(what, f"--service-account {account} --scopes cloud-platform", ("cloud-platform",), account))
     if cluster.network.mode == "routes":
         what = "a service account with a compute scope, for kubelet's cloud provider"
         needs.append(_scope(what, f"--scopes compute-ro,{storage}", _COMPUTE_SCOPES))
@@ -96,11 +91,11 @@ def _pod_network(cluster: Cluster) -> Need:
     )
 
 
-def _scope(what: str, flags: str, any_of: tuple[str, ...], address: str | None = None) -> Need:
-    """The need for an account with one of these scopes: the one with this address, or else any."""
+def _scope(what: str, flags: str, any_of: tuple[str, ...]) -> Need:
+    """The need for an account with one of these scopes."""
 
     def is_met(instance: Mapping[str, Any]) -> bool:
-        accounts = (item for item in instance.get("serviceAccounts", ()) if address in (None, item.get("email")))
+        accounts = instance.get("serviceAccounts", ())
         return any(SCOPE_PREFIX + scope in account.get("scopes", ()) for account in accounts for scope in any_of)
 
     repair = f"stop it, then run `gcloud compute instances set-service-account {{name}} --zone {{zone}} {flags}`"
@@ -121,7 +116,7 @@ def _master_needs(master: Group) -> tuple[Need, Need]:
         WRONG_MASTER_ADDRESS,
         f"the internal address {master.address}, which is {key}",
         f"--network-interface private-network-ip={master.address}",
-        f"its address is {{address}}: set {key} to that, then run `trustygen secrets init` and `trustygen stage`",
+        f"its address is {{address}}: set {key} to that, then run `trustygen stage`",
         lambda instance: address_of(instance) == str(master.address),
     )
     return disk, address

@@ -1,16 +1,14 @@
-"""Take the secrets out of the master's metadata, once its disk holds them."""
+"""Takes the secrets of `export metadata` out of the master's metadata, once its disk holds them."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from trustygen.cluster.deploy.master import history_of
+from trustygen.agent.base.keyring import digest_of
+from trustygen.cluster.deploy.master import check_live_secrets, history_of
 from trustygen.cluster.gce.compute import Compute, metadata_of
-from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, has_role
+from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, has_role, is_reference
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.reference import referenced_digest
-from trustygen.cluster.secrets.store import check_live_secrets
-from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.machine import MachineStatus, look_at
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.spec.model import Cluster
@@ -25,7 +23,7 @@ SECRETS_NOT_STORED = Code(
 )
 NOT_THE_MASTER = Code(
     "not-the-master",
-    cause="The instance is not this cluster's master. Nodes keep their secrets in metadata.",
+    cause="The instance is not this cluster's master.",
     cure="Name the master with --instance.",
 )
 
@@ -52,15 +50,15 @@ def scrub(
             message = f"{name} is not the master of {cluster.name}; nothing was removed"
             raise InputError(NOT_THE_MASTER.error(message, hint="name the master with --instance"))
         value = metadata.get(SECRETS_KEY)
-        if referenced_digest(value):
+        if is_reference(metadata):
             return metadata
         if value is not None:
             check_live_secrets(secrets, value)
-            if reason := _reason_to_keep(look_at(compute, name), value_digest(value)):
+            if reason := _reason_to_keep(look_at(compute, name), digest_of(value)):
                 hint = "wait with `trustygen status --wait`, then try again"
                 raise MachineError(SECRETS_NOT_STORED.error(f"{name} {reason}; nothing was removed", hint=hint))
             # After `export metadata`, nothing else records that the master has a key.
-            if (history := history_of(secrets, value)).encryption:
+            if (history := history_of(cluster, secrets)).encryption:
                 metadata[HISTORY_KEY] = history.text()
         return {key: text for key, text in metadata.items() if key != SECRETS_KEY}
 

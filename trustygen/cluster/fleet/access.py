@@ -15,9 +15,9 @@ from trustygen.cluster.kube.client import KubeClient
 from trustygen.cluster.secrets.folder import KUBECONFIG, read_file
 from trustygen.cluster.secrets.kubeconfig import server_of
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.profiles import CERTIFIED_NAME
 from trustygen.cluster.secrets.store import point_kubeconfig
 from trustygen.compiler.layout import API_PORT
+from trustygen.compiler.plan.identity import CERTIFIED_NAME
 from trustygen.compiler.spec.model import Cluster
 from trustygen.progress import Progress
 

@@ -16,8 +16,6 @@ from trustygen.cluster.fleet.kinds.instance import INSTANCE, keep_attached_disks
 from trustygen.cluster.fleet.model import Live, Resource, mark
 from trustygen.cluster.gce.compute import Compute, last_part, location_of, relative, zone_in
 from trustygen.cluster.gce.storage import Storage
-from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.status import certificates_of
 from trustygen.compiler.checks.machine_series import data_disk_type
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
@@ -97,7 +95,7 @@ def leaving_masters(changes: Sequence[Change]) -> list[Resource]:
 
 
 def check_master_changes(
-    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change], secrets: Secrets | None
+    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change]
 ) -> Iterator[Finding]:
     leaving, origin = leaving_masters(changes), cluster.origin("master", "count")
     running = sorted({m.version for m in masters.values() if m.report and m.version})
@@ -106,7 +104,7 @@ def check_master_changes(
         hint = "set gce.zones back; or delete that master and its disk, one master at a time, and run `trustygen up`"
         yield CANNOT_CHANGE.error(message, cluster.origin("gce", "zones"), hint)
     elif leaving:
-        yield from _check_shrinking(cluster, live, masters, changes, secrets)
+        yield from _check_shrinking(cluster, live, masters, changes)
     comes_or_goes = leaving or any(c.action == "create" and c.resource.kind == INSTANCE for c in changes)
     if running and comes_or_goes and cluster.kubernetes > running[-1]:
         message = f"masters would come or go while the cluster leaves {running[-1]}"
@@ -116,7 +114,7 @@ def check_master_changes(
 
 
 def _check_shrinking(
-    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change], secrets: Secrets | None
+    cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine], changes: Sequence[Change]
 ) -> Iterator[Finding]:
     group, origin = cluster.masters[0], cluster.origin("master", "count")
     first = masters.get(group.name)
@@ -125,11 +123,9 @@ def _check_shrinking(
         message = f"{group.resource_name} must be running, and stay so, while it takes over from the other masters"
         yield CANNOT_RESIZE.error(message, origin, "run `trustygen up` with master.count: 3 first")
     balancer = live.ours.get(balancer_address_path(cluster))
-    names = {name for item in certificates_of(secrets) for name in item.names} if secrets else None
-    if balancer and names and first and first.report and first.report.etcd and balancer.body["address"] not in names:
-        message = f"the API's certificate no longer covers {balancer.body['address']}, which the nodes still call"
-        hint = "run `trustygen secrets init` with the spec of three masters, and then change only master.count"
-        yield CANNOT_RESIZE.error(message, origin, hint)
+    if balancer and balancer.body["address"] != str(cluster.master.balancer_address):
+        message = f"the API's certificate would no longer cover {balancer.body['address']}, which the nodes still call"
+        yield CANNOT_RESIZE.error(message, origin, "change only master.count, and master.balancer_address later")
 
 
 def check_quorum_of_disks(cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine]) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from typing import Any
 from trustygen.agent.base.redact import redact
 from trustygen.cluster.fleet.changes import Change, Rollout
 from trustygen.cluster.fleet.deployed import Lag
-from trustygen.cluster.fleet.proposal import Proposal
+from trustygen.cluster.fleet.proposal import Proposal, Rotation
 from trustygen.cluster.fleet.pruning import Pruning
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.wording import abridged, counted
@@ -26,6 +26,7 @@ def plan_lines(plan: Proposal, *, offline: bool = False) -> list[str]:
         [redact(f"~ {item.key}: {item.old} -> {item.new}") for item in plan.settings],
         [f"+ stage {item.url} ({', '.join(item.groups)}: it is not in the bucket)" for item in plan.unstaged],
         as_lines(plan.changes),
+        _rotation_lines(plan.rotation) if plan.rotation else [],
         [*(line for rollout in plan.rollouts for line in _rollout_lines(rollout)), *pod_lines(plan.bare_pods)],
         pruning_lines(plan.releases, offline=offline),
         [f"! loss: {loss.message}" for loss in plan.losses],
@@ -40,6 +41,7 @@ def plan_json(plan: Proposal) -> dict[str, Any]:
         "releases": [asdict(release) | {"restarts": release.restarts} for release in plan.releases],
         "lags": [asdict(lag) for lag in plan.lags],
         "settings": [asdict(setting) for setting in plan.settings],
+        "rotation": asdict(plan.rotation) if plan.rotation else None,
         "unstaged": [item.url for item in plan.unstaged],
         "bare_pods": plan.bare_pods,
         "losses": [{"code": loss.code, "message": loss.message} for loss in plan.losses],
@@ -64,6 +66,11 @@ def as_json(changes: Sequence[Change]) -> dict[str, Any]:
 
 def pruning_lines(releases: Sequence[ReleaseChange], *, offline: bool = False) -> list[str]:
     return list(dict.fromkeys(line for release in releases for line in _pruning_lines(release.pruning, offline)))
+
+
+def _rotation_lines(rotation: Rotation) -> list[str]:
+    later = ", and in phase 3 drains and replaces every node" if rotation.drains else ""
+    return [f"~ {rotation.summary}", f"    This run goes on to the end{later}."]
 
 
 def _lag_line(lag: Lag) -> str:

@@ -11,7 +11,7 @@ from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.changes import Change, deletion
 from trustygen.cluster.fleet.data_safety import protect_data_disks
 from trustygen.cluster.fleet.kinds.disk import DISK
-from trustygen.cluster.fleet.kinds.secret import TEAM_SECRET
+from trustygen.cluster.fleet.kinds.secret import SECRET, is_team_copy
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.model import Kind, Live, Session
 from trustygen.cluster.fleet.operation import apply_changes
@@ -25,7 +25,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 from trustygen.progress import SILENT, Progress
 
-_PRESERVED: dict[Kind, str] = {DISK: "the cluster's data", TEAM_SECRET: "the team's copy of the secrets"}
+_PRESERVED: dict[Kind, str] = {DISK: "the cluster's data", SECRET: "the team's copy of the secrets"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def down(
             releases = _releases_of(storage, cluster) if delete_releases and has_bucket else ((), ())
         changes = [
             Change("keep", resource, (f"it holds {_PRESERVED[resource.kind]}; --delete-disk deletes it",))
-            if resource.kind in _PRESERVED and not delete_disk
+            if (resource.kind == DISK or is_team_copy(resource, cluster)) and not delete_disk
             else deletion(resource, live)
             for resource in live.ours.values()
         ]

@@ -1,6 +1,6 @@
 """The resources of `up` as a gcloud script, or as a Terraform module.
 
-Neither holds a secret, and the module's state holds none of the master's.
+Neither holds a secret, nor does the module's state: masters get theirs from `inject`, sealed.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from trustygen.atomic import write_files
 from trustygen.cluster.fleet.forms import Block, Expression, every_field_of, shell_words
 from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
-from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET
 from trustygen.cluster.fleet.model import METADATA_FOLDER, Kind, Module, Resource, secrets_variable
 from trustygen.cluster.fleet.wanted import resources_without_secrets
 from trustygen.compiler.emit.dist import FOREIGN_OUTPUT
@@ -51,11 +50,15 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
         lines.append(" ".join([f'trustygen export metadata {role} -o "$metadata/{group.name}" >/dev/null', *options]))
     afterwards: dict[Kind, str] = {
         ACCOUNT: "sleep 90 # other services take a while to know a new account",
-        MACHINE_SECRET: " ".join(["trustygen secrets push", *options]),
     }
     for kind, alike in groupby(resources, key=lambda resource: resource.kind):
         lines += (f"\n{command}" for resource in alike for command in _commands(build.cluster, resource))
         lines += [f"\n{afterwards[kind]}"] if kind in afterwards else []
+    lines.append("\n# Each waits until the master has booted and published its key, and seals the secrets to that.")
+    for master in cluster.masters:
+        lines.append(
+            " ".join([f"trustygen inject --role master --instance {master.resource_name} --no-deep", *options])
+        )
     return _PREAMBLE + "\n" + "\n".join(lines) + "\n"
 
 
@@ -97,7 +100,7 @@ def _blocks(cluster: Cluster, resources: Sequence[Resource]) -> Iterator[Block]:
     yield Block("terraform", provider, required_version=">= 1.6")
     for name, group in secrets_variables(cluster).items():
         export = f"trustygen export metadata --role node --pool {group.pool}"
-        about = f"The file kube-secrets of `{export}`. It is kept in the state."
+        about = f"The file kube-secrets of `{export}`. It holds no key."
         yield Block(f'variable "{name}"', description=about, type=Expression("string"), sensitive=True)
         # A shell's $(cat FILE) drops the last newline, and machines read whole lines.
         yield Block("locals", **{name: Expression(f'"${{chomp(var.{name})}}\\n"')})

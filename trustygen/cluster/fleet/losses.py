@@ -12,7 +12,7 @@ from trustygen.cluster.fleet.deployed import recorded_backups
 from trustygen.cluster.fleet.kinds.disk import DISK
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
-from trustygen.cluster.fleet.kinds.secret import TEAM_SECRET
+from trustygen.cluster.fleet.kinds.secret import is_team_copy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.cluster.fleet.selection import Selection
@@ -30,16 +30,14 @@ CAPACITY_LOSS = Code(
 
 def deletion_losses(cluster: Cluster, changes: Sequence[Change]) -> Iterator[Finding]:
     deleted = [change.resource for change in changes if change.action == "delete"]
-    masters, disks, copies = (
-        " and ".join(item.name for item in deleted if item.kind == kind) for kind in (INSTANCE, DISK, TEAM_SECRET)
-    )
+    masters, disks = (" and ".join(item.name for item in deleted if item.kind == kind) for kind in (INSTANCE, DISK))
     origin = cluster.origin("master", "count")
     if masters:
         yield PROTECTION_LOSS.warning(f"this deletes {masters}, and leaves one master", origin)
     if disks:
         yield DATA_LOSS.warning(f"this deletes {disks}, with their copies of the data", origin)
-    if copies:
-        message = f"this deletes {copies}, the team's copy of the secrets folder"
+    for copy in (item for item in deleted if is_team_copy(item, cluster)):
+        message = f"this deletes {copy.name}, the team's copy of the secrets folder"
         yield DATA_LOSS.warning(message, cluster.origin("gce", "secrets"))
 
 

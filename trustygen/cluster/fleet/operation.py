@@ -10,6 +10,7 @@ from itertools import groupby
 from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.drain import Drainer
+from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.lock import Lock
 from trustygen.cluster.fleet.model import Session
 from trustygen.cluster.fleet.waiting import Waiter
@@ -45,11 +46,21 @@ class Operation:
     def release_of(self, group: Group) -> str:
         return next(bundle.release_id for bundle in self.build.bundles if bundle.name == group.name)
 
-    def secrets_of(self, group: Group) -> str:
-        return self.secrets.metadata_value(self.cluster, group)
+    def digest_of(self, group: Group) -> str:
+        return self.secrets.digest_for(self.cluster, group)
 
-    def apply(self, changes: Iterable[Change]) -> None:
+    def apply(self, changes: Iterable[Change], *, deliver: bool = True) -> None:
+        """With `deliver`, it returns once each master that it has made or changed has been sent its secrets."""
+        changes = list(changes)
         apply_changes(Session(self.compute, self.cluster, self.secrets), changes, self.lock, self.progress)
+        for change in changes:
+            if deliver and change.resource.kind == INSTANCE and change.action != "delete":
+                self.deliver(change.resource.group)
+
+    def deliver(self, master: Group) -> None:
+        self.lock.require_held()
+        value = self.secrets.value_for(self.cluster, master)
+        self.waiter.until_delivered(master.resource_name, self.release_of(master), value)
 
     def drainer(self) -> AbstractContextManager[Drainer]:
         return open_drainer(self.cluster, self.secrets, self.server, self.waiter.timeout, self.progress)

@@ -6,10 +6,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from trustygen.agent.base.keyring import ISSUE, TRUST
 from trustygen.cluster.deploy import versions
 from trustygen.cluster.deploy.guards import check_master_updates, require_same_key, require_same_secrets
 from trustygen.cluster.deploy.losses import refuse_losses
-from trustygen.cluster.deploy.master import LiveMachine, ca_mark, find_master, metadata_for, require_same_ca
+from trustygen.cluster.deploy.master import (
+    LiveMachine,
+    ca_marks,
+    check_live_secrets,
+    find_master,
+    metadata_for,
+    require_same_ca,
+)
 from trustygen.cluster.deploy.stage import Staged
 from trustygen.cluster.fleet import preflight
 from trustygen.cluster.fleet.access import open_drainer
@@ -50,7 +58,7 @@ from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.store import check_live_secrets
+from trustygen.cluster.secrets.rotation import describe, is_unfinished
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.model import Cluster
@@ -77,6 +85,14 @@ class SettingChange:
     new: str
 
 
+@dataclass(frozen=True)
+class Rotation:
+    """The secrets have further phases, through which this run of `up` goes on."""
+
+    summary: str
+    drains: bool  # a later phase replaces every node
+
+
 @dataclass(frozen=True, kw_only=True)
 class Proposal:
     """Everything that `diff` and a plan show. One between two builds has no resources."""
@@ -90,12 +106,14 @@ class Proposal:
     unstaged: tuple[Staged, ...] = ()
     settings: tuple[SettingChange, ...] = ()
     bare_pods: tuple[str, ...] | None = ()  # those without a controller that drains will end; None if not known
+    rotation: Rotation | None = None
     losses: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
 
     @property
     def is_empty(self) -> bool:
-        return not (self.changes or self.rollouts or self.releases or self.lags or self.unstaged or self.settings)
+        parts = self.changes, self.rollouts, self.releases, self.lags, self.unstaged, self.settings, self.rotation
+        return not any(parts)
 
 
 def approve_unless_lossy(proposal: Proposal, accepted: Collection[Finding] = ()) -> None:
@@ -155,7 +173,7 @@ def propose(
         *refusals,
         *check_data_disks(cluster, live, may_be_lost=not checks.lost_data),
         *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
-        *check_master_changes(cluster, live, masters, changes, secrets),
+        *check_master_changes(cluster, live, masters, changes),
         *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )
     if checks.permissions:
@@ -183,15 +201,26 @@ def propose(
         releases=tuple(releases),
         lags=lags(deployed),
         unstaged=unstaged(deployed) if bucket.exists else (),
+        rotation=_rotation(cluster, secrets, selection),
         losses=losses,
         warnings=tuple(findings),
     )
+
+
+def _rotation(cluster: Cluster, secrets: Secrets | None, selection: Selection) -> Rotation | None:
+    if not secrets or selection.pool is not None or not is_unfinished(cluster, secrets):
+        return None
+    summary = describe(secrets) if secrets.phase else "the join token of trustygen 0.2 is withdrawn at the end"
+    return Rotation(summary, secrets.phase in (TRUST, ISSUE) and not selection.in_place)
 
 
 def with_bare_pods(
     proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
 ) -> Proposal:
     """Ask the API which pods the proposal's drains would end for good."""
+    if proposal.rotation and proposal.rotation.drains:
+        nodes = [machine.name for machines in proposal.live.machines.values() for machine in machines]
+        return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, lambda _: nodes))
     if not any(rollout.drains for rollout in proposal.rollouts):
         return proposal
     return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
@@ -235,9 +264,9 @@ def _inputs(build: Build, secrets: Secrets | None, live: Live, masters: Masters)
     if secrets is None:
         return inputs_without_secrets(build, live, masters, endpoint)
     _check_secrets(cluster, live, masters, secrets)
-    metadata = {b.name: metadata_for(cluster, b, secrets, masters.get(b.name), endpoint) for b in build.bundles}
+    metadata = {b.name: metadata_for(cluster, b, secrets, endpoint) for b in build.bundles}
     fingerprint = secrets.encryption_fingerprint(cluster)
-    return Inputs(cluster, metadata, ca_mark(secrets), fingerprint, secrets.revision or None)
+    return Inputs(cluster, metadata, ca_marks(secrets)[0], fingerprint, secrets.revision)
 
 
 def _check_secrets(cluster: Cluster, live: Live, masters: Masters, secrets: Secrets) -> None:
@@ -246,7 +275,7 @@ def _check_secrets(cluster: Cluster, live: Live, masters: Masters, secrets: Secr
         require_same_key(cluster, secrets, f"the {disk}", disk.labels.get(ENCRYPTION_LABEL))
     for master in masters.values():
         require_same_secrets(cluster, secrets, master)
-    check_revision(cluster, live, secrets)
+    check_revision(live, secrets)
     for value in {template.metadata.get(SECRETS_KEY) for template in live.of_kind(TEMPLATE)}:
         check_live_secrets(secrets, value)
 

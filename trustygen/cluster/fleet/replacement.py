@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from trustygen.cluster.deploy.scrub import scrub
+from trustygen.cluster.deploy.guards import MASTER_FIRST
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change
@@ -19,7 +19,6 @@ from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.proposal import propose
 from trustygen.cluster.fleet.rollout import Roller
-from trustygen.cluster.fleet.selection import MASTER_FIRST
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import require_manageable
 from trustygen.cluster.gce.compute import metadata_of
@@ -81,8 +80,7 @@ class Replacer(Operation):
 
     def _await_master(self, group: Group) -> None:
         name, release = group.resource_name, self.release_of(group)
-        self.waiter.until_updated(name, release, self.secrets_of(group))
-        scrub(self.compute, self.cluster, self.secrets, instance=name, progress=self.progress)
+        self.waiter.until_updated(name, release, self.digest_of(group))
         self.waiter.until_ready({name: release})
 
     def _replace_master(self, master: Resource) -> None:

@@ -52,7 +52,7 @@ class Roller:
             self._remove(group, batch)
             spare -= len(batch)
 
-    def update_in_place(self, group: Resource, release: str, secrets_value: str) -> None:
+    def update_in_place(self, group: Resource, release: str, digest: str) -> None:
         """Give running machines the new template's metadata. Each then updates itself, or rolls back."""
         while stale := self.settle(group, release):
             batch = sorted(stale, key=lambda machine: machine.name)[: batch_size(group)]
@@ -61,7 +61,7 @@ class Roller:
             self._apply_template(group, batch, "REFRESH", "update")
             self.waiter.until_settled(group)
             for machine in batch:
-                self.waiter.until_updated(machine.name, release, secrets_value)
+                self.waiter.until_updated(machine.name, release, digest)
 
     def settle(self, group: Resource, release: str, leaving: Sequence[Member] = ()) -> list[Member]:
         """Wait until the machines of the group's template are Ready Nodes. Returns the others."""

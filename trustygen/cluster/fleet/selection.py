@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from trustygen.cluster.deploy.guards import MASTER_FIRST
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.deploy.versions import check_node_change, parse_version
 from trustygen.cluster.fleet.changes import Change
@@ -16,18 +18,14 @@ from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.template import machine_changes
 from trustygen.cluster.fleet.model import Comparison, Live, Resource
 from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.machine_metadata import files_in, kube_env_of, setting_of
+from trustygen.cluster.gce.machine_metadata import files_in, is_reference, kube_env_of, setting_of
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.compiler.layout import USER_DATA_KEY
+from trustygen.compiler.layout import POOL_TABLE, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.pipeline import WHICH_POOL
+from trustygen.compiler.plan.identity import pool_table
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding, did_you_mean
 
-MASTER_FIRST = Code(
-    "master-first",
-    cause="The master does not exist, or lacks a change that this command would depend on or apply unseen.",
-    cure="Run `trustygen up` without --pool first.",
-)
 NEEDS_NEW_MACHINES = Code(
     "needs-new-machines",
     cause="--in-place replaces no node, and running nodes cannot take up this change.",
@@ -73,11 +71,21 @@ def check_pool_alone(
     for group in cluster.masters if pool in cluster.pools else ():
         if (master := masters.get(group.name)) is None:
             yield MASTER_FIRST.error(f"{group.resource_name} does not exist", hint=MASTER_FIRST.cure)
-        elif secrets and not master.has_stored(secrets.metadata_value(cluster, group)):
-            message = f"{group.resource_name} has not got today's secrets, so it might refuse the pool's nodes"
+        elif secrets and not master.has_stored(secrets.digest_for(cluster, group)):
+            message = f"{group.resource_name} has not got today's secrets, which it would pass on to the pool's nodes"
+            yield MASTER_FIRST.error(message, hint=MASTER_FIRST.cure)
+        elif not _knows_pool(master, cluster, pool):
+            message = f"{group.resource_name} does not know the pool's account and secrets, and would refuse its nodes"
             yield MASTER_FIRST.error(message, hint=MASTER_FIRST.cure)
         else:
             yield from check_node_change(cluster.as_seen_by(cluster.node_groups[pool]), master.version)
+
+
+def _knows_pool(master: LiveMachine, cluster: Cluster, pool: str) -> bool:
+    """A user-data with no room for the table does not tell."""
+    table = files_in(master.user_data).get(POOL_TABLE)
+    wanted = next(row for row in pool_table(cluster)["pools"] if row["name"] == pool)
+    return table is None or wanted in json.loads(table)["pools"]
 
 
 def check_in_place(selection: Selection, wanted: Sequence[Resource], context: Comparison) -> Iterator[Finding]:
@@ -102,6 +110,8 @@ def check_in_place(selection: Selection, wanted: Sequence[Resource], context: Co
 def _obstacles(new: Mapping[str, Any], old: Mapping[str, Any], default_account: str) -> Iterator[str]:
     yield from machine_changes(new, old, default_account)
     sides = metadata_of(old), metadata_of(new)
+    if is_reference(sides[0]) or "\njoin-token " in sides[0].get(SECRETS_KEY, ""):
+        yield "a rollback to trustygen 0.2 would lack the keys that leave their metadata"
     before, after = (parse_version(env.kubernetes_version) if (env := kube_env_of(side)) else None for side in sides)
     if before and after and before.minor != after.minor:  # kubelet supports that only on a drained node
         yield f"Kubernetes: {before.series} -> {after.series}"

@@ -10,7 +10,7 @@ from functools import partial
 
 from trustygen.cluster.deploy.backup_request import withdraw_cluster_restore
 from trustygen.cluster.deploy.master import retry_failed_update
-from trustygen.cluster.deploy.scrub import scrub
+from trustygen.cluster.deploy.rotation import advance_if_ready
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.access import write_kubeconfig
@@ -29,7 +29,7 @@ from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.probes import await_probes
 from trustygen.cluster.fleet.proposal import Proposal, approve_unless_lossy, propose
 from trustygen.cluster.fleet.rollout import Roller
-from trustygen.cluster.fleet.secret_records import destroy_unused_values, record_revision
+from trustygen.cluster.fleet.secret_records import destroy_orphaned_versions, record_revision
 from trustygen.cluster.fleet.selection import Selection
 from trustygen.cluster.fleet.survey import is_gone
 from trustygen.cluster.fleet.wanted import require_manageable
@@ -39,7 +39,7 @@ from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIED
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.store import mark_rolled_out
+from trustygen.cluster.secrets.rotation import describe, is_unfinished
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import OperationError
@@ -96,7 +96,10 @@ def up(
         approve(proposal)
         withdraw_cluster_restore(run.compute, cluster, progress)
         stage(build.bundles, progress=progress)
-        return run.carry_out(proposal)
+        outcome = run.carry_out(proposal)
+        while proposal.rotation is not None and is_unfinished(cluster, run.secrets):
+            outcome = run.carry_out_next_phase(proposal) or outcome
+        return outcome
 
 
 class _Up(Operation):
@@ -107,10 +110,21 @@ class _Up(Operation):
         self.options = options
         self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
         self.master_releases = {master.resource_name: self.release_of(master) for master in self.masters}
-        self.masters_are_ready = False
+
+    def carry_out_next_phase(self, approved: Proposal) -> Outcome | None:
+        """Take the secrets folder a phase further in a rotation, and then the machines, unless it has ended."""
+        self.lock.require_held()
+        before, self.secrets = self.secrets, advance_if_ready(self.compute, self.cluster, self.secrets)
+        if self.secrets.revision == before.revision:
+            return None
+        if self.secrets.phase:
+            self.progress.note(describe(self.secrets))
+        proposal = propose(self.build, self.secrets, self.compute, selection=self.options.selection)
+        approve_unless_lossy(proposal, approved.losses)
+        return self.carry_out(proposal)
 
     def carry_out(self, proposal: Proposal) -> Outcome:
-        self.proposal = proposal
+        self.proposal, self.masters_are_ready = proposal, False
         self.groups = [item for item in proposal.wanted if item.kind == MANAGED_GROUP]
         self.lagging = {name for lag in proposal.lags if lag.retried for name in lag.machines}
         self.has_run_before = bool(proposal.rollouts) or any(map(has_passed_gate, proposal.live.of_kind(DISK)))
@@ -135,12 +149,14 @@ class _Up(Operation):
         elif leaving:
             deletions = self._shrink_masters(rest, deletions)
         else:
-            self.apply(rest)
+            self.apply(rest, deliver=self.has_run_before)  # a new cluster's pools need not wait for that
         server = write_kubeconfig(self.compute, self.cluster, self.secrets)
-        # In a running cluster the master goes first: nodes may not be newer, and need it to know a new join token.
+        # In a running cluster the master goes first: nodes may not be newer, and get their secrets from it.
         if of_groups and self.has_run_before:
             self._await_masters()
         self.apply(of_groups)
+        for master in self.masters:
+            self.deliver(master)
         self._retry_nodes()
         try:
             self._roll()
@@ -152,14 +168,12 @@ class _Up(Operation):
         if leaving:
             with self.optional_drainer("the former masters stay listed until `kubectl delete node`") as drainer:
                 drainer.delete_nodes([item.name for item in leaving if item.kind == INSTANCE])
-        if not self.options.wait:
+        if not self.options.wait and proposal.rotation is None:
             return Outcome(server, None)
         ready = self._await_all()
-        destroy_unused_values(self.compute, self.cluster, self.proposal.wanted)
+        destroy_orphaned_versions(self.compute, self.cluster)
         if self.has_run_before and not self.proposal.live.of_kind(INSTANCE):
             self._forget_former_nodes()
-        if self.options.selection.pool is None:
-            mark_rolled_out(self.cluster, self.secrets)
         pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
         await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
         return Outcome(server, ready)
@@ -190,7 +204,7 @@ class _Up(Operation):
 
     def _retry(self, name: str, group: Group) -> None:
         self.lock.require_held()
-        retry_failed_update(self.compute, name, self.release_of(group), self.secrets_of(group), self.progress)
+        retry_failed_update(self.compute, name, self.release_of(group), self.digest_of(group), self.progress)
 
     def _roll(self) -> None:
         if not self.proposal.rollouts:
@@ -229,7 +243,7 @@ class _Up(Operation):
                 continue
             if rollout.removed:
                 roller.shrink_to_spec(group)
-            roller.update_in_place(group, release, self.secrets_of(group.group))
+            roller.update_in_place(group, release, self.digest_of(group.group))
 
     def _grows(self, group: Resource) -> bool:
         return bool(group.body["targetSize"] > len(self.proposal.live.machines.get(group.path, ())))
@@ -254,11 +268,10 @@ class _Up(Operation):
         self.masters_are_ready = True
 
     def _await_master(self, master: Group) -> None:
-        self.waiter.until_updated(master.resource_name, self.release_of(master), self.secrets_of(master))
+        self.waiter.until_updated(master.resource_name, self.release_of(master), self.digest_of(master))
         self.lock.require_held()
         record_passed_gate(self.compute, self.cluster, master)
         record_running(self.compute, self.build, master)
-        scrub(self.compute, self.cluster, self.secrets, instance=master.resource_name, progress=self.progress)
 
     def _forget_former_nodes(self) -> None:
         """Delete the Node objects of machines that `down` deleted. No cloud controller removes them."""

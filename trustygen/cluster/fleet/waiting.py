@@ -7,15 +7,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from trustygen.cluster.deploy.inject import Injection
-from trustygen.cluster.deploy.master import group_of
+from trustygen.cluster.deploy.delivery import deliver
 from trustygen.cluster.fleet.model import Resource
 from trustygen.cluster.fleet.survey import machines_of
 from trustygen.cluster.gce import managed_groups
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.managed_groups import Member
-from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.value import value_digest
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
 from trustygen.cluster.status.machine_codes import (
@@ -23,12 +20,10 @@ from trustygen.cluster.status.machine_codes import (
     ETCD_CANNOT_JOIN,
     ETCD_NO_QUORUM,
     RELEASE_DENIED,
-    SECRETS_UNAVAILABLE,
+    SECRETS_MISSING,
     WAIT_TIMED_OUT,
 )
 from trustygen.cluster.status.wait import findings_of, look_at_all, wait_for_machines
-from trustygen.compiler.emit.bundle import Bundle
-from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import DeadlineError, MachineError
 from trustygen.findings import Code
 from trustygen.progress import Progress
@@ -41,7 +36,7 @@ GROUP_TIMEOUT = Code(
 )
 SECRETS_TIMEOUT = Code(
     "secrets-timeout",
-    cause="A machine had not reported storing its secrets when time ran out.",
+    cause="A machine had not published its key, or reported storing its secrets, when time ran out.",
     cure="Run `trustygen status`, and `trustygen logs` for that machine.",
 )
 
@@ -50,7 +45,7 @@ SECRETS_GRACE_SECONDS = 45.0
 # How long masters may still lack a quorum once all of them are up.
 QUORUM_GRACE_SECONDS = 90.0
 # The codes with which a machine reports that a grant has not taken effect yet.
-_ACCESS_DENIED = (RELEASE_DENIED.name, DOWNLOAD_DENIED.name, SECRETS_UNAVAILABLE.name)
+_ACCESS_DENIED = (RELEASE_DENIED.name, DOWNLOAD_DENIED.name)
 
 
 @dataclass(frozen=True)
@@ -81,12 +76,27 @@ class Waiter:
     def _awaits_grant(self, code: str | None) -> bool:
         return code in _ACCESS_DENIED and time.monotonic() < self.grants_settle_at
 
-    def until_updated(self, name: str, release: str, secrets_value: str, earlier_boots: Collection[str] = ()) -> None:
+    def until_delivered(self, name: str, release: str, value: str, earlier_boots: Collection[str] = ()) -> None:
+        """Seal a master's secrets to its key, as soon as it has published one."""
+        if deliver(self.compute, name, value):
+            return
+        with self.progress.task(f"waiting for {name} to boot and publish its key"):
+            for _ in polls(self.timeout, 1):
+                status = look_at(self.compute, name, release, earlier_boots).at_gate
+                if deliver(self.compute, name, value):
+                    return
+                is_curable = status.code == SECRETS_MISSING.name or self._awaits_grant(status.code)
+                if status.outcome == "failed" and not is_curable:
+                    raise MachineError(*findings_of([status]))
+        message = f"{name} has printed no key on its console after {self.timeout:g} s ({status.doing})"
+        raise DeadlineError(SECRETS_TIMEOUT.error(message, hint="run `trustygen status`, then this again"))
+
+    def until_updated(self, name: str, release: str, digest: str, earlier_boots: Collection[str] = ()) -> None:
         """Wait until a machine has these secrets, and has passed its gate on this release."""
         with self.progress.task(f"waiting for {name}"):
             for waited in polls(self.timeout):
                 status = look_at(self.compute, name, release, earlier_boots).at_gate
-                if status.report and status.report.secrets_sha256 == value_digest(secrets_value):
+                if status.report and status.report.secrets_sha256 == digest:
                     break
                 may_be_mended = status.report and waited < min(SECRETS_GRACE_SECONDS, self.timeout)
                 if status.outcome == "failed" and not (may_be_mended or self._awaits_grant(status.code)):
@@ -172,14 +182,6 @@ class Waiter:
         names = ", ".join(sorted({machine.name for machine in busy})[:5]) or "its machines"
         message = f"after {self.timeout:g} s, the group {group.name} is still at work on {names}"
         raise DeadlineError(GROUP_TIMEOUT.error(message, hint="run `trustygen up` again to go on"))
-
-
-def await_injection(waiter: Waiter, done: Injection, cluster: Cluster, bundle: Bundle, secrets: Secrets) -> None:
-    """Wait until the machine has stored its secrets, and is ready on the bundle's release."""
-    earlier = [done.earlier_boot] if done.earlier_boot else []
-    value = secrets.metadata_value(cluster, group_of(cluster, bundle))
-    waiter.until_updated(done.instance, bundle.release_id, value, earlier)
-    waiter.until_ready({done.instance: bundle.release_id}, earlier)
 
 
 def _lacks_peers(master: MachineStatus) -> bool:

@@ -32,8 +32,8 @@ def wanted_resources(inputs: Inputs) -> list[Resource]:
 
 
 def resources_without_secrets(build: Build, placeholder: str | None = None) -> list[Resource]:
-    """The wanted resources, with `placeholder` as every machine's kube-secrets, or without that key."""
-    metadata = {bundle.name: machine_metadata(bundle, placeholder) for bundle in build.bundles}
+    """The wanted resources, with `placeholder` as every node's kube-secrets, or without that key."""
+    metadata = {bundle.name: machine_metadata(bundle, placeholder if bundle.pool else None) for bundle in build.bundles}
     return wanted_resources(Inputs(build.cluster, metadata))
 
 

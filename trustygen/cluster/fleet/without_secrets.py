@@ -6,20 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trustygen.cluster.deploy.guards import require_still_encrypted
-from trustygen.cluster.deploy.master import LiveMachine, group_of
+from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.kinds.disk import DISK, ENCRYPTION_LABEL
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.model import Inputs, Live
 from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, machine_metadata
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.reference import format_reference, referenced_digest
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.pipeline import Build
-from trustygen.compiler.spec.accounts import audience_of
 from trustygen.compiler.spec.model import Cluster
 
-_UNKNOWN_DIGEST = "0" * 64
 NOT_COMPARED = "there is no secrets folder, so this plan takes every machine to keep the secrets that it has"
 
 
@@ -40,13 +37,12 @@ def inputs_without_secrets(
         if template := templates.get(group.pool):
             present[group.name] = template.metadata
     metadata = {}
-    values = {audience_of(cluster, g): present[g.name].get(SECRETS_KEY) for g in cluster.groups if g.name in present}
+    # Pools that get the same secrets of the user's have the same value.
+    names = {group.name: tuple(cluster.secret_names(group)) for group in cluster.node_groups.values()}
+    values = {names[name]: present[name].get(SECRETS_KEY) for name in names if name in present}
     for bundle in build.bundles:
-        audience = audience_of(cluster, group_of(cluster, bundle))
         kept = present.get(bundle.name, {})
-        value = kept.get(SECRETS_KEY) or values.get(audience)
-        if cluster.uses_secret_manager:
-            value = format_reference(cluster, audience, referenced_digest(value) or _UNKNOWN_DIGEST)
+        value = kept.get(SECRETS_KEY) or values.get(names[bundle.name]) if bundle.name in names else None
         history = {HISTORY_KEY: kept[HISTORY_KEY]} if HISTORY_KEY in kept else {}
         metadata[bundle.name] = machine_metadata(bundle, value, endpoint) | history
     return Inputs(cluster, metadata, encryption_fingerprint="unknown" if cluster.encrypt_secrets else None)

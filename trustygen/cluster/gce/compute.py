@@ -241,6 +241,10 @@ class Compute(Transport):
 
         return retry(read_and_write, ComputeError, lambda error: error.is_conflict, attempts=ATTEMPTS + 1)
 
+    def set_power(self, name: str, verb: str) -> None:
+        """Stop or start an instance."""
+        self.change("POST", self._instance_path(name, verb), doing=f"{verb} {name}")
+
     def add_metadata(self, name: str, items: Mapping[str, str]) -> None:
         self.edit_metadata(name, lambda instance: metadata_of(instance) | dict(items))
 

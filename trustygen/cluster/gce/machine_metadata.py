@@ -12,11 +12,18 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from trustygen.cluster.secrets.reference import REFERENCE_HEADER
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.cloud_config import DELIVERED
 from trustygen.compiler.emit.kube_env import KubeEnv
-from trustygen.compiler.layout import ADDON_TABLE, ADDONS, KUBE_ENV_KEY, RELEASE_ENV, SECRETS_KEY, USER_DATA_KEY
+from trustygen.compiler.layout import (
+    ADDON_TABLE,
+    ADDONS,
+    KUBE_ENV_KEY,
+    POOL_TABLE,
+    RELEASE_ENV,
+    SECRETS_KEY,
+    USER_DATA_KEY,
+)
 from trustygen.errors import InputError, require_format
 from trustygen.findings import Code
 
@@ -32,17 +39,18 @@ HISTORY_KEY = "trustygen-history"
 DECLARED_KEY = "trustygen-declared"  # on a master: which of its labels and metadata keys came from the spec
 REVISION_KEY = "trustygen-revision"  # of the secrets folder from which a master was last updated
 RETRY_KEY = "trustygen-retry"  # any new value has the machine try a failed update again
-_HISTORY_FORMAT = 2  # format 1 lacks `encryption`
+_HISTORY_FORMAT = 3  # format 2 lacks `team_copy`, and format 1 `encryption` too
 _TOTAL_BYTES = 512_000
 
 
 @dataclass(frozen=True)
 class History:
-    """What we must know of a master once its secrets have left its metadata."""
+    """What we must know of a master's secrets, which are sealed."""
 
     ca: str = ""  # the CA's fingerprint
-    secrets: str = ""  # the digest of the last kube-secrets that it was given
+    secrets: str = ""  # the digest of those that it is to have
     encryption: str = ""  # the fingerprint of its key for encrypt_secrets
+    team_copy: bool = False  # Secret Manager holds a copy
 
     def text(self) -> str:
         return json.dumps({"format": _HISTORY_FORMAT, **asdict(self)})
@@ -80,12 +88,17 @@ def has_role(metadata: Mapping[str, str], cluster_name: str, role: str) -> bool:
     return kube_env is not None and (kube_env.cluster_name, kube_env.role) == (cluster_name, role)
 
 
+def is_reference(metadata: Mapping[str, str]) -> bool:
+    """Whether trustygen 0.2 has told the machine to fetch its secrets from Secret Manager."""
+    return metadata.get(SECRETS_KEY, "").startswith("trustygen-secrets-reference ")
+
+
 def foreign_keys(metadata: Mapping[str, str]) -> list[str]:
     """The keys in our way that somebody else wrote."""
     is_ours = {
         USER_DATA_KEY: metadata.get(USER_DATA_KEY, "").partition("\n")[2].startswith("# trustygen release "),
         KUBE_ENV_KEY: kube_env_of(metadata) is not None,
-        SECRETS_KEY: metadata.get(SECRETS_KEY, "").startswith(("trustygen-secrets ", f"{REFERENCE_HEADER} ")),
+        SECRETS_KEY: metadata.get(SECRETS_KEY, "").startswith("trustygen-secrets"),
         "user-data-encoding": False,  # cloud-init would try to decode our plain text
     }
     return [key for key, ours in is_ours.items() if metadata.get(key, "").strip() and not ours]
@@ -101,7 +114,7 @@ def require_room(owner: str, metadata: Mapping[str, str]) -> None:
 
 def is_setting(path: str) -> bool:
     """Whether a release's file is one of those that `files_in` reads."""
-    return path in (RELEASE_ENV, ADDON_TABLE, DELIVERED) or path.startswith(f"{ADDONS}/")
+    return path in (RELEASE_ENV, ADDON_TABLE, POOL_TABLE, DELIVERED) or path.startswith(f"{ADDONS}/")
 
 
 def files_in(user_data: str) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Values of any size in Secret Manager, each found by its digest.
 
 A version holds 64 KiB, so a value is a row of versions with the aliases `sDIGEST-1`, `sDIGEST-2` and so on.
-agent/clients/secret_manager.py reads the same aliases.
 """
 
 from __future__ import annotations
@@ -16,13 +15,11 @@ import google_crc32c
 
 from trustygen.cluster.gce.compute import Compute, last_part
 from trustygen.cluster.gce.google_api import API_FAILED, GoogleApi
-from trustygen.cluster.gce.iam import change_policy
 from trustygen.cluster.gce.replies import require_fields
 from trustygen.cluster.gce.transport import ATTEMPTS, ApiError, Json, ignoring
-from trustygen.cluster.secrets.reference import ENDPOINT_VARIABLE
 from trustygen.waiting import retry
 
-ACCESSOR_ROLE = "roles/secretmanager.secretAccessor"
+ENDPOINT_VARIABLE = "TRUSTYGEN_SECRET_MANAGER_ENDPOINT"
 _PART_BYTES = 64 * 1024
 _MOST_ALIASES = 50
 _CONFLICTS = ("FAILED_PRECONDITION", "ABORTED")
@@ -59,22 +56,6 @@ class SecretManager(GoogleApi):
         with ignoring(404):
             self.call(f"delete the secret {name}", "DELETE", f"{self._secrets}/{name}")
 
-    def readers(self, name: str) -> list[str]:
-        bindings = self._policy(name).get("bindings", ())
-        return sorted({member for item in bindings if item["role"] == ACCESSOR_ROLE for member in item["members"]})
-
-    def set_readers(self, name: str, members: Collection[str], *, expects_new_accounts: bool) -> None:
-        """The bindings of other roles stay."""
-
-        def read_and_write() -> Json:
-            policy = self._policy(name)
-            others = [item for item in policy.get("bindings", ()) if item["role"] != ACCESSOR_ROLE]
-            policy |= {"version": 3, "bindings": [*others, {"role": ACCESSOR_ROLE, "members": sorted(members)}]}
-            path = f"{self._secrets}/{name}:setIamPolicy"
-            return self.call(f"set the readers of the secret {name}", "POST", path, {"policy": policy})
-
-        change_policy(read_and_write, expects_new_accounts=expects_new_accounts)
-
     def read(self, secret: Json, digest: str) -> bytes:
         name, content = last_part(secret["name"]), b""
         for version in parts_of(secret, digest):
@@ -85,13 +66,9 @@ class SecretManager(GoogleApi):
         return content
 
     def store(
-        self,
-        name: str,
-        content: bytes,
-        annotations: Mapping[str, str] | None = None,
-        may_replace: Callable[[Json], None] | None = None,
+        self, name: str, content: bytes, annotations: Mapping[str, str], may_replace: Callable[[Json], None]
     ) -> None:
-        """Add a value. With `may_replace`, it takes the place of all others, unless that raises for the live secret."""
+        """Put a value in place of the secret's, unless `may_replace` raises for the live secret."""
         digest = hashlib.sha256(content).hexdigest()
         pieces = [content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES)]
         if len(pieces) > _MOST_ALIASES:
@@ -100,16 +77,12 @@ class SecretManager(GoogleApi):
         added: list[str] = []
 
         def edit(secret: Json) -> Json:
-            if may_replace:
-                may_replace(secret)
+            may_replace(secret)
             if not (versions := parts_of(secret, digest) or added):
                 added.extend(self._add_version(name, piece) for piece in pieces)
                 versions = added
-            own = {_alias(digest, number): version for number, version in enumerate(versions, 1)}
-            others = {} if may_replace else secret.get("versionAliases", {})
-            newest = sorted((item for item in others.items() if item[0] not in own), key=lambda item: -int(item[1]))
-            aliases = dict(newest[: _MOST_ALIASES - len(own)]) | own
-            return {"versionAliases": aliases, "annotations": {**secret.get("annotations", {}), **(annotations or {})}}
+            aliases = {_alias(digest, number): version for number, version in enumerate(versions, 1)}
+            return {"versionAliases": aliases, "annotations": {**secret.get("annotations", {}), **annotations}}
 
         try:
             self._edit(name, edit)
@@ -118,16 +91,6 @@ class SecretManager(GoogleApi):
             if added:
                 kept = (self.find(name) or {}).get("versionAliases", {}).values()
                 self._destroy(name, set(added) - set(kept))
-
-    def keep_only(self, name: str, digests: Collection[str]) -> None:
-        """Destroy every other value."""
-
-        def edit(secret: Json) -> Json:
-            used = {version for digest in digests for version in parts_of(secret, digest)}
-            aliases = secret.get("versionAliases", {})
-            return {"versionAliases": {alias: version for alias, version in aliases.items() if version in used}}
-
-        self._edit(name, edit)
 
     def destroy_orphans(self, name: str) -> None:
         """Destroy the versions that an interrupted `store` left without an alias."""
@@ -165,11 +128,6 @@ class SecretManager(GoogleApi):
             path = f"{self._secrets}/{name}/versions/{version}:destroy"
             with ignoring(400):  # it is destroyed already
                 self.call(f"destroy an old version of the secret {name}", "POST", path, {})
-
-    def _policy(self, name: str) -> Json:
-        path, query = f"{self._secrets}/{name}:getIamPolicy", {"options.requestedPolicyVersion": 3}
-        doing = f"read the policy of the secret {name}"
-        return require_fields(doing, self.call(doing, "GET", path, None, **query), "etag")
 
 
 def _alias(digest: str, number: int) -> str:

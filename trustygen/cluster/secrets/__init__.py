@@ -1,1 +1,1 @@
-"""The cluster's keys, certificates and join token."""
+"""The secrets folder: the cluster's CAs and keys, and the user's own secrets."""

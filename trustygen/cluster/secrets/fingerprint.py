@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from trustygen.atomic import write_file
@@ -20,8 +21,9 @@ BAD_FINGERPRINT_FILE = Code(
 WRONG_SECRETS = Code(
     "wrong-secrets",
     cause="The secrets folder holds another CA than the one recorded beside the spec, or the one a machine has.",
-    cure="Get the cluster's own folder from whoever made it, and name it with --secrets.",
+    cure="Name the cluster's own folder with --secrets. If its keys were rotated, run `trustygen secrets pull`.",
 )
+GET_THE_FOLDER = "name the cluster's own folder with --secrets; if its keys were rotated, run `trustygen secrets pull`"
 _FORMAT = 1
 
 
@@ -52,8 +54,8 @@ def record_fingerprint(cluster: Cluster, fingerprint: str) -> None:
     write_file(fingerprint_path(cluster), f"{comment}\nformat: {_FORMAT}\nca: {fingerprint}\n".encode())
 
 
-def check_fingerprint(cluster: Cluster, folder: Path, owner: str, fingerprint: str) -> bool:
-    """Raise if the folder, made for the cluster `owner`, is not this cluster's. False if nothing is recorded."""
+def check_fingerprint(cluster: Cluster, folder: Path, owner: str, fingerprints: Sequence[str]) -> bool:
+    """Raise unless the folder, made for the cluster `owner`, has or had the recorded CA. False if none is recorded."""
     path, recorded = fingerprint_path(cluster), recorded_fingerprint(cluster)
     if recorded is None and owner != cluster.name:
         raise InputError(
@@ -63,11 +65,11 @@ def check_fingerprint(cluster: Cluster, folder: Path, owner: str, fingerprint: s
                 f"rename {owner}.ca-fingerprint to {path.name} and run `trustygen secrets init`",
             )
         )
-    if recorded not in (None, fingerprint):
+    if recorded not in (None, *fingerprints):
         raise InputError(
             WRONG_SECRETS.error(
-                f"{folder} holds the CA {fingerprint}, but {path} says that this cluster's is {recorded}",
-                hint="get the cluster's own secrets folder from whoever made it, and name it with --secrets",
+                f"{folder} holds the CA {fingerprints[0]}, but {path} says that this cluster's is {recorded}",
+                hint=GET_THE_FOLDER,
             )
         )
     return recorded is not None

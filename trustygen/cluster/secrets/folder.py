@@ -10,20 +10,21 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from trustygen.agent.base.keyring import ENCRYPTION, USER_PREFIX, format_secrets
 from trustygen.atomic import write_file, writing
-from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE
-from trustygen.cluster.secrets.profiles import AUTHORITIES, JOIN_TOKEN, LEAVES, PREVIOUS_TOKENS
-from trustygen.cluster.secrets.value import FILE_NAME, USER_PREFIX, USER_SECRET_NAME, format_value, user_entry
+from trustygen.cluster.secrets.pki import CLUSTER_KEYS
+from trustygen.cluster.secrets.value import JOIN_TOKENS, imported_entry, is_entry, user_entry
 from trustygen.errors import InputError, OperationError, require_format
 from trustygen.findings import Code, Finding
 
 SECRETS_DAMAGED = Code(
     "secrets-damaged",
     cause="A file of the secrets folder is missing, unreadable, or does not belong with the others.",
-    cure="Restore the folder from a backup. `trustygen secrets renew` replaces leaf certificates and the join token.",
+    cure="Restore the folder from a backup, or move it away and run `trustygen secrets pull`.",
 )
 NOT_A_SECRETS_FOLDER = Code(
     "not-a-secrets-folder",
@@ -31,13 +32,17 @@ NOT_A_SECRETS_FOLDER = Code(
     cure="Give a new or empty folder with --secrets.",
 )
 
-FOLDER_FORMAT = 2
-_ADDED_IN_FORMAT_2 = {"user", "encryption"}
+FOLDER_FORMAT = 3
+# Up to format 2 the folder held these certificates and their keys. Masters now issue them.
+_FORMER_LEAVES = (
+    *("apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "etcd-server", "front-proxy-client"),
+    *("kube-controller-manager", "kube-scheduler", "kube-proxy", "addon-manager", "admin"),
+)
 INDEX = "index.json"
 REVISIONS, _REVISIONS_FORMAT = "revisions", 1
 _CONTENT_DIGITS = 16  # of a revision's 32, those that always come from the secrets alone
 KUBECONFIG = "admin.kubeconfig"
-RESTORE = "restore the folder from a backup, or copy it from a colleague"
+RESTORE = "restore the folder from a backup, or move it away and run `trustygen secrets pull`"
 
 # A change is written to the draft, and becomes certain when that is renamed. Whoever comes next can finish it.
 _DRAFT, _COMMITTED = ".draft", ".committed"
@@ -46,35 +51,41 @@ _IGNORE = ".gitignore"
 _HARMLESS = (_DRAFT, _IGNORE, f".{_IGNORE}.", ".gitkeep", ".DS_Store", "lost+found")  # prefixes
 
 
-@dataclass
+@dataclass(frozen=True)
 class Index:
-    """What the folder should hold."""
+    """What the folder should hold, apart from admin.*."""
 
     cluster: str | None = None  # whose CAs it has; None: it has only imported files
     api_server: str | None = None  # the spec's, when admin.kubeconfig was written
-    previous_tokens: int = 0
-    rolled_out: bool = False  # every machine is known to have the current join token
-    imported: dict[str, list[str]] = field(default_factory=dict)  # names by role
-    user: list[str] = field(default_factory=list)  # the names given to `secrets add`
-    encryption: bool = False  # it has a key for encrypt_secrets
-
-    def secret_names(self) -> list[str]:
-        """The files that it stands for, admin.kubeconfig apart."""
-        pairs = [f"{name}.{suffix}" for name in (*AUTHORITIES, *LEAVES) for suffix in ("crt", "key")]
-        return [
-            *((*pairs, "sa.key", "sa.pub", JOIN_TOKEN) if self.cluster else ()),
-            *([PREVIOUS_TOKENS] if self.previous_tokens else ()),
-            *(imported_name(role, name) for role, names in self.imported.items() for name in names),
-            *map(user_entry, self.user),
-            *([ENCRYPTION_FILE] if self.encryption else ()),
-        ]
+    files: frozenset[str] = frozenset()
+    leaves: frozenset[str] = frozenset()  # of an earlier format, until the folder's next change
 
     def encode(self) -> bytes:
-        return (json.dumps({"format": FOLDER_FORMAT, **asdict(self)}, indent=2) + "\n").encode()
+        stored = {"cluster": self.cluster, "api_server": self.api_server, "files": sorted(self.files)}
+        return (json.dumps({"format": FOLDER_FORMAT, **stored}, indent=2) + "\n").encode()
+
+    @classmethod
+    def decode(cls, path: Path) -> Index:
+        try:
+            stored = json.loads(path.read_bytes())
+            require_format(path.parent, stored["format"], FOLDER_FORMAT)
+            files, leaves = (stored["files"], []) if stored["format"] == FOLDER_FORMAT else _files_before_3(stored)
+            has_keys = not stored["cluster"] or set(CLUSTER_KEYS) <= set(files)
+            if has_keys and isinstance(files, list) and all(map(is_entry, files)):
+                return cls(stored["cluster"], stored["api_server"], frozenset(files), frozenset(leaves))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            pass
+        raise InputError(damaged(path, "is damaged"))
 
 
-def imported_name(role: str, name: str) -> str:
-    return f"imported.{role}.{name}"
+def _files_before_3(stored: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    files = [imported_entry(role, name) for role, names in stored["imported"].items() for name in names]
+    if stored["format"] > 1:
+        files += [*map(user_entry, stored["user"]), *([ENCRYPTION] if stored["encryption"] else ())]
+    if not stored["cluster"]:
+        return files, []
+    files += [*CLUSTER_KEYS, *JOIN_TOKENS[: 2 if stored["previous_tokens"] else 1]]
+    return files, [name + suffix for name in _FORMER_LEAVES for suffix in (".crt", ".key")]
 
 
 @contextmanager
@@ -115,18 +126,7 @@ def read_index(folder: Path) -> Index | None:
         if others:
             raise _not_ours(f"{folder} is not a secrets folder: it holds {others[0]}")
         return None
-    try:
-        stored = json.loads(path.read_bytes())
-        require_format(folder, version := stored.pop("format"), FOLDER_FORMAT)
-        index = Index(**stored)
-        expected = asdict(index).keys() - (_ADDED_IN_FORMAT_2 if version < 2 else set())
-        sound = stored.keys() == expected and isinstance(index.previous_tokens, int)
-        sound = sound and isinstance(index.user, list) and all(map(USER_SECRET_NAME.fullmatch, index.user))
-        if sound and all(FILE_NAME.fullmatch(name) for names in index.imported.values() for name in names):
-            return index
-    except (ValueError, TypeError, KeyError, AttributeError):
-        pass
-    raise InputError(damaged(path, "is damaged"))
+    return Index.decode(path)
 
 
 def read_file(folder: Path, name: str) -> bytes | None:
@@ -143,7 +143,10 @@ def read_revisions(folder: Path, index: Index) -> tuple[str, ...]:
     text = (read_file(folder, REVISIONS) or b"").decode(errors="replace")
     if header := re.match(r"format ([0-9]{1,9})", text):
         require_format(folder / REVISIONS, int(header[1]), _REVISIONS_FORMAT)
-    return _ending_with(re.findall(r"[0-9a-f]{32}", text), _digest(folder, index, {}))
+    revisions: Sequence[str] = re.findall(r"[0-9a-f]{32}", text)
+    if index.leaves:  # the cluster may have recorded the revision that it had with them
+        revisions = _ending_with(revisions, _digest(folder, replace(index, files=index.files | index.leaves), {}))
+    return _ending_with(revisions, _digest(folder, index, {}))
 
 
 def encode_revisions(revisions: Sequence[str]) -> bytes:
@@ -151,8 +154,8 @@ def encode_revisions(revisions: Sequence[str]) -> bytes:
 
 
 def _digest(folder: Path, index: Index, changed: Mapping[str, bytes]) -> str:
-    files = {name: changed.get(name) or read_file(folder, name) or b"" for name in index.secret_names()}
-    return hashlib.sha256(format_value(files).encode()).hexdigest()[:32]
+    files = {name: changed.get(name) or read_file(folder, name) or b"" for name in index.files}
+    return hashlib.sha256(format_secrets(files).encode()).hexdigest()[:32]
 
 
 def _ending_with(revisions: Sequence[str], digest: str) -> tuple[str, ...]:
@@ -172,7 +175,7 @@ def _ending_with(revisions: Sequence[str], digest: str) -> tuple[str, ...]:
 def commit(folder: Path, index: Index, files: Mapping[str, bytes], superseding: Sequence[str] = ()) -> None:
     """Add or replace `files`, and the index. The change is atomic, also across a power cut.
 
-    A secret of the user's that leaves the index is deleted. `superseding` are revisions to count as earlier ones.
+    A file that leaves the index is deleted. `superseding` are revisions to count as earlier ones.
     """
     earlier = read_revisions(folder, former) if (former := read_index(folder)) else ()
     revisions = _ending_with([*earlier, *superseding], _digest(folder, index, files))
@@ -227,19 +230,20 @@ def _finish(folder: Path) -> None:
         return
     with writing(folder):
         if (committed / INDEX).exists():
-            for name in _user_secrets_in(folder / INDEX) - _user_secrets_in(committed / INDEX):
-                (folder / user_entry(name)).unlink(missing_ok=True)
+            for name in _names_in(folder / INDEX) - _names_in(committed / INDEX) - {"admin.crt", "admin.key"}:
+                (folder / name).unlink(missing_ok=True)
         for path in sorted(committed.iterdir()):
             path.replace(folder / path.name)
         _sync(folder)
         committed.rmdir()
 
 
-def _user_secrets_in(index: Path) -> set[str]:
+def _names_in(path: Path) -> frozenset[str]:
     try:
-        return set(filter(USER_SECRET_NAME.fullmatch, json.loads(index.read_bytes()).get("user", ())))
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
-        return set()
+        index = Index.decode(path)
+    except (FileNotFoundError, InputError):
+        return frozenset()
+    return index.files | index.leaves
 
 
 def _sync(folder: Path) -> None:

@@ -10,7 +10,7 @@ from trustygen.cluster.secrets import pki
 from trustygen.cluster.secrets.folder import KUBECONFIG, read_file
 from trustygen.cluster.secrets.kubeconfig import client_kubeconfig, server_of
 from trustygen.cluster.secrets.model import EXTERNAL_SECRETS, Secrets
-from trustygen.cluster.secrets.profiles import CERTIFIED_NAME
+from trustygen.compiler.plan.identity import CERTIFIED_NAME
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 
@@ -27,7 +27,6 @@ UNRESTRICTED_IDENTITY = Code(
 
 LONGEST_LIFETIME = timedelta(days=30)
 _LONGEST_NAME_BYTES = 64  # X.509's limit for a common name and for an organization
-_SUPERUSERS = "system:masters"
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,11 @@ def issue_identity(
     secrets: Secrets, user: str, groups: Sequence[str], lifetime: timedelta, server: str | None = None
 ) -> Identity:
     """Issue a kubeconfig, and store nothing. Without `server`, it reaches the API as admin.kubeconfig does."""
-    if not secrets.files:
+    if not secrets.fingerprint:
         message = f"trustygen has no CA to sign with for the external master {secrets.api_server}"
         raise InputError(EXTERNAL_SECRETS.error(message, hint="ask that master's administrator"))
     groups = list(dict.fromkeys(groups))
-    for title, name in (("user", user), *(("group", group) for group in groups if group != _SUPERUSERS)):
+    for title, name in (("user", user), *(("group", group) for group in groups if group != pki.SUPERUSERS)):
         _check_name(title, name)
     if not timedelta(0) < lifetime <= LONGEST_LIFETIME:
         message = f"a kubeconfig lasts between a minute and {LONGEST_LIFETIME.days} days"
@@ -57,9 +56,10 @@ def issue_identity(
     expires = min(pki.now() + lifetime, authority_expires)
     admins = server_of(read_file(secrets.folder, KUBECONFIG)) or (secrets.api_server, None)
     address, tls_server_name = (server, CERTIFIED_NAME) if server else admins
-    files = {"ca.crt": secrets.files["ca.crt"], **pki.new_client("client", user, groups, expires, secrets.files)}
+    files = pki.new_client("client", user, groups, expires, secrets.files)
+    files["ca.crt"] = secrets.keyring.trusted("ca.crt")
     message = f"{user} will have every right, whatever RBAC says, until the certificate expires"
-    warnings = [UNRESTRICTED_IDENTITY.warning(message, hint=UNRESTRICTED_IDENTITY.cure)] * (_SUPERUSERS in groups)
+    warnings = [UNRESTRICTED_IDENTITY.warning(message, hint=UNRESTRICTED_IDENTITY.cure)] * (pki.SUPERUSERS in groups)
     text = client_kubeconfig(secrets.cluster, user, "client", files, address, tls_server_name)
     return Identity(text, address, expires, tuple(warnings))
 

@@ -1,21 +1,19 @@
-"""A cluster's secrets in memory, and the share of them that each group gets."""
+"""A cluster's secrets in memory, and what each group's machines get of them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from trustygen.cluster.secrets.encryption import ENCRYPTION_FILE, key_fingerprint
-from trustygen.cluster.secrets.folder import KUBECONFIG
+from trustygen.agent.base.keyring import ENCRYPTION, USER_PREFIX, Keyring, digest_of, format_secrets
+from trustygen.cluster.secrets import pki
+from trustygen.cluster.secrets.folder import KUBECONFIG, REVISIONS, encode_revisions
 from trustygen.cluster.secrets.kubeconfig import client_kubeconfig
-from trustygen.cluster.secrets.profiles import MASTER_FILES, NODE_FILES
-from trustygen.cluster.secrets.reference import format_reference
-from trustygen.cluster.secrets.value import format_value, user_entry, value_digest
-from trustygen.compiler.spec.accounts import audience_of
+from trustygen.cluster.secrets.value import imported_entry
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.compiler.targets import Role
 from trustygen.errors import InputError
 from trustygen.findings import Code, Finding
 
@@ -27,15 +25,17 @@ EXTERNAL_SECRETS = Code(
 SECRET_MISSING = Code(
     "secret-missing",
     cause="The spec names a secret, or sets encrypt_secrets, and the secrets folder has no such secret or key.",
-    cure="Run `trustygen secrets add NAME FILE`, or for the key `secrets init`. If a colleague has, get their folder.",
+    cure="Run `trustygen secrets add NAME FILE`, or for the key `secrets init`. If a colleague has, `secrets pull`.",
 )
 SECRETS_TOO_LARGE = Code(
     "secrets-too-large",
-    cause="The secrets of one machine pass 256 KiB, which is what one value of Compute Engine's metadata holds.",
-    cure="Give each secret only to the roles and pools that need it, or keep large ones in Kubernetes Secrets.",
+    cause="Masters get the whole secrets folder in one value of Compute Engine's metadata, and it is too large.",
+    cure="Remove the secrets that nothing uses, or keep large ones in Kubernetes Secrets.",
 )
 
-_LARGEST_VALUE_BYTES = 262_144
+# In a rotation's last phase the folder is as it will stay. Only this empty file says that masters may still lack it.
+RETIRE, RETIRING = "retire", "retiring"
+_LARGEST_VALUE_BYTES = 255_000  # sealed, it stays under the 262,144 of a metadata value
 
 
 @dataclass(frozen=True)
@@ -43,87 +43,101 @@ class Secrets:
     cluster: str
     folder: Path
     api_server: str
-    fingerprint: str | None  # of the cluster's CA; None with an external master
-    files: Mapping[str, bytes] = field(repr=False)  # ours, by name; none with an external master
-    imported: Mapping[Role, Mapping[str, bytes]] = field(repr=False)
-    user: Mapping[str, bytes] = field(repr=False)  # from `secrets add`, by name
-    encryption: bytes | None = field(repr=False)  # encryption.json
-    revisions: tuple[str, ...] = field(default=(), repr=False)  # those that the folder has had; the last is this one
+    files: Mapping[str, bytes] = field(repr=False)  # all that the index lists; with an external master, no CA
+    admin: Mapping[str, bytes] = field(repr=False)  # admin.crt and admin.key
+    revisions: tuple[str, ...] = field(repr=False)  # those that the folder has had; the last is this one
 
     @property
     def revision(self) -> str:
-        """The folder's revision. Empty unless the secrets come from `open_secrets`."""
-        return self.revisions[-1] if self.revisions else ""
+        return self.revisions[-1]
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return Keyring(self.files)
 
     @property
-    def ca_certificate(self) -> bytes | None:
-        return self.files.get("ca.crt")
+    def phase(self) -> str:
+        """That of a rotation, if one is under way."""
+        return self.keyring.phase or (RETIRE if (self.folder / RETIRING).exists() else "")
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """Those of every CA that the cluster has had or is getting, the present one first."""
+        return [pki.fingerprint_of(certificate) for certificate in self.keyring.ever("ca.crt")]
+
+    @property
+    def fingerprint(self) -> str | None:
+        """That of the cluster's CA; None with an external master."""
+        return next(iter(self.fingerprints), None)
+
+    @property
+    def user(self) -> dict[str, bytes]:
+        """The secrets from `secrets add`, by name."""
+        return self._under(USER_PREFIX)
+
+    def imported(self, role: str) -> dict[str, bytes]:
+        return self._under(imported_entry(role))
+
+    def _under(self, prefix: str) -> dict[str, bytes]:
+        return {name.removeprefix(prefix): self.files[name] for name in sorted(self.files) if name.startswith(prefix)}
 
     @property
     def kubeconfig_path(self) -> Path:
         return self.folder / KUBECONFIG
 
-    def files_for(self, role: Role) -> dict[str, bytes]:
-        """What a machine of this role keeps in its pki folder. An imported file never displaces one of ours."""
-        names = MASTER_FILES if role == "master" else NODE_FILES
-        return {**self.imported[role], **{name: self.files[name] for name in names if name in self.files}}
-
-    def metadata_value(self, cluster: Cluster, group: Group) -> str:
-        """The group's kube-secrets: its secrets, or with Secret Manager a reference to them."""
-        value = self.value_for(cluster, group)
-        if cluster.uses_secret_manager:
-            return format_reference(cluster, audience_of(cluster, group), value_digest(value))
-        return value
-
-    def value_for(self, cluster: Cluster, group: Group) -> str:
-        """What the group's machines store: their role's files, and whatever else the spec asks for them."""
+    def value_for(self, cluster: Cluster, group: Group, instance_id: str | None = None) -> str:
+        """What the group's machines store. With `instance_id`, it enrols that instance as a node of the group."""
         if problems := self.check_complete(cluster, [group]):
             raise InputError(*problems)
         files = self._files_of(cluster, group)
-        if not files:
+        if cluster.master.external and not self.imported(group.role):
             message = f"{self.folder} holds no imported credentials for a {group.role}"
             raise InputError(EXTERNAL_SECRETS.error(message, hint="bring them with `trustygen import kube-env`"))
-        return format_value(files)
+        if instance_id and group.pool and not cluster.master.external:
+            files["enrolment"] = self.keyring.enrolment(instance_id, group.pool)
+        return format_secrets(files)
+
+    def digest_for(self, cluster: Cluster, group: Group) -> str:
+        """What a machine of the group reports once it has stored its value."""
+        return digest_of(self.value_for(cluster, group))
+
+    def _files_of(self, cluster: Cluster, group: Group) -> dict[str, bytes]:
+        """A master has the whole folder. A node has nothing secret, unless its master is not ours."""
+        if group.is_master:
+            return {**self.files, REVISIONS: encode_revisions(self.revisions)}
+        names = cluster.secret_names(group)
+        if cluster.master.external:
+            return self.imported(group.role) | self.keyring.users(names)
+        return {"ca.crt": self.keyring.of_nodes("ca.crt"), "version": self.keyring.version_for(names)}
 
     def check_complete(self, cluster: Cluster, groups: Iterable[Group]) -> list[Finding]:
         """An error for each secret that these groups need and the folder lacks, or that they have no room for."""
-        findings = []
+        findings, user = [], self.user
         for group in groups:
-            for file in cluster.secret_files(group):
-                if file.secret not in self.user:
-                    message = f"{self.folder} holds no secret {file.secret}, which {file.path} needs"
-                    hint = f"run `trustygen secrets add {file.secret} FILE`"
-                    findings.append(SECRET_MISSING.error(message, file.origin, hint))
-            for name, entry in cluster.addon_secrets().items() if group.is_master else ():
-                if name not in self.user:
-                    message = f"{self.folder} holds no secret {name}, which the Secret {entry.name} needs"
-                    findings.append(
-                        SECRET_MISSING.error(message, entry.origin, f"run `trustygen secrets add {name} FILE`")
-                    )
-            if group.is_master and cluster.encrypt_secrets and not self.encryption:
+            for name, needer, origin in cluster.secret_uses(group):
+                if name not in user:
+                    message = f"{self.folder} holds no secret {name}, which {needer} needs"
+                    findings.append(SECRET_MISSING.error(message, origin, f"run `trustygen secrets add {name} FILE`"))
+            if group.is_master and cluster.encrypt_secrets and ENCRYPTION not in self.files:
                 message = f"{self.folder} holds no key for encrypt_secrets"
-                hint = "run `trustygen secrets init`; if the cluster is encrypted already, get the folder with its key"
+                hint = "run `trustygen secrets init`; if the cluster is encrypted already, `trustygen secrets pull`"
                 findings.append(SECRET_MISSING.error(message, cluster.origin("encrypt_secrets"), hint))
-            if (size := len(format_value(self._files_of(cluster, group)))) > _LARGEST_VALUE_BYTES:
+            if (size := len(format_secrets(self._files_of(cluster, group)))) > _LARGEST_VALUE_BYTES:
                 message = f"the secrets of {group.name} take {size:,} bytes encoded, and {_LARGEST_VALUE_BYTES:,} fit"
                 findings.append(SECRETS_TOO_LARGE.error(message, cluster.origin("files"), SECRETS_TOO_LARGE.cure))
         return list(dict.fromkeys(findings))
 
-    def encryption_fingerprint(self, cluster: Cluster) -> str | None:
-        """The fingerprint of the encryption key that masters get; None if they get none."""
-        return key_fingerprint(self.encryption) if cluster.encrypt_secrets and self.encryption else None
+    def encryption_fingerprints(self, cluster: Cluster) -> list[str]:
+        """Those of the encryption keys that masters use, the one that writes first."""
+        return self.keyring.encryption_fingerprints if cluster.encrypt_secrets else []
 
-    def _files_of(self, cluster: Cluster, group: Group) -> dict[str, bytes]:
-        files, names = self.files_for(group.role), {file.secret for file in cluster.secret_files(group)}
-        names |= set(cluster.addon_secrets() if group.is_master else ())
-        files |= {user_entry(name): content for name, content in self.user.items() if name in names}
-        if group.is_master and cluster.encrypt_secrets and self.encryption:
-            files[ENCRYPTION_FILE] = self.encryption
-        return files
+    def encryption_fingerprint(self, cluster: Cluster) -> str | None:
+        return next(iter(self.encryption_fingerprints(cluster)), None)
 
     def kubeconfig(self, server: str | None = None, tls_server_name: str | None = None) -> str:
         """The administrator's, for the master's internal address unless `server` is given."""
-        if not self.files:
+        if not self.fingerprint:
             message = f"trustygen has no administrator's credentials for the external master {self.api_server}"
             raise InputError(EXTERNAL_SECRETS.error(message, hint="use that master's own kubeconfig"))
-        return client_kubeconfig(self.cluster, "admin", "admin", self.files, server or self.api_server, tls_server_name)
+        files = {**self.admin, "ca.crt": self.keyring.trusted("ca.crt")}
+        return client_kubeconfig(self.cluster, "admin", "admin", files, server or self.api_server, tls_server_name)

@@ -1,23 +1,22 @@
-"""Keys, certificates and tokens, made as the files that hold them."""
+"""The keys and certificates that are made on this computer: CAs and people's. Masters issue all others."""
 
 from __future__ import annotations
 
-import secrets
-import string
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
-from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from trustygen.cluster.secrets.profiles import AUTHORITIES, LEAVES, Leaf
+from trustygen.agent.base.keyring import AUTHORITIES
 
 AUTHORITY_LIFETIME = timedelta(days=3652)
-LEAF_LIFETIME = timedelta(days=730)
+ADMIN_LIFETIME = timedelta(days=730)
 BACKDATING = timedelta(hours=1)  # a machine's clock may be behind this computer's
+SUPERUSERS = "system:masters"
+CLUSTER_KEYS = (*(name + suffix for name in AUTHORITIES for suffix in (".crt", ".key")), "sa.key", "sa.pub")
 
 PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
@@ -26,60 +25,41 @@ def now() -> datetime:
     return datetime.now(timezone.utc).replace(microsecond=0)
 
 
-def new_authority(name: str) -> dict[str, bytes]:
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = _subject(AUTHORITIES[name])
-    certificate = (
-        _draft(subject, key, now() + AUTHORITY_LIFETIME, is_authority=True)
-        .issuer_name(subject)
-        .sign(key, hashes.SHA256())
-    )
-    return _pair(name, certificate, key)
+def new_cluster_keys(name_suffix: str = "") -> dict[str, bytes]:
+    """The files of CLUSTER_KEYS. A CA that follows another needs another name, or chains would be ambiguous."""
+    # RSA, because whoever verifies a service account's token can be relied on for RS256 only.
+    account_key = new_rsa_key()
+    files = {"sa.key": _private_pem(account_key), "sa.pub": public_pem(account_key)}
+    for name in AUTHORITIES:
+        key = ec.generate_private_key(ec.SECP256R1())
+        files |= _pair(name, self_signed(("kubernetes-ca" if name == "ca" else name) + name_suffix, key), key)
+    return files
 
 
-def new_leaf(name: str, server_names: Iterable[str], files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A fresh key and its certificate, signed by its authority in `files`."""
-    leaf = LEAVES[name]
-    subject = _subject(leaf.common_name, leaf.organization)
-    return _issue(name, leaf, subject, server_names, now() + LEAF_LIFETIME, files)
+def new_rsa_key() -> rsa.RSAPrivateKey:
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
+def self_signed(name: str, key: PrivateKey) -> x509.Certificate:
+    draft = _draft(_subject(name), key, now() + AUTHORITY_LIFETIME, is_authority=True)
+    return draft.issuer_name(_subject(name)).sign(key, hashes.SHA256())
+
+
+def cross_signed(successor: Mapping[str, bytes], files: Mapping[str, bytes]) -> bytes:
+    """The successor's CA, signed by that of `files`."""
+    certificate, key = load_certificate(successor["ca.crt"]), load_key(successor["ca.key"])
+    return pem_of(_sign(_draft(certificate.subject, key, certificate.not_valid_after_utc, is_authority=True), files))
 
 
 def new_client(
     name: str, user: str, groups: Iterable[str], expiry: datetime, files: Mapping[str, bytes]
 ) -> dict[str, bytes]:
     """A fresh key and a certificate that the API takes for this user and these groups."""
-    return _issue(name, Leaf("ca", user), _subject(user, *groups), (), expiry, files)
-
-
-def _issue(
-    name: str, leaf: Leaf, subject: x509.Name, server_names: Iterable[str], expiry: datetime, files: Mapping[str, bytes]
-) -> dict[str, bytes]:
-    authority = load_certificate(files[f"{leaf.authority}.crt"])
-    authority_key = load_key(files[f"{leaf.authority}.key"])
     key = ec.generate_private_key(ec.SECP256R1())
-    expiry = min(expiry, authority.not_valid_after_utc)
-    usages = [ExtendedKeyUsageOID.SERVER_AUTH] * leaf.server + [ExtendedKeyUsageOID.CLIENT_AUTH] * leaf.client
-    draft = (
-        _draft(subject, key, expiry, is_authority=False)
-        .issuer_name(authority.subject)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False)
-        .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-    )
-    if names := [_alternative_name(text) for text in sorted(server_names)]:
-        draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    return _pair(name, draft.sign(authority_key, hashes.SHA256()), key)
-
-
-def new_service_account_key() -> dict[str, bytes]:
-    """Make an RSA key, because whoever verifies a service account's token can be relied on for RS256 only."""
-    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
-    return {"sa.key": _private_pem(key), "sa.pub": public_pem(key)}
-
-
-def new_join_token() -> bytes:
-    """A bootstrap token: `id.secret`."""
-    alphabet = string.ascii_lowercase + string.digits
-    return ".".join("".join(secrets.choice(alphabet) for _ in range(length)) for length in (6, 16)).encode()
+    expiry = max(min(expiry, load_certificate(files["ca.crt"]).not_valid_after_utc), now() - BACKDATING / 2)
+    draft = _draft(_subject(user, *groups), key, expiry, is_authority=False)
+    draft = draft.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+    return _pair(name, _sign(draft, files), key)
 
 
 def load_certificate(pem: bytes) -> x509.Certificate:
@@ -93,6 +73,10 @@ def load_key(pem: bytes) -> PrivateKey:
     return key
 
 
+def pem_of(certificate: x509.Certificate) -> bytes:
+    return certificate.public_bytes(serialization.Encoding.PEM)
+
+
 def public_pem(key: PrivateKey) -> bytes:
     return key.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
@@ -101,12 +85,11 @@ def fingerprint_of(certificate_pem: bytes) -> str:
     return "sha256:" + load_certificate(certificate_pem).fingerprint(hashes.SHA256()).hex()
 
 
-def covered_names(certificate: x509.Certificate) -> frozenset[str]:
-    try:
-        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except x509.ExtensionNotFound:
-        return frozenset()
-    return frozenset(str(name.value) for name in names)
+def _sign(draft: x509.CertificateBuilder, files: Mapping[str, bytes]) -> x509.Certificate:
+    key = load_key(files["ca.key"])
+    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    draft = draft.issuer_name(load_certificate(files["ca.crt"]).subject).add_extension(identifier, critical=False)
+    return draft.sign(key, hashes.SHA256())
 
 
 def _draft(subject: x509.Name, key: PrivateKey, expiry: datetime, *, is_authority: bool) -> x509.CertificateBuilder:
@@ -134,20 +117,13 @@ def _draft(subject: x509.Name, key: PrivateKey, expiry: datetime, *, is_authorit
     )
 
 
-def _subject(common_name: str, *organizations: str | None) -> x509.Name:
+def _subject(common_name: str, *organizations: str) -> x509.Name:
     parts = (*((NameOID.ORGANIZATION_NAME, name) for name in organizations), (NameOID.COMMON_NAME, common_name))
-    return x509.Name([x509.NameAttribute(kind, text) for kind, text in parts if text])
-
-
-def _alternative_name(text: str) -> x509.GeneralName:
-    try:
-        return x509.IPAddress(ip_address(text))
-    except ValueError:
-        return x509.DNSName(text)
+    return x509.Name([x509.NameAttribute(kind, text) for kind, text in parts])
 
 
 def _pair(name: str, certificate: x509.Certificate, key: PrivateKey) -> dict[str, bytes]:
-    return {f"{name}.crt": certificate.public_bytes(serialization.Encoding.PEM), f"{name}.key": _private_pem(key)}
+    return {f"{name}.crt": pem_of(certificate), f"{name}.key": _private_pem(key)}
 
 
 def _private_pem(key: PrivateKey) -> bytes:

@@ -28,13 +28,12 @@ BAD_REVISION = Code(
 )
 
 
-def require_current(cluster: Cluster, secrets: Secrets, owner: str, recorded: str | None) -> None:
+def require_current(secrets: Secrets, owner: str, recorded: str | None) -> None:
     """Raise unless the folder is at the revision that `owner` records, or has come from it."""
-    if not recorded or not secrets.revisions or recorded in secrets.revisions:
+    if not recorded or recorded in secrets.revisions:
         return
     message = f"{owner} has a change to the secrets that {secrets.folder} lacks, and would lose it"
-    how = "run `trustygen secrets pull`" if cluster.uses_secret_manager else "get the folder of whoever made it"
-    hint = f"{how}; only to discard that change, run `trustygen secrets supersede {recorded}`"
+    hint = f"run `trustygen secrets pull`; only to discard that change, run `trustygen secrets supersede {recorded}`"
     raise InputError(STALE_SECRETS.error(message, hint=hint))
 
 

@@ -1,4 +1,4 @@
-"""The secrets folder as one value, for the team's copy in Secret Manager."""
+"""Copies of the secrets folder: the team's in Secret Manager, and a master's."""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ from pathlib import Path
 from typing import Literal
 
 from trustygen.cluster.secrets import folder as disk
-from trustygen.cluster.secrets.kubeconfig import server_of
 from trustygen.cluster.secrets.model import Secrets
-from trustygen.cluster.secrets.profiles import PREVIOUS_TOKENS
 from trustygen.cluster.secrets.revisions import STALE_SECRETS
-from trustygen.cluster.secrets.store import open_secrets, opened_for_change
+from trustygen.cluster.secrets.store import open_secrets, opened_for_change, save
+from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, require_format
 from trustygen.findings import Code
 
 NO_TEAM_COPY = Code(
     "no-team-copy",
-    cause="Secret Manager holds no usable copy of this cluster's secrets folder.",
-    cure="Set gce.secrets: secret-manager, and have whoever has the folder run `trustygen up` or `secrets push`.",
+    cause="Neither Secret Manager nor a running master has given a usable copy of this cluster's secrets folder.",
+    cure="Have whoever has the folder run `trustygen up`, or get it from them.",
 )
 _FORMAT = 1
 
@@ -29,20 +28,19 @@ Pulled = Literal["created", "updated", "current", "ahead"]
 
 
 def pack_folder(cluster: Cluster, secrets: Secrets) -> bytes:
-    """Pack the folder without admin.kubeconfig, which follows from the rest and may name a tunnel on this computer."""
+    """Pack the folder without admin.*, which follows from the rest and may name a tunnel on this computer."""
     with opened_for_change(cluster, secrets.folder) as index:
         revisions = disk.read_revisions(secrets.folder, index)
         if revisions[-1] != secrets.revision:
             raise InputError(STALE_SECRETS.error(f"{secrets.folder} changed meanwhile", hint="run this again"))
-        files = {name: disk.read_file(secrets.folder, name) or b"" for name in index.secret_names()}
+        files = {name: disk.read_file(secrets.folder, name) or b"" for name in index.files}
     files |= {disk.INDEX: index.encode(), disk.REVISIONS: disk.encode_revisions(revisions)}
     encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
     return json.dumps({"format": _FORMAT, "files": encoded}, sort_keys=True).encode()
 
 
-def unpack_folder(cluster: Cluster, folder: Path, packed: bytes) -> Pulled:
+def unpack_folder(cluster: Cluster, folder: Path, files: dict[str, bytes]) -> Pulled:
     """Make the folder, or bring it forward. It changes only if the copy is whole, this cluster's, and newer."""
-    files = _files_in(packed)
     if not disk.exists(folder):
         disk.make_folder(folder)
     with disk.locked(folder):
@@ -58,19 +56,24 @@ def unpack_folder(cluster: Cluster, folder: Path, packed: bytes) -> Pulled:
             if revisions[-1] not in copy.revisions:
                 if copy.revision in revisions:
                     return "ahead"
-                message = f"{folder} and the team's copy each have a change that the other lacks"
+                message = f"{folder} and the cluster's copy each have a change that the other lacks"
                 hint = "move the folder away, pull, and make your change again"
                 raise InputError(STALE_SECRETS.error(message, hint=hint))
-        server = server_of(disk.read_file(folder, disk.KUBECONFIG)) or (cluster.api_server, None)
-        fresh = {name: files[name] for name in index.secret_names()}
-        fresh[disk.KUBECONFIG] = copy.kubeconfig(*server).encode()
-        disk.commit(folder, index, fresh, superseding=copy.revisions)
-        if not index.previous_tokens:
-            (folder / PREVIOUS_TOKENS).unlink(missing_ok=True)
+        disk.commit(folder, index, {name: files[name] for name in index.files}, superseding=copy.revisions)
+        save(cluster, folder, disk.read_index(folder) or index, {})
     return "updated" if own else "created"
 
 
-def _files_in(packed: bytes) -> dict[str, bytes]:
+def files_of_master(cluster: Cluster, value: str) -> dict[str, bytes]:
+    files = parse_value(value) or {}
+    if disk.REVISIONS not in files:
+        message = "the master has only the part of the folder that trustygen 0.2 gave it"
+        raise InputError(NO_TEAM_COPY.error(message, hint=NO_TEAM_COPY.cure))
+    index = disk.Index(cluster.name, cluster.api_server, frozenset(files) - {disk.REVISIONS})
+    return files | {disk.INDEX: index.encode()}
+
+
+def files_of_team_copy(packed: bytes) -> dict[str, bytes]:
     try:
         document = json.loads(packed)
         require_format("the team's copy", document["format"], _FORMAT)

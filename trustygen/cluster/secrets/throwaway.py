@@ -25,11 +25,9 @@ def throwaway_secrets(cluster: Cluster, folder: Path) -> Secrets | None:
         init_secrets(cluster, folder)
     with disk.locked(folder):
         index = disk.read_index(folder) or disk.Index()
-        if names := {*(file.secret for file in cluster.files if file.secret), *cluster.addon_secrets()} - set(
-            index.user
-        ):
-            placeholders = {user_entry(name): placeholder(name) for name in names}
-            disk.commit(folder, replace(index, user=sorted({*index.user, *names})), placeholders)
+        names = {name for group in cluster.groups for name in cluster.secret_names(group)}
+        if fresh := {user_entry(name): placeholder(name) for name in names if user_entry(name) not in index.files}:
+            disk.commit(folder, replace(index, files=index.files | fresh.keys()), fresh)
     return None if cluster.master.external else open_secrets(cluster, folder)
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from trustygen.agent.base.keyring import USER_PREFIX
 from trustygen.cluster.secrets import folder as disk
 from trustygen.cluster.secrets.model import SECRET_MISSING
 from trustygen.cluster.secrets.store import opened_for_change
 from trustygen.cluster.secrets.value import USER_SECRET_NAME, user_entry
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
-from trustygen.findings import Code, did_you_mean
+from trustygen.findings import Code, Finding, did_you_mean
 
 BAD_SECRET = Code(
     "bad-secret",
@@ -35,16 +36,32 @@ def add_secret(cluster: Cluster, folder: Path, name: str, content: bytes) -> boo
         raise InputError(BAD_SECRET.error(message, hint="secrets travel in instance metadata, which is small"))
     with opened_for_change(cluster, folder) as index:
         # Some file systems would keep both in one file.
-        if twin := next((other for other in index.user if other != name and other.lower() == name.lower()), None):
+        if twin := next((other for other in _names(index) if other != name and other.lower() == name.lower()), None):
             raise InputError(BAD_SECRET.error(f"the name {name} differs from the secret {twin} only in case"))
-        former = disk.read_file(folder, user_entry(name)) if name in index.user else None
-        disk.commit(folder, replace(index, user=sorted({*index.user, name})), {user_entry(name): content})
+        former = disk.read_file(folder, user_entry(name)) if name in _names(index) else None
+        disk.commit(folder, replace(index, files=index.files | {user_entry(name)}), {user_entry(name): content})
     return former not in (None, content)
 
 
 def remove_secret(cluster: Cluster, folder: Path, name: str) -> None:
     with opened_for_change(cluster, folder) as index:
-        if name not in index.user:
-            hint = did_you_mean(name, index.user) or f"it holds {', '.join(index.user) or 'none of yours'}"
+        if name not in (names := _names(index)):
+            hint = did_you_mean(name, names) or f"it holds {', '.join(names) or 'none of yours'}"
             raise InputError(SECRET_MISSING.error(f"{folder} holds no secret {name!r}", hint=hint))
-        disk.commit(folder, replace(index, user=[other for other in index.user if other != name]), {})
+        disk.commit(folder, replace(index, files=index.files - {user_entry(name)}), {})
+
+
+def _names(index: disk.Index) -> list[str]:
+    return sorted(name.removeprefix(USER_PREFIX) for name in index.files if name.startswith(USER_PREFIX))
+
+
+def groups_with(cluster: Cluster, name: str) -> list[str]:
+    """The names of the groups whose machines use the secret."""
+    return [group.name for group in cluster.groups if name in cluster.secret_names(group)]
+
+
+def check_removal(cluster: Cluster, name: str) -> list[Finding]:
+    """Warn of each file and add-on that still needs the secret."""
+    hint = "take the entry out of the spec, or add the secret again, before the next up or inject"
+    uses = dict.fromkeys(use for group in cluster.groups for use in cluster.secret_uses(group) if use[0] == name)
+    return [SECRET_MISSING.warning(f"{what} still needs the secret {name}", origin, hint) for _, what, origin in uses]

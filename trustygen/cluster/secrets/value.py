@@ -1,20 +1,18 @@
-"""The value of the metadata key kube-secrets: a header, then `NAME BASE64` lines that a shell can read."""
+"""The names of a folder's files, and the value of kube-secrets: a header, then a line `NAME BASE64` for each file."""
 
 from __future__ import annotations
 
 import base64
 import binascii
-import hashlib
 import re
-from collections.abc import Mapping
 
-from trustygen.cluster.secrets.reference import referenced_digest
+from trustygen.agent.base.keyring import USER_PREFIX
 from trustygen.errors import require_format
 
 VALUE_FORMAT = 1
 FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 USER_SECRET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-USER_PREFIX = "user."
+JOIN_TOKENS = ("join-token", "join-token.previous")  # trustygen 0.2 made them, and its nodes may still hold them
 
 
 def user_entry(name: str) -> str:
@@ -22,9 +20,8 @@ def user_entry(name: str) -> str:
     return USER_PREFIX + name
 
 
-def format_value(files: Mapping[str, bytes]) -> str:
-    lines = [f"{name} {base64.b64encode(content).decode()}\n" for name, content in sorted(files.items())]
-    return f"trustygen-secrets {VALUE_FORMAT}\n" + "".join(lines)
+def imported_entry(role: str, name: str = "") -> str:
+    return f"imported.{role}.{name}"
 
 
 def parse_value(text: str) -> dict[str, bytes] | None:
@@ -35,7 +32,7 @@ def parse_value(text: str) -> dict[str, bytes] | None:
         return None
     require_format("kube-secrets", int(header[1]), VALUE_FORMAT)
     entries = [line.partition(" ") for line in lines if line]
-    if not all(FILE_NAME.fullmatch(name) for name, _, _ in entries):
+    if not all(is_entry(name) for name, _, _ in entries):
         return None
     try:
         return {name: base64.b64decode(encoded, validate=True) for name, _, encoded in entries}
@@ -43,6 +40,6 @@ def parse_value(text: str) -> dict[str, bytes] | None:
         return None
 
 
-def value_digest(text: str) -> str:
-    """What a master reports once its disk holds this value, or the one that this reference stands for."""
-    return referenced_digest(text) or hashlib.sha256(text.encode()).hexdigest()
+def is_entry(name: str) -> bool:
+    """Whether it is a plain file name. That of an imported file has a prefix beside its own."""
+    return bool(FILE_NAME.fullmatch(re.sub(r"^imported\.(master|node)\.", "", name)))

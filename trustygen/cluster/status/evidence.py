@@ -14,11 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trustygen.agent.base.keyring import USER_PREFIX
 from trustygen.agent.base.redact import redact
 from trustygen.atomic import new_file
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.kube.client import KubeClient
-from trustygen.cluster.secrets.value import USER_PREFIX, parse_value
+from trustygen.cluster.secrets.value import parse_value
 from trustygen.cluster.status.display import overview, timeline
 from trustygen.cluster.status.machine import look_at, wanted_release
 from trustygen.cluster.status.target import Target

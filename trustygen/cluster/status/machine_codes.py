@@ -27,13 +27,28 @@ RELEASE_CORRUPT = Code(
 )
 SECRETS_MISSING = Code(
     "secrets-missing",
-    cause="The machine has no secrets, in its metadata or on its disk.",
-    cure="Run `trustygen inject` or `trustygen up`, which set the metadata key kube-secrets.",
+    cause="The machine lacks its secrets. A master gets them sealed to a key that it makes at its first boot.",
+    cure="Run `trustygen up` or `trustygen inject` again.",
 )
-SECRETS_UNAVAILABLE = Code(
-    "secrets-unavailable",
-    cause="Secret Manager does not give the machine its secrets, and its disk holds none. It keeps asking.",
-    cure="For 403, check its account and the scope cloud-platform, or wait for IAM. For 404, run `secrets push`.",
+OPENSSL_FAILED = Code(
+    "openssl-failed",
+    cause="openssl, with which keys and certificates are made and read, is missing or has failed.",
+    cure="Install openssl 1.0.1 or later, and see that the temporary folder has room.",
+)
+KEYS_UNSETTLED = Code(
+    "keys-unsettled",
+    cause="After a change of keys, Secrets, tokens or pods are still under the earlier ones. The machine keeps trying.",
+    cure="See the message: a webhook may refuse the changes, or another master be down.",
+)
+KEYS_ROTATING = Code(
+    "keys-rotating",
+    cause="The masters are part of the way through `secrets rotate`, or through turning encrypt_secrets on.",
+    cure="Run `trustygen up`, which carries it to the end. With `inject`, `secrets rotate` names the next step.",
+)
+MACHINE_REFUSED = Code(
+    "machine-refused",
+    cause="A master has refused to give a machine credentials, for the reason in the message.",
+    cure="If the machine is yours, put it in a pool or enrol it with `trustygen inject`. Otherwise find out who asked.",
 )
 SECRETS_MISMATCH = Code(
     "secrets-mismatch",
@@ -137,8 +152,8 @@ ADDONS_FAILED = Code(
 )
 JOIN_REFUSED = Code(
     "join-refused",
-    cause="The master does not accept this node's join token or CA.",
-    cure="Give the node the cluster's present secrets, with `trustygen up` or `trustygen inject`.",
+    cause="The master does not admit this machine, or the machine does not trust the master.",
+    cure="See the message. Run `trustygen up`, or `trustygen inject` for the master and then for the node.",
 )
 UPDATE_REFUSED = Code(
     "update-refused",
@@ -232,7 +247,7 @@ WRITE_REFUSED = Code(
 CERTIFICATE_EXPIRED = Code(
     "certificate-expired",
     cause="A certificate on the machine has ended, so new connections with it fail.",
-    cure="Run `trustygen secrets renew`, then `trustygen up`. If it should still be valid, check the machine's clock.",
+    cure="Machines renew their own, once a master answers: see kube-update's log. For a CA, run `secrets rotate`.",
 )
 KUBELET_UNREACHABLE = Code(
     "kubelet-unreachable",
@@ -283,8 +298,8 @@ DISK_NOT_GROWN = Code(
 )
 CERTIFICATE_EXPIRING = Code(
     "certificate-expiring",
-    cause="A certificate on the machine ends within monitor.certificate_warning_days.",
-    cure="Run `trustygen secrets renew`, then `trustygen up`.",
+    cause="A certificate on the machine is overdue for renewal, or a CA ends within monitor.certificate_warning_days.",
+    cure=CERTIFICATE_EXPIRED.cure,
 )
 
 # Found by reading reports, or the lack of them

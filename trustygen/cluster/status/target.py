@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,11 @@ from pathlib import Path
 from trustygen.cluster.gce.compute import GUEST_READ_SECONDS, Compute, compute_for
 from trustygen.cluster.kube.client import KubeClient
 from trustygen.cluster.kube.kubeconfig import BAD_KUBECONFIG
+from trustygen.cluster.secrets.store import open_secrets
 from trustygen.cluster.status.discover import Inventory, require_machines, take_inventory
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.errors import InputError, OperationError
+from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.progress import Progress
 from trustygen.text import decode
 
@@ -32,6 +34,9 @@ class Target:
 
     def kube(self, kubeconfig: Path | None, server: str | None) -> KubeClient:
         path = kubeconfig or self.secrets_folder / "admin.kubeconfig"
+        if not kubeconfig:
+            with suppress(TrustygenError):  # this renews it; and it may serve without the rest of the folder
+                open_secrets(self.cluster, self.secrets_folder, allow_stale=True)
         try:
             text = decode(path.read_bytes(), "replace")
         except OSError as error:

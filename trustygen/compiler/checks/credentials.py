@@ -48,7 +48,7 @@ _SKIPPED_KINDS = ("CustomResourceDefinition", "Secret")
 _LONGEST_VALUE = 20_000  # a longer text is a dashboard or a program
 
 _INDEX = "index.json"
-_BOOKKEEPING = (_INDEX, "revisions", ".gitignore")
+_BOOKKEEPING = (_INDEX, "revisions", "rotation", ".gitignore")
 _PUBLIC = re.compile(rb"(-----BEGIN (CERTIFICATE|PUBLIC KEY)-----[\w\s+/=]+-----END \2-----\s*)+")
 _SHORTEST, _SHORTEST_AS_A_PART = 4, 16  # bytes: shorter ones would match by chance
 _MOST_FILES, _LARGEST_SECRET = 2000, 1 << 20
@@ -157,7 +157,7 @@ def _kind_by_name(name: object, value: str) -> str | None:
 
 def check_secret_copies(cluster: Cluster, files: Iterable[File], folder: Path | None) -> Iterator[Finding]:
     """Report files that hold a secret of `folder` (--secrets), or of any secrets folder that the spec reads from."""
-    default = cluster.folder / "secrets"
+    default = cluster.secrets_folder
     named = [
         *(file.source for file in cluster.files if file.source),
         *(Path(entry.name) for entry in (*cluster.pods, *cluster.addons) if isinstance(entry, Template)),
@@ -181,7 +181,7 @@ def _holds(content: bytes, secret: bytes) -> bool:
 
 
 def _has_index(folder: Path) -> bool:
-    return b'"previous_tokens"' in _read(folder / _INDEX)
+    return b'"api_server"' in _read(folder / _INDEX)
 
 
 def _secrets_in(folder: Path) -> Iterator[tuple[Path, bytes]]:

@@ -11,6 +11,7 @@ from trustygen.compiler import layout
 from trustygen.compiler.emit.jobs import job_files, job_table, logrotate_file, restarts_column
 from trustygen.compiler.emit.programs import machine_file, program_files
 from trustygen.compiler.plan.defaults import as_arguments
+from trustygen.compiler.plan.identity import pool_table
 from trustygen.compiler.plan.model import Artifact, Daemon, File, Job, Plan
 from trustygen.compiler.plan.network import MTU
 from trustygen.compiler.quoting import json_file, json_rows, shell_table, shell_variables, toml_file
@@ -59,6 +60,7 @@ def _tables(cluster: Cluster, plan: Plan) -> Iterator[File]:
         # The MTU is a number, so its placeholder stands without quotes.
         yield File(layout.CNI_TEMPLATE, json_file(plan.cni).replace(f'"{MTU}"'.encode(), MTU.encode()))
     if plan.group.is_master:
+        yield File(layout.POOL_TABLE, json_rows(pool_table(cluster)))
         rows = [
             {"name": addon.name, "user": addon.user}
             | ({"path": addon.path} if addon.path else {"url": addon.url, "digest": addon.digest})

@@ -15,6 +15,9 @@ from trustygen.compiler.spec.model import Cluster
 CRI_PLUGIN = "io.containerd.grpc.v1.cri"
 
 _DOCKER_SOCKET = "/var/run/docker.sock"
+_SERVING_CERTIFICATE = {"tlsCertFile": f"{layout.PKI}/kubelet.crt", "tlsPrivateKeyFile": f"{layout.PKI}/kubelet.key"}
+# The agent gets and renews kubelet's certificates. With these, kubelet would wait for an approval that never comes.
+_DONE_BY_THE_AGENT = {"rotate-certificates": "rotateCertificates", "rotate-server-certificates": "serverTLSBootstrap"}
 
 
 def node_labels(cluster: Cluster, group: Group) -> dict[str, str]:
@@ -55,10 +58,15 @@ def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
     labels = merged.get("node-labels", ())
     if group.is_master and layout.NO_BALANCER_LABEL not in ",".join(labels) and cluster.kubernetes.is_modern:
         merged["node-labels"] = (*labels, f"{layout.NO_BALANCER_LABEL}=true")  # the user's flag has replaced ours
+    config = with_user_config(_kubelet_config(cluster), user.config)
+    for flag, key in () if cluster.master.external else _DONE_BY_THE_AGENT.items():
+        if Daemon("kubelet", merged, config).switch(flag, key, default=False):
+            merged.pop(flag, None)
+            config.pop(key, None)
     return Daemon(
         "kubelet",
         merged,
-        with_user_config(_kubelet_config(cluster), user.config),
+        config,
         {flag: fact for flag, fact in facts.items() if flag not in user.flags},
     )
 
@@ -134,7 +142,7 @@ def _kubelet_config(cluster: Cluster) -> dict[str, Any]:
         "cgroupDriver": cgroup_driver(cluster),
         "clusterDNS": [str(cluster.network.dns)],
         "clusterDomain": cluster.network.domain,
-        "rotateCertificates": True,
+        **({"rotateCertificates": True} if cluster.master.external else _SERVING_CERTIFICATE),
         "staticPodPath": layout.MANIFESTS,
         # A node becomes Ready at its next status update. One with no news is not sent.
         "nodeStatusUpdateFrequency": "2s",

@@ -64,7 +64,6 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
         Default("client-ca-file", "{pki}/ca.crt"),
         Default("authorization-mode", "Node,RBAC"),
         Default("enable-admission-plugins", "NodeRestriction"),
-        Default("enable-bootstrap-token-auth", "true"),
         Default("allow-privileged", "true"),
         Default("etcd-servers", "https://127.0.0.1:2379"),
         Default("etcd-cafile", "{pki}/etcd-ca.crt"),
@@ -72,6 +71,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
         Default("etcd-keyfile", "{pki}/apiserver-etcd-client.key"),
         Default("kubelet-client-certificate", "{pki}/apiserver-kubelet-client.crt"),
         Default("kubelet-client-key", "{pki}/apiserver-kubelet-client.key"),
+        Default("kubelet-certificate-authority", "{pki}/ca.crt"),
         Default("kubelet-preferred-address-types", "InternalIP"),
         Default("service-account-issuer", "https://kubernetes.default.svc.{cluster.network.domain}"),
         Default("service-account-key-file", "{pki}/sa.pub"),
@@ -89,7 +89,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
     "kube-controller-manager": (
         *_client_of_the_api("kube-controller-manager"),
         Default("cluster-name", "{cluster.name}"),
-        Default("cluster-signing-cert-file", "{pki}/ca.crt"),
+        Default("cluster-signing-cert-file", "{pki}/signing-ca.crt"),
         Default("cluster-signing-key-file", "{pki}/ca.key"),
         Default("root-ca-file", "{pki}/ca.crt"),
         Default("service-account-private-key-file", "{pki}/sa.key"),
@@ -113,8 +113,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
     ),
     "kubelet": (
         Default("config", layout.KUBELET_CONFIG),
-        Default("bootstrap-kubeconfig", layout.BOOTSTRAP_KUBECONFIG),
-        Default("kubeconfig", "/var/lib/kubelet/kubeconfig"),
+        Default("kubeconfig", layout.KUBELET_KUBECONFIG),
     ),
     "kubelet with docker": (Default("network-plugin", "cni"),),
     "kubelet with containerd": (

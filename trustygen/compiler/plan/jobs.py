@@ -30,7 +30,7 @@ def built_in_jobs(role: Role, runtime: Runtime) -> list[Job]:
         Job("kube-update", "service", "Apply a new release or new secrets in place", ("kube-release",)),
     ]
     if role == "master":
-        jobs.append(Job("kube-addons", "task", "Apply the join token and the add-ons", ("kubelet",)))
+        jobs.append(Job("kube-addons", "task", "Apply the add-ons", ("kubelet",)))
     return jobs
 
 
@@ -48,7 +48,7 @@ def job_table(
         "kube-download": [layout.ARTIFACT_TABLE],
         "kube-images": [layout.ARTIFACT_TABLE, layout.IMAGE_TABLE],
         "docker": [layout.SECCOMP_PROFILE] if cluster.os.init == "upstart" else [],
-        "kubelet": [layout.BOOTSTRAP_KUBECONFIG, *files.named_by(f"{kubelet_root(kubelet)}/config.json")],
+        "kubelet": [layout.KUBELET_KUBECONFIG, *files.named_by(f"{kubelet_root(kubelet)}/config.json")],
         "kube-proxy": [layout.HELD_KUBE_PROXY],
         "kube-addons": [layout.ADDON_TABLE, *addon_paths],
         "kube-health-monitor": [layout.AGENT, layout.RELEASE_ENV, layout.JOB_TABLE, layout.POD_TABLE],

@@ -181,10 +181,7 @@ def _kube_proxy_config(cluster: Cluster) -> dict[str, Any]:
 
 
 def _configs(cluster: Cluster, group: Group) -> dict[str, dict[str, Any]]:
-    clients = [
-        ("bootstrap", api_for(cluster, group), {"tokenFile": f"{layout.PKI}/join-token"}),
-        ("kube-proxy", api_for(cluster, group), _certificate("kube-proxy")),
-    ]
+    clients = [(name, api_for(cluster, group), _certificate(name)) for name in ("kubelet", "kube-proxy")]
     if group.is_master:
         local = local_api(cluster)
         clients += [(name, local, _certificate(name)) for name in ("kube-controller-manager", "kube-scheduler")]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from trustygen.compiler.layout import API_PORT
+from trustygen.compiler.layout import ADMISSION_PORT, API_PORT
 from trustygen.compiler.plan.daemons import CRI_PLUGIN
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.quoting import container_argument
@@ -25,7 +25,7 @@ PROXIED_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")  
 _LOOPBACK = ("localhost", "127.0.0.1", "127.0.0.0/8", "::1")
 _METADATA = ("169.254.169.254", "metadata", "metadata.google.internal")
 
-_MASTER_PORTS = ("2379-2382", str(API_PORT))  # etcd and the agent beside it; the API
+_MASTER_PORTS = ("2379-2382", f"{API_PORT}-{ADMISSION_PORT}")  # etcd and the API, each with the agent beside it
 _COMPONENT_PORTS = "10248-10259"  # kubelet, kube-proxy, the controller manager and the scheduler
 _NODE_PORTS = "30000-32767"
 _OUTGOING_PORTS = "32768 60999"  # the kernel's default

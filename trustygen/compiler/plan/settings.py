@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from trustygen.compiler import downloads, known_bad
 from trustygen.compiler.plan.daemons import kubelet_root, pause_image, runtime_root, runtime_socket
 from trustygen.compiler.plan.defaults import api_for, local_api
+from trustygen.compiler.plan.identity import identity_settings
 from trustygen.compiler.plan.images import etcd_container
 from trustygen.compiler.plan.model import Daemon, Pod
 from trustygen.compiler.plan.network import cni_settings, proxy_exceptions, reserved_ports
@@ -51,7 +52,7 @@ def machine_settings(
         "PROXY_URL": cluster.host.proxy.url if cluster.host.proxy else "",
         "PROXY_EXCEPT": proxy_exceptions(cluster),
         "ENCRYPT_SECRETS": group.is_master and cluster.encrypt_secrets,
-        "SIGN_SERVING_CERTIFICATES": group.is_master and _any_kubelet_asks_for_a_certificate(cluster),
+        **identity_settings(cluster, group),
         **({"LOCAL_SSDS": group.options.local_ssds} if group.options.local_ssds else {}),
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
@@ -108,17 +109,6 @@ def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:
         **({"MASTERS": members, "ETCD_NAME": group.name} if cluster.has_balancer else {}),
         "ETCD_QUOTA": (int(quota) if quota.isascii() and quota.isdecimal() else 0) or _ETCD_DEFAULT_QUOTA,
     }
-
-
-def _any_kubelet_asks_for_a_certificate(cluster: Cluster) -> bool:
-    kubelets = (cluster.components["kubelet"], *(pool.components.get("kubelet") for pool in cluster.pools.values()))
-    return any(
-        Daemon("kubelet", user.flags, user.config).switch(
-            "rotate-server-certificates", "serverTLSBootstrap", default=False
-        )
-        for user in kubelets
-        if user
-    )
 
 
 def _kubelet_settings(kubelet: Daemon) -> dict[str, object]:

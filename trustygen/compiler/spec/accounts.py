@@ -1,4 +1,4 @@
-"""Which service account each group's machines run as, and which groups get the same secrets."""
+"""Which service account each group's machines run as."""
 
 from __future__ import annotations
 
@@ -9,12 +9,6 @@ from trustygen.compiler.spec.model import Cluster
 
 DEFAULT_ACCOUNT = "default"
 _LONGEST_ACCOUNT_ID = 30
-
-
-def audience_of(cluster: Cluster, group: Group) -> str:
-    """The name shared by groups with the same secrets: `master`, `node`, or `pool-NAME` if `files` names that pool."""
-    is_singled_out = not group.is_master and any(file.pools for file in cluster.secret_files(group))
-    return f"pool-{group.pool}" if is_singled_out else group.role
 
 
 def account_of(cluster: Cluster, group: Group) -> str:
@@ -28,11 +22,11 @@ def managed_account_id(cluster: Cluster, group: Group) -> str | None:
     """The account that `up` makes for the group, if it makes one."""
     if cluster.gce.iam != "managed" or group.options.service_account:
         return None
-    return account_id_for(cluster, audience_of(cluster, group) if cluster.uses_secret_manager else group.role)
+    return account_id_for(cluster, group.role)
 
 
-def account_id_for(cluster: Cluster, audience: str) -> str:
-    name = f"{cluster.name}-{audience}"
+def account_id_for(cluster: Cluster, role: str) -> str:
+    name = f"{cluster.name}-{role}"
     if len(name) <= _LONGEST_ACCOUNT_ID:
         return name
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]

@@ -102,6 +102,12 @@ class Attachments:
     def manifests(self) -> Path | None:
         return self._one(("manifests",), self._spec["manifests"], lambda at, _: self._local(at, folder_too=True))
 
+    def secrets_folder(self) -> Path | None:
+        """It is relative to the file that names it, and need not exist yet."""
+        if not (typed := self._spec["secrets_folder"]):
+            return None
+        return self._values.nodes["secrets_folder",].source.folder / os.path.expanduser(str(typed).strip())  # noqa: PTH111
+
     def artifacts(self) -> Artifacts:
         entries = dict(self._spec["artifacts"])
         images = self._each(("artifacts", "images"), entries.pop("images"), self._artifact)

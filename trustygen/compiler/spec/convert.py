@@ -113,6 +113,8 @@ def to_cluster(values: Values, meant: set[KeyPath], folder: Path) -> Cluster:
         kubernetes=kubernetes,
         log_level=spec["log_level"],
         requires=spec["requires"],
+        secrets_folder=attachments.secrets_folder() or folder / "secrets",
+        certificate_lifetime=seconds_of(spec["certificate_lifetime"]),
         encrypt_secrets=spec["encrypt_secrets"],
         prune_addons=spec["prune_addons"],
         cloud_provider=spec["cloud_provider"],

@@ -58,10 +58,12 @@ def seconds_of(interval: str) -> int:
     return sum(int(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(r"([0-9]+)([dhms])", interval))
 
 
-def _interval(text: str) -> str:
+def _interval(text: str, least: str = "1m", most: str = "30d") -> str:
     interval = "".join(text.lower().split())
-    if not re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", interval) or not 60 <= seconds_of(interval) <= 30 * 86400:
-        raise BadFormat("an interval from 1m to 30d", "write a whole number and its unit, such as 30m, 1h or 1d")
+    is_sound = re.fullmatch(r"([0-9]{1,7}[dhms]){1,4}", interval)
+    if not (is_sound and seconds_of(least) <= seconds_of(interval) <= seconds_of(most)):
+        hint = "write a whole number and its unit, such as 30m, 1h or 1d"
+        raise BadFormat(f"an interval from {least} to {most}", hint)
     return interval
 
 
@@ -199,6 +201,7 @@ FORMATS: dict[str, Callable[[str], str]] = {
     "interval": _interval,
     "ipv4": _address,
     "kubernetes-version": _kubernetes_version,
+    "lifetime": lambda text: _interval(text, "2m", "3650d"),
     "lower-case": str.lower,
     "machine-path": _machine_path,
     "proxy-exception": _proxy_exception,

@@ -247,6 +247,8 @@ class Cluster:
     kubernetes: Version
     log_level: int
     requires: str | None  # the versions of trustygen that may apply this spec, as a PEP 440 specifier
+    secrets_folder: Path
+    certificate_lifetime: int  # seconds
     encrypt_secrets: bool
     prune_addons: bool
     cloud_provider: Literal["none", "external"]
@@ -268,7 +270,7 @@ class Cluster:
     monitor: Monitor
     deadlines: Deadlines
     waivers: tuple[Waiver, ...]
-    folder: Path  # of the first spec file, else the current one: the secrets folder and the CA's fingerprint live here
+    folder: Path  # of the first spec file, else the current one: the CA's fingerprint lives here
     locate: Callable[[KeyPath], Origin | None] = field(repr=False, compare=False)
     renderer: Renderer | None = field(default=None, repr=False, compare=False)  # for charts and kustomizations
 
@@ -357,6 +359,16 @@ class Cluster:
         """Where the group's machines are. Empty if the spec names no zone."""
         spread = () if group.is_master else self.pool_of(group).zones or self.gce.zones
         return spread or ((group.zone,) if group.zone else ())
+
+    def secret_names(self, group: Group) -> list[str]:
+        """The user's secrets that this group's machines use."""
+        return sorted({name for name, _, _ in self.secret_uses(group)})
+
+    def secret_uses(self, group: Group) -> list[tuple[str, str, Origin | None]]:
+        """For each use of a secret on this group's machines: its name, what needs it, and where the spec says so."""
+        uses = [(str(file.secret), file.path, file.origin) for file in self.secret_files(group)]
+        addons = self.addon_secrets() if group.is_master else {}
+        return uses + [(name, f"the Secret {entry.name}", entry.origin) for name, entry in addons.items()]
 
     def secret_files(self, group: Group) -> tuple[UserFile, ...]:
         """The entries of `files` that bring a secret to this group."""

@@ -17,7 +17,6 @@ from trustygen.artifacts.renderer import RealRenderer
 from trustygen.atomic import write_file
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
-from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.checks.waivers import without_waived
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.release import make_bundle
@@ -29,6 +28,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import OLDEST_MINOR
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding, in_reading_order
+from trustygen.lab.deep.credentials import pki_files
 from trustygen.lab.deep.launches import Identity, Program
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.objects import AddonJudge, judge_pods
@@ -140,7 +140,7 @@ def _run_components(
     with ExitStack() as stack:
         machines: list[Machine] = []
         for (plan, bundle), identity in zip(distinct := _distinct(built), _identities(cluster, distinct), strict=True):
-            files = parse_value(secrets.value_for(cluster, plan.group)) or {}
+            files = pki_files(secrets, plan, identity)
             machines.append(Machine(cluster, plan, bundle, identity, files, programs))
             stack.callback(machines[-1].sandbox.release)
         master = machines[0]

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import itertools
 import re
 from collections.abc import Callable, Sequence
-
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import NameOID
 
 from trustygen.compiler.plan.model import Plan
 from trustygen.lab.deep import kubectl
@@ -39,7 +33,6 @@ class Trials:
 
     def __init__(self, master: Machine, sandboxes: Sequence[Sandbox]) -> None:
         self.master, self._sandboxes = master, sandboxes
-        self._token = master.secrets["join-token"].decode().strip()
         credentials = master.secrets["addon-manager.crt"] + master.secrets["addon-manager.key"]
         self._local_api = str(master.plan.settings["LOCAL_API"])
         self.api = Client(master.sandbox, self._local_api, credentials)
@@ -69,30 +62,23 @@ class Trials:
         return (
             self._wait(process, not_ready)
             or self._expect(process, _probe(machine, _health_url(plan, "kube-apiserver")))
-            or self._expect(process, self._publish_token)
             or self._apply_our_addons()
         )
 
     def controller_manager(self, machine: Machine) -> Failure | None:
-        """Have it sign a certificate, which it does only once it leads and has started every controller."""
+        """Have it make a service account, which it does only once it leads and has started every controller."""
         if not machine.started_early("kube-controller-manager"):
             machine.stop("kube-controller-manager")
             self._delete_lease("kube-controller-manager")
         process, failure = self._start_healthy(machine, "kube-controller-manager", settle=False)
-        version = "v1" if machine.cluster.kubernetes.has_certificates_v1 else "v1beta1"
-        requests = f"/apis/certificates.k8s.io/{version}/certificatesigningrequests"
-        name = f"join-{next(self._numbers)}"
-        joiner = Client(machine.sandbox, self._local_api, token=self._token)
+        name = f"trustygen-trial-{next(self._numbers)}"
 
-        def refused() -> str | None:
-            reply = joiner.request(requests, "POST", _certificate_request(name))
-            return None if reply.ok or reply.status == 409 else f"a machine cannot ask to join: {reply.message}"
+        def idle() -> str | None:
+            self.api.request("/api/v1/namespaces", "POST", {"metadata": {"name": name}})
+            has_account = self.api.request(f"/api/v1/namespaces/{name}/serviceaccounts/default").ok
+            return None if has_account else "a new namespace gets no service account, so no pod can start in it"
 
-        def unsigned() -> str | None:
-            status = self.api.request(f"{requests}/{name}").data.get("status") or {}
-            return None if status.get("certificate") else "a joining machine's certificate is not approved and signed"
-
-        return failure or self._expect(process, refused) or self._wait(process, unsigned)
+        return failure or self._wait(process, idle)
 
     def scheduler(self, machine: Machine) -> Failure | None:
         return self._start_healthy(machine, "kube-scheduler")[1]
@@ -174,16 +160,6 @@ class Trials:
             return Failure("answer", tidy(problem)) if (problem := complaint()) else None
         return failure
 
-    def _publish_token(self) -> str | None:
-        token_id, secret = self._token.split(".")
-        body = {
-            "metadata": {"name": f"bootstrap-token-{token_id}"},
-            "type": "bootstrap.kubernetes.io/token",
-            "stringData": {"token-id": token_id, "token-secret": secret, "usage-bootstrap-authentication": "true"},
-        }
-        reply = self.api.request(f"/api/v1/{_SYSTEM}/secrets", "POST", body)
-        return None if reply.ok or reply.status == 409 else f"it cannot store the join token: {reply.message}"
-
     def _apply_our_addons(self) -> Failure | None:
         ours = [document for addon in self.master.plan.addon_files if not addon.user for document in addon.documents]
         if self.master.cluster.manifests:  # a user's tree is judged with the user's add-ons
@@ -227,20 +203,3 @@ def _cri_failure(listing: str) -> Failure | None:
         if error := re.search(r"Message:\s*(.*)", plugin):
             return Failure("answer", tidy(f"its CRI plugin does not load: {error[1]}"))
     return None if plugins else Failure("answer", "its CRI plugin is disabled")
-
-
-def _certificate_request(name: str) -> dict[str, object]:
-    subject = [
-        x509.NameAttribute(NameOID.ORGANIZATION_NAME, "system:nodes"),
-        x509.NameAttribute(NameOID.COMMON_NAME, f"system:node:{name}"),
-    ]
-    request = x509.CertificateSigningRequestBuilder(x509.Name(subject))
-    pem = request.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256()).public_bytes(
-        serialization.Encoding.PEM
-    )
-    spec = {
-        "request": base64.b64encode(pem).decode(),
-        "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
-        "usages": ["digital signature", "key encipherment", "client auth"],
-    }
-    return {"metadata": {"name": name}, "spec": spec}

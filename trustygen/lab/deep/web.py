@@ -39,9 +39,8 @@ class Reply(NamedTuple):
 class Client:
     """An HTTP client that verifies no server, as no other can listen there. `credentials` are in PEM."""
 
-    def __init__(self, sandbox: Sandbox, base: str = "", credentials: bytes = b"", token: str = "") -> None:
+    def __init__(self, sandbox: Sandbox, base: str = "", credentials: bytes = b"") -> None:
         self._sandbox, self._base = sandbox, base
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._context.check_hostname, self._context.verify_mode = False, ssl.CERT_NONE
         self._context.set_ciphers("DEFAULT")
@@ -59,7 +58,7 @@ class Client:
                 connection.sock = self._context.wrap_socket(connection.sock)
             content = None if body is None else json.dumps(body, default=str).encode()
             kind = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
-            headers = {"Content-Type": kind, **self._headers}
+            headers = {"Content-Type": kind}
             connection.request(method, url._replace(scheme="", netloc="").geturl(), content, headers)
             response = connection.getresponse()
             return Reply(response.status, response.read().decode(errors="replace"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
@@ -40,6 +41,7 @@ class Machine:
     guest_attribute_reads: int = 0  # through the Compute API
     guest_queries_refused: int = field(default=0, kw_only=True)
     id: int = field(default_factory=lambda: secrets.randbits(60), kw_only=True)  # a recreated instance has another
+    created: float = field(default_factory=time.time, kw_only=True)
     token: str = field(default_factory=lambda: "ya29." + secrets.token_urlsafe(24), repr=False)
     _serial: bytearray = field(default_factory=bytearray, repr=False)
     _serial_start: int = field(default=0, repr=False)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
+from trustygen.lab.localcloud.identity import identity_token
 from trustygen.lab.localcloud.machines import GUEST_QUERIES_PER_MINUTE, Machine, Machines
 from trustygen.lab.localcloud.messages import HttpError, Request, Response
 from trustygen.lab.localcloud.metadata_tree import as_json, find, listing, tree_of
@@ -19,7 +20,7 @@ from trustygen.lab.localcloud.server import Server
 
 _ROOT = "/computeMetadata/v1/"
 _GUEST_ATTRIBUTES = "instance/guest-attributes/"
-_TOKEN = re.compile(r"instance/service-accounts/([^/]+)/token")
+_TOKEN = re.compile(r"instance/service-accounts/([^/]+)/(token|identity)")
 _LARGEST_GUEST_ATTRIBUTE = 256 * 1024
 _POLL_SECONDS = 0.1
 
@@ -57,6 +58,10 @@ class MetadataServer(Server):
         if account := _TOKEN.fullmatch(path):
             if not machine.service_account or account[1] not in ("default", machine.service_account):
                 raise HttpError(404, "notFound", "The machine has no such service account.")
+            if account[2] == "identity":
+                if not (audience := request.query.get("audience")):
+                    raise HttpError(400, "invalid", "An identity token needs an audience.")
+                return _reply(identity_token(machine, audience, full=request.query.get("format") == "full"))
             token = {"access_token": machine.token, "expires_in": 3599, "token_type": "Bearer"}
             return _reply(_compact(token), "application/json")
         if request.query.get("wait_for_change", "").lower() == "true":

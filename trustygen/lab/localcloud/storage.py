@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import re
 import threading
 import uuid
@@ -15,6 +16,7 @@ from urllib.parse import unquote
 
 from trustygen.lab.localcloud.buckets import Bucket, ProjectRoles, StoredObject, default_bindings
 from trustygen.lab.localcloud.iam import Accounts, Json
+from trustygen.lab.localcloud.identity import KEYS_PATH, public_keys
 from trustygen.lab.localcloud.machines import Machine, Machines
 from trustygen.lab.localcloud.messages import HttpError, Request, Response, json_response
 from trustygen.lab.localcloud.project_buckets import ProjectBuckets
@@ -46,6 +48,8 @@ class StorageServer(Server):
         return self.accounts.roles if self.accounts else {}
 
     def handle(self, request: Request) -> Response:
+        if request.path == KEYS_PATH:  # machines know one address for all of Google's APIs
+            return Response(200, json.dumps(public_keys()).encode(), {"Content-Type": "application/json"})
         with self._lock:
             if request.path == "/storage/v1/b":
                 return json_response(self._project_call(request))

@@ -172,7 +172,6 @@ def in_local_cloud(cluster: Cluster) -> Cluster:
         bucket=f"gs://{BUCKET}",
         image=cluster.gce.image or cluster.os.default_image or "rehearsal",
         service_account=None,
-        iam="managed" if cluster.uses_secret_manager else cluster.gce.iam,
         network=None,
         subnet=None,
         api_networks=(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.fleet.up import Options, up
+from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute
 from trustygen.cluster.gce.machine_metadata import CLUSTER_LABEL, POOL_LABEL, ROLE_LABEL
 from trustygen.cluster.kube.client import KubeClient
@@ -28,7 +29,7 @@ from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, local_ssd_names
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-from trustygen.errors import DeadlineError, InputError
+from trustygen.errors import DeadlineError, InputError, MachineError
 from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.fitting import scaled_down, stage_addons
 from trustygen.lab.rehearse.observer import Observer
@@ -142,6 +143,7 @@ class Rehearsal:
             self.inject(machine)
             self.sandbox.power_on(machine)
         observer.passed("powered-on")
+        self.deliver(MASTER, timeout)
         wait_until_ready(self.sandbox, (MASTER, NODE), timeout=timeout, on_change=observer)
 
     def stage(self, machines: Iterable[str] = (MASTER, NODE), progress: Progress = SILENT) -> None:
@@ -160,6 +162,14 @@ class Rehearsal:
                 storage_endpoint=self.sandbox.storage_endpoint,
                 on_losses=lambda losses: None,  # a rehearsal holds no data of value
             )
+
+    def deliver(self, machine: str, timeout: float) -> None:
+        """Seal the secrets to a master that has been injected, once it has booted. Its status tells of a failure."""
+        group = self.group_of(machine)
+        if group.is_master:
+            value, release = self.secrets().value_for(self.cluster, group), self.bundle_for(machine).release_id
+            with self.sandbox.entered(), suppress(DeadlineError, MachineError):
+                Waiter(compute_of(self.sandbox), timeout, SILENT).until_delivered(machine, release, value)
 
     @contextmanager
     def kube(self) -> Iterator[KubeClient]:

@@ -17,13 +17,13 @@ from trustygen.cluster.fleet.kinds.instance_group import INSTANCE_GROUP
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
-from trustygen.cluster.fleet.kinds.secret import MACHINE_SECRET, TEAM_SECRET
+from trustygen.cluster.fleet.kinds.secret import SECRET
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
 from trustygen.cluster.fleet.model import Kind, OptionalKind
 
 # In an order in which they can be created.
-OPTIONAL_KINDS: tuple[OptionalKind, ...] = (ACCOUNT, GRANT, TEAM_SECRET, MACHINE_SECRET)
+OPTIONAL_KINDS: tuple[OptionalKind, ...] = (ACCOUNT, GRANT, SECRET)
 KINDS: tuple[Kind, ...] = (
     NETWORK,
     DISK,

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
+from trustygen.agent.identity.envelope import PULL_KEY, SEALED_KEY
+from trustygen.cluster.deploy.delivery import holds, with_sealed
 from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, quoted
 from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.kinds.address import ADDRESS, api_address_path, has_public_api
@@ -37,9 +39,8 @@ from trustygen.cluster.gce.compute import (
 )
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.iam import ACT_AS
-from trustygen.cluster.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY
+from trustygen.cluster.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY, History
 from trustygen.cluster.gce.transport import Json
-from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.compiler.checks.machine_series import boot_disk_type
 from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY
 from trustygen.compiler.spec.groups import Group
@@ -97,14 +98,14 @@ class Instance(Kind):
         # Labels first: the record of what the spec gave is in the metadata.
         for key in _withdrawn(found, resource.group, "labels"):
             yield Difference(f"label {key}: removed", _set_labels)
-        if context.cluster.uses_secret_manager and not referenced_digest(metadata_of(found).get(SECRETS_KEY)):
-            # An older release refuses a reference, and so could not update to one that follows it.
-            yield Difference("secrets: now from Secret Manager", "replace")
         yield from _data_disk_differences(body["disks"][1], found)
         yield from difference("labels", found.get("labels"), labels, _set_labels)
         yield from difference("tags", found.get("tags", {}).get("items"), body["tags"]["items"], _set_tags)
         yield from difference("scopes, with a restart", scope_names(found), scope_names(body), _set_scopes)
         yield from (Difference(text, _set_metadata) for text in machine.metadata_differences(body, found))
+        digest = History.read(resource.metadata).secrets
+        if digest == History.read(metadata_of(found)).secrets != "" and not holds(metadata_of(found), digest):
+            yield Difference("secrets: sealed to its own key", _set_metadata)
         if metadata_of(found).get(DECLARED_KEY) != resource.metadata.get(DECLARED_KEY):
             gone = ", ".join(_withdrawn(found, resource.group, "metadata"))
             yield Difference(f"metadata: {gone} removed" if gone else f"metadata: {DECLARED_KEY}", _set_metadata)
@@ -124,11 +125,9 @@ class Instance(Kind):
             yield ACT_AS
 
     def create(self, session: Session, resource: Resource) -> None:
-        """Create it with kube-secrets, which the wanted body omits after a scrub."""
+        """Create it without secrets, which can be sealed only once it has booted."""
         assert session.secrets
-        secrets = {SECRETS_KEY: session.secrets.metadata_value(session.cluster, resource.group)}
-        secrets |= {REVISION_KEY: session.secrets.revision} if session.secrets.revision else {}
-        body = _with_external_address(session.compute, resource.with_metadata(secrets))
+        body = _with_external_address(session.compute, resource.with_metadata({REVISION_KEY: session.secrets.revision}))
         super().create(session, replace(resource, body=body))
         if session.cluster.has_balancer:
             enrol_master(session, resource.group)
@@ -165,15 +164,8 @@ class Instance(Kind):
     def terraform(self, resource: Resource, body: Fields, module: Module) -> Iterator[Block]:
         boot, data = machine.boot_disk_parameters(body), body["disks"][1]
         data.expect(autoDelete=False)
-        # A refresh would copy the secrets that `inject` brought into the state. A plan that fails stores nothing.
-        message = "The master's secrets are still in its metadata. Run `trustygen secrets scrub` first."
-        is_scrubbed = Expression(f"!contains(keys(self.metadata), {quoted(SECRETS_KEY)})")
-        guard = Block("postcondition", condition=is_scrubbed, error_message=message)
-        # With Secret Manager, `inject` brings only a reference.
-        guards = [] if module.cluster.uses_secret_manager else [guard]
-        ignored = [
-            Expression(f"metadata[{quoted(key)}]") for key in (SECRETS_KEY, HISTORY_KEY, REVISION_KEY, RETRY_KEY)
-        ]
+        of_commands = (SECRETS_KEY, SEALED_KEY, PULL_KEY, HISTORY_KEY, REVISION_KEY, RETRY_KEY)
+        ignored = [Expression(f"metadata[{quoted(key)}]") for key in of_commands]
         if is_one_of_three := module.cluster.has_balancer:
             ignored += map(Expression, _NEEDS_RESTART)
         elif not resource.group.options.boot_disk_type:  # or a new default would replace a running master
@@ -184,7 +176,7 @@ class Instance(Kind):
             Block("boot_disk", Block("initialize_params", image=boot["sourceImage"], size=size, type=disk_type)),
             Block("attached_disk", **module.attributes(data, "source", "deviceName")),
             *machine.terraform_blocks(body, module),
-            Block("lifecycle", *guards, ignore_changes=ignored),
+            Block("lifecycle", ignore_changes=ignored),
             allow_stopping_for_update=not is_one_of_three,
             **machine.terraform_attributes(body, resource.group, module),
         )
@@ -231,7 +223,7 @@ def _hardware_check(master: Resource, module: Module) -> Block:
     message = (
         f"{master.name} still has its former machine type, image, boot disk, account or pod range. "
         f"Replace one master at a time: apply with -replace={it}, then run "
-        f"`trustygen inject --role master --instance {master.name} --wait` and `trustygen secrets scrub`."
+        f"`trustygen inject --role master --instance {master.name} --wait`."
     )
     condition = Expression(" && ".join(same))
     return Block(f'check "{module.label(master)}"', Block("assert", condition=condition, error_message=message))
@@ -328,7 +320,11 @@ def _set_scopes(session: Session, master: Resource) -> None:
 def _set_metadata(session: Session, master: Resource) -> None:
     def edit(live: Json) -> dict[str, str]:
         gone = {DECLARED_KEY, *_withdrawn(live, master.group, "metadata")}
-        return {key: value for key, value in metadata_of(live).items() if key not in gone} | master.metadata
+        metadata = {key: value for key, value in metadata_of(live).items() if key not in gone} | master.metadata
+        assert session.secrets  # they go in the same change, as the release may need them
+        return with_sealed(
+            session.compute, master.name, metadata, session.secrets.value_for(session.cluster, master.group)
+        )
 
     session.compute.edit_metadata(master.name, edit)
 
@@ -345,12 +341,12 @@ def _set_external_address(session: Session, master: Resource) -> None:
 
 
 def _stop(session: Session, master: Resource) -> None:
-    session.compute.change("POST", f"{master.path}/stop", doing=f"stop {master.name}")
+    session.compute.set_power(master.name, "stop")
 
 
 def _start(session: Session, master: Resource) -> None:
     if session.compute.get(master.path, fields="status")["status"] == "TERMINATED":
-        session.compute.change("POST", f"{master.path}/start", doing=f"start {master.name}")
+        session.compute.set_power(master.name, "start")
 
 
 def _declared(group: Group) -> dict[str, str]:

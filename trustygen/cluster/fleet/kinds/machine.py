@@ -16,11 +16,11 @@ from trustygen.cluster.gce.machine_metadata import (
     DECLARED_KEY,
     HISTORY_KEY,
     ROLE_LABEL,
+    History,
     kube_env_of,
     require_room,
 )
 from trustygen.cluster.gce.transport import Json
-from trustygen.cluster.secrets.reference import referenced_digest
 from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, boot_disk_type, has_accelerators
 from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY, network_tag
@@ -53,8 +53,6 @@ def scopes_of(cluster: Cluster, group: Group) -> list[str]:
     scopes = [*_SCOPES, *group.options.scopes]
     if group.is_master and cluster.backup:  # nodes may share its account, and cannot write without this
         scopes.append(SCOPE_PREFIX + "devstorage.read_write")
-    if cluster.uses_secret_manager:  # the only scope that it takes
-        scopes.append(SCOPE_PREFIX + "cloud-platform")
     if group.is_master and cluster.cloud_provider == "external":
         scopes.append(SCOPE_PREFIX + "compute")
     return list(dict.fromkeys(scopes))
@@ -160,16 +158,12 @@ def metadata_differences(wanted: Mapping[str, Any], live: Mapping[str, Any]) -> 
     if old and new and old.kubernetes_version != new.kubernetes_version:
         changes.append(f"Kubernetes: {old.kubernetes_version} -> {new.kubernetes_version}")
     if SECRETS_KEY in changed:
-        changes.append(f"secrets: {_changed_secrets(before.get(SECRETS_KEY), after[SECRETS_KEY])} (values masked)")
-        changed -= {SECRETS_KEY, HISTORY_KEY}
-    return changes + [f"metadata: {key}" for key in sorted(changed)]
-
-
-def _changed_secrets(before: str | None, after: str) -> str:
-    if referenced_digest(after):
-        return "a new value in Secret Manager" if referenced_digest(before) else "now from Secret Manager"
-    old, new = parse_value(before or "") or {}, parse_value(after) or {}
-    return ", ".join(sorted(name for name in old | new if old.get(name) != new.get(name))) if old else "sent anew"
+        has_new_ca = len({(parse_value(side.get(SECRETS_KEY, "")) or {}).get("ca.crt") for side in (before, after)}) > 1
+        changes.append("secrets: " + ("a new CA" if has_new_ca else "new ones from the masters (values masked)"))
+    elif HISTORY_KEY in after and History.read(before).secrets != History.read(after).secrets:
+        changes.append("secrets: the folder as it is now, sealed (values masked)")
+        changed.discard(HISTORY_KEY)
+    return changes + [f"metadata: {key}" for key in sorted(changed - {SECRETS_KEY})]
 
 
 def boot_disk_parameters(body: Fields) -> Fields:

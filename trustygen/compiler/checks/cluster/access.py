@@ -1,4 +1,4 @@
-"""Finds settings that open the cluster, or a group's secrets, to more callers than its owner is likely to mean."""
+"""Finds settings that open the cluster to more callers than its owner is likely to mean."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from ipaddress import collapse_addresses
 
 from trustygen.compiler.nested import value_at
-from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, account_of, audience_of
-from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
 
@@ -25,7 +23,7 @@ OPEN_API = Code(
 UNSUITABLE_ACCOUNT = Code(
     "unsuitable-account",
     cause="The machines' service accounts do not fit gce.iam or gce.secrets.",
-    cure="Set gce.iam: managed without gce.service_account, or name separate accounts for the master and the pools.",
+    cure="Leave out one of the settings that disagree.",
 )
 
 
@@ -59,21 +57,3 @@ def check_accounts(cluster: Cluster) -> Iterator[Finding]:
         message = "gce.service_account has no effect with gce.iam: managed"
         hint = "remove it, or name it under the master or a pool"
         yield UNSUITABLE_ACCOUNT.error(message, cluster.origin("gce", "service_account"), hint)
-    elif cluster.uses_secret_manager:
-        yield from _check_separation(cluster)
-
-
-def _check_separation(cluster: Cluster) -> Iterator[Finding]:
-    first_with: dict[str, Group] = {}
-    for group in cluster.groups:
-        account = account_of(cluster, group)
-        origin = cluster.origin(*group.spec_path, "service_account") or cluster.origin("gce", "secrets")
-        other = first_with.setdefault(account.lower(), group)
-        if account == DEFAULT_ACCOUNT:
-            message = f"with Secret Manager, {group.name} cannot use the default account, which other machines have too"
-        elif audience_of(cluster, other) != audience_of(cluster, group):
-            message = f"{group.name} shares the account {account} with {other.name}, and could read its secrets"
-        else:
-            continue
-        yield UNSUITABLE_ACCOUNT.error(message, origin, "set gce.iam: managed, or name a service_account for each")
-        return

@@ -74,7 +74,7 @@ def _serves(scheme: str, port: int) -> Callable[[str], bool]:
 
 
 def _keys(flags: str, consequence: str) -> dict[str, Dependency]:
-    return dict.fromkeys(flags.split(), Dependency("warning", consequence, "`trustygen secrets` makes the usual file"))
+    return dict.fromkeys(flags.split(), Dependency("warning", consequence, "the machine has the usual file"))
 
 
 def _health_port(port: int, key: str | None = None) -> Dependency:
@@ -85,6 +85,7 @@ _ON_LOOPBACK = Dependency(
     "error", "the machine asks 127.0.0.1 whether it is healthy", "use 0.0.0.0", _lists("127.0.0.1", "0.0.0.0", "::")
 )
 _CREDENTIALS = Dependency("warning", "our file holds its only credentials for the API", "see that yours has its own")
+_SERVING = Dependency("warning", "logs and exec need a certificate of the cluster's CA, for the machine's address")
 _NODE_NAME = Dependency(
     "error", "every machine would claim that one name, and the master knows each by its instance's name"
 )
@@ -145,7 +146,6 @@ DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
         "authorization-mode": Dependency(
             "error", "nodes and the control plane get their rights from Node and RBAC", "keep both", _authorizes_nodes
         ),
-        "enable-bootstrap-token-auth": Dependency("error", "machines join with a bootstrap token", allows=_is(True)),
         "anonymous-auth": Dependency(
             "error", "the master asks /readyz with no credentials", allows=_is(True), implied="true"
         ),
@@ -156,6 +156,7 @@ DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
         **_keys(
             "kubelet-client-certificate kubelet-client-key", "logs and exec need a certificate that kubelets trust"
         ),
+        **_keys("kubelet-certificate-authority", "that is how the API server verifies kubelets"),
         **_keys("service-account-key-file service-account-signing-key-file", "pods' tokens are signed with our key"),
     },
     "kube-controller-manager": {
@@ -166,19 +167,19 @@ DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
         ),
         "controllers": Dependency(
             "error",
-            "machines join once their certificate is approved and signed",
-            "start the list with *, and leave csrapproving and csrsigning on",
+            "a list runs only the controllers that it names, and pods need those of accounts and their tokens",
+            "start the list with *, and leave serviceaccount and serviceaccount-token on",
             lambda value: all(
                 not any(f"-{name}" in value.split(",") for name in names) and _lists("*", *names)(value)
                 for names in (
-                    ("csrapproving", "certificatesigningrequest-approving-controller"),
-                    ("csrsigning", "certificatesigningrequest-signing-controller"),
+                    ("serviceaccount", "serviceaccount-controller"),
+                    ("serviceaccount-token", "serviceaccount-token-controller"),
                 )
             ),
             implied="*",
         ),
         "service-cluster-ip-range": Dependency("warning", _SERVICE_RANGE, "set network.services", implied=""),
-        **_keys("cluster-signing-cert-file cluster-signing-key-file", "the API trusts only the cluster's CA for nodes"),
+        **_keys("cluster-signing-cert-file cluster-signing-key-file", "the API trusts only the cluster's CA"),
         **_keys("root-ca-file", "pods verify the API with that file"),
         **_keys("service-account-private-key-file", "the API verifies tokens with our key"),
     },
@@ -218,7 +219,11 @@ DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
             "warning", "our file holds its DNS, authentication and static pods", "use kubelet's `config`"
         ),
         "kubeconfig": Dependency("warning", "the machine keeps its credentials in our file"),
-        "bootstrap-kubeconfig": Dependency("error", "the machine joins with the token that our file names"),
+        "bootstrap-kubeconfig": Dependency(
+            "error", "the machine gets its credentials from a master, and no token opens the API", implied=""
+        ),
+        "tls-cert-file": _SERVING._replace(key="tlsCertFile"),
+        "tls-private-key-file": _SERVING._replace(key="tlsPrivateKeyFile"),
         "pod-manifest-path": Dependency(
             "error",
             f"our static pods are in {layout.MANIFESTS}",
@@ -249,7 +254,11 @@ DEPENDENCIES: Mapping[str, Mapping[str, Dependency]] = {
             "warning", "logs and exec need kubelet to trust the cluster's CA", key="authentication.x509.clientCAFile"
         ),
         "rotate-certificates": Dependency(
-            "warning", "the node drops out when its certificate expires", allows=_is(True), key="rotateCertificates"
+            "warning",
+            "the machine still renews the certificate before it expires, and restarts kubelet for that",
+            "delete the line; certificate_lifetime sets how often",
+            _is(True),
+            "rotateCertificates",
         ),
         "network-plugin": Dependency("error", "pods get their addresses from CNI"),
         "cni-bin-dir": Dependency("error", "the CNI plugins are in /opt/cni/bin", allows=_lists("/opt/cni/bin")),

@@ -53,7 +53,10 @@ FLAGS: dict[str, tuple[Default, ...]] = {
         Default("non-masquerade-cidr", "10.0.0.0/8"),
     ),
     "kubelet of the master": (Default("register-schedulable", "false", since=2, until=5),),
-    "kubelet of another master": (Default("bootstrap-kubeconfig", "/var/lib/kubelet/static-kubeconfig", since=7),),
+    "kubelet of another master": (
+        Default("kubeconfig", KUBELET_KUBECONFIG),
+        Default("bootstrap-kubeconfig", "/var/lib/kubelet/static-kubeconfig", since=7),
+    ),
     # These follow the tree's own flags, and so replace them.
     "kube-apiserver": (
         Default("secure-port", "{port}"),

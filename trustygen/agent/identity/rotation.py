@@ -1,0 +1,109 @@
+"""Once the cluster has other keys: what the API has stored from the old ones, and the pods that still hold that."""
+
+import base64
+import glob
+import hashlib
+import os
+from urllib.parse import urlencode
+
+from ..base.keyring import FORMER, ISSUE, RETIRED, der_of, digest_of, pem_blocks
+from ..base.machine import MASTER_DISK, RUN, STATE, Machine
+from ..base.releases import keyring_of
+from ..base.steps import for_each
+from ..base.system import log, read_text, to_text, write_file
+from ..clients.containers import runtime_of
+from ..clients.kube import Api
+from . import credentials
+from .admission import STALE_ACCOUNT_KEYS
+from .google_tokens import key_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SWEPT = MASTER_DISK + "/swept"  # the keys for which etcd's data has been swept. A restore removes it
+_PODS_CA = RUN + "/pods-ca"  # the CA under which this boot's pods were started
+_CLIENT_CAS = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
+_BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/trustygen:"
+_VOLUME_SECONDS = 150  # kubelet refreshes a pod's volumes every 60 to 90 s
+
+
+def is_swept(machine: Machine) -> bool:
+    """During the trial of a release nothing is swept, as the earlier one may come back."""
+    return read_text(machine.path(SWEPT)) == _state_of_keys(machine) or os.path.exists(machine.path(STATE, "trial"))
+
+
+def _state_of_keys(machine: Machine) -> str:
+    keyring = keyring_of(machine)
+    return digest_of(keyring.phase + to_text(b"".join(keyring.ever("sa.pub"))))
+
+
+def sweep(machine: Machine, api: Api) -> None:
+    """Take out of the API whatever an earlier key, or the join token of trustygen 0.2, would still open."""
+    if is_swept(machine):
+        return
+    keyring, state = keyring_of(machine), _state_of_keys(machine)
+    api.send(
+        "DELETE", "/api/v1/namespaces/kube-system/secrets?" + urlencode({"labelSelector": "trustygen.io/join-token"})
+    )
+    for name in ("approve-first-certificate", "approve-renewal", "request-certificate"):
+        api.attempt("DELETE", _BINDINGS + name)
+    stale = _key_ids(b"".join(keyring.versions("sa.pub", FORMER, RETIRED)))
+    if stale and keyring.phase != ISSUE:  # in that phase another master may still sign with the old key
+        for secret in api.items("/api/v1/secrets", fieldSelector="type=kubernetes.io/service-account-token"):
+            if key_id(to_text(base64.b64decode(secret.get("data", {}).get("token", "")))) in stale:
+                path = "/api/v1/namespaces/{namespace}/secrets/{name}".format(**secret["metadata"])
+                api.attempt("PATCH", path, {"data": {"token": None}})  # the controller manager signs another
+    if stale:  # the API server makes it again. Left alone, it would keep every CA that has not expired
+        api.attempt("DELETE", _CLIENT_CAS)
+    write_file(machine.path(SWEPT), state)
+
+
+def note_pods_ca(machine: Machine) -> None:
+    if not os.path.exists(machine.path(_PODS_CA)):
+        write_file(machine.path(_PODS_CA), _nodes_ca(machine))
+
+
+def pods_are_current(machine: Machine) -> bool:
+    return read_text(machine.path(_PODS_CA)) == _nodes_ca(machine)
+
+
+def _nodes_ca(machine: Machine) -> str:
+    return digest_of(to_text(keyring_of(machine).of_nodes("ca.crt")))
+
+
+def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
+    """A program may read its token and the CA only when it starts. The pods stay, and only their containers restart."""
+    ca = _nodes_ca(machine)
+    if pods_are_current(machine):
+        return
+    own = b"".join(keyring_of(machine).versions("sa.pub", FORMER, RETIRED))
+    stale = _key_ids(own + credentials.issued(machine).get(STALE_ACCOUNT_KEYS, b""))
+    pods = [
+        pod
+        for pod in api.items("/api/v1/pods", fieldSelector="status.phase=Running,spec.nodeName=" + machine["NODE_NAME"])
+        if pod["spec"]["restartPolicy"] != "Never" and _token_keys(machine, pod)
+    ]
+    machine.clock.wait_until(_VOLUME_SECONDS, lambda: not any(_token_keys(machine, pod) & stale for pod in pods), 2)
+    for_each(machine, lambda pod: _restart(machine, pod), pods)
+    write_file(machine.path(_PODS_CA), ca)
+
+
+def _token_keys(machine: Machine, pod: "Any") -> "set[str]":
+    """The keys that have signed the tokens in a pod's volumes."""
+    volumes = machine.path(machine["KUBELET_ROOT"], "pods", pod["metadata"]["uid"], "volumes")
+    paths = [path for kind in ("projected", "secret") for path in glob.glob(volumes + "/*~" + kind + "/*/token")]
+    return {key_id(read_text(path)) for path in paths} - {""}
+
+
+def _restart(machine: Machine, pod: "Any") -> None:
+    runtime, names = runtime_of(machine), (pod["metadata"]["namespace"], pod["metadata"]["name"])
+    log("restarting the containers of {}/{}, for the new keys".format(*names))
+    for run in (run for run in runtime.containers(*names) if run.state == "running"):
+        runtime.stop(run.id, min(pod["spec"].get("terminationGracePeriodSeconds", 30), 60))
+
+
+def _key_ids(public_keys: bytes) -> "set[str]":
+    """The names by which Kubernetes' tokens call these keys."""
+    digests = (hashlib.sha256(der_of(key)).digest() for key in pem_blocks(public_keys))
+    return {to_text(base64.urlsafe_b64encode(digest)).rstrip("=") for digest in digests}
