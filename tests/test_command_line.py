@@ -102,10 +102,11 @@ def test_import_never_writes_over_its_input(project):
 @pytest.mark.parametrize("style", ["text", "json", "github"])
 def test_a_secret_given_in_the_wrong_place_is_not_shown(project, style):
     project.run("secrets", "init")
+    project.run("secrets", "add", "pin", "-", stdin=b"very-private-3\n")
     project.write("kube-env", "KUBE_PROXY_TOKEN: 'very-private-1'\nKUBE_PASSWORD: very-private-2\n")
     mistakes = {
         "--config=kube-env": "very-private",
-        "--config=secrets/join-token": Path("secrets/join-token").read_text().strip()[7:],
+        "--config=secrets/user.pin": "very-private",
         "--set=pods=[secrets/ca.key]": Path("secrets/ca.key").read_text().splitlines()[1][:30],
     }
     for option, secret in mistakes.items():

@@ -120,7 +120,7 @@ def test_a_node_joins(rehearse, tmp_path, binaries, credential, roles):
                 assert kubectl(f"create clusterrolebinding kubelet-{number} --clusterrole={role} --user=kubelet")
         # inject would ask for the cloud provider's scope, and here there is no cloud provider.
         spec = cluster.rehearsal.cluster
-        secrets = cluster.rehearsal.secrets().metadata_value(spec, spec.groups[-1])
+        secrets = cluster.rehearsal.secrets().value_for(spec, spec.groups[-1])
         metadata = machine_metadata(cluster.rehearsal.bundle_for("node"), secrets, cluster.sandbox.storage_endpoint)
         cluster.boot("node", blank=True, metadata=metadata)
         cluster.wait("node")

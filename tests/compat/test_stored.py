@@ -12,6 +12,7 @@ import trustygen
 from tests.cluster.fleet.cloud import SPEC, outcome
 from tests.compat.release import COMMITS, LAST
 from tests.compiler.kubeenv.test_import import MASTER, NODE, kube_env
+from trustygen.cluster.secrets.value import parse_value
 from trustygen.code_index import codes_of
 
 SPECS = {
@@ -29,13 +30,24 @@ def contents(folder):
     return {str(path): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def exported(folder):
+    return parse_value(Path(folder, "kube-secrets").read_text())
+
+
+def keeps_all_but_certificates(then, now):
+    """Masters now issue the certificates that a folder used to hold."""
+    issued = ("apiserver", "etcd-server", "front-proxy-client", "kube-", "addon-manager", "admin")
+    lasting = {name: content for name, content in exported(then).items() if not name.startswith(issued)}
+    return "ca.key" in lasting and lasting.items() <= exported(now).items()
+
+
 def machine_files(folder):
     """The manifests and the user's files of each group."""
     return {
         (path.parent.name, file["path"])
         for path in Path(folder).glob("*/cloud-config.yaml")
         for file in yaml.load(path.read_bytes(), yaml.CSafeLoader)["write_files"]
-        if not re.match(r"/(opt|etc|var/lib)/trustygen/", file["path"])
+        if not re.match(r"/(opt|etc|var/lib)/trustygen/|.*/(bootstrap.kubeconfig|00-join.yaml)$", file["path"])
     }
 
 
@@ -94,7 +106,7 @@ def test_its_folder_with_the_users_secrets_and_an_encryption_key_opens(last_rele
     assert outcome(project.json("secrets", "init")) == (0,)
     assert contents("secrets") == before
     assert outcome(project.json("export", "metadata", "--role=master", "-o", "now")) == (0,)
-    assert Path("now/kube-secrets").read_bytes() == Path("then/kube-secrets").read_bytes()
+    assert keeps_all_but_certificates("then", "now")
 
 
 def test_its_secrets_open_and_nothing_is_reissued(release, project):
@@ -106,7 +118,7 @@ def test_its_secrets_open_and_nothing_is_reissued(release, project):
     assert contents("secrets") | {"fingerprint": Path("demo.ca-fingerprint").read_bytes()} == before
 
     assert outcome(project.json("export", "metadata", "--role", "master", "-o", "now")) == (0,)
-    assert Path("now/kube-secrets").read_bytes() == Path("then/kube-secrets").read_bytes()
+    assert keeps_all_but_certificates("then", "now")
     assert outcome(project.json("secrets", "renew")) == (0,)
     assert Path("demo.ca-fingerprint").read_bytes() == before["fingerprint"]
 

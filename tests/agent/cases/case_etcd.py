@@ -63,10 +63,10 @@ class Versions(MachineCase):
 
     def test_a_master_with_encrypted_secrets_does_not_boot_without_the_key(self):
         self.install("master")
-        encryption.check_still_on(self.machine)
+        encryption.prepare(self.machine)
         self.write(MASTER_DISK + "/secrets-encrypted", "digest")
         with self.assertRaisesRegex(Failure, "set encrypt_secrets again"):
-            encryption.check_still_on(self.machine)
+            encryption.prepare(self.machine)
 
 
 class LostData(MonitorCase):

@@ -7,8 +7,10 @@ import subprocess
 import time
 
 from agent.base import processes, records
+from agent.base.keyring import format_secrets
 from agent.base.machine import PKI, RUN
 from agent.base.system import read_bytes
+from agent.boot import pki
 from support import BUILT, MonitorCase
 
 
@@ -107,6 +109,7 @@ class Repairs(MonitorCase):
     def test_a_deleted_or_damaged_file_is_put_back_and_named(self):
         self.boot("node-secret")
         self.store_secrets({"ca.crt": "the CA", "user.login": "hunter2"})
+        self.write(pki.INSTALLED, format_secrets({"ca.crt": b"the CA"}))
         self.look()
         paths = ["/etc/kubernetes/manifests/kube-proxy.manifest", "/etc/kubernetes/kubelet.yaml", PKI + "/ca.crt"]
         paths += ["/etc/login", "/etc/trustygen/jobs.json", self.machine["CNI_CONFIG"]]
@@ -156,7 +159,7 @@ class Warnings(MonitorCase):
         self.assertEqual(seen, [False, False, False, True])
 
     def test_an_expiring_certificate(self):
-        self.boot()
+        self.boot(CERTIFICATE_LIFETIME=365 * 86400)
         os.makedirs(self.root + PKI)
         for name in ("soon.crt", "apiserver.crt"):
             shutil.copy(os.path.join(BUILT, name), self.root + PKI)

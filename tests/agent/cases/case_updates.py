@@ -1,10 +1,9 @@
 """Updates and rollback, with the real scripts for releases and jobs. The steps that need root only note their turn."""
 
-import json
 import os
 
 from agent.base import records
-from agent.base.machine import PKI, RUN, STATE
+from agent.base.machine import RUN, STATE
 from agent.base.system import Failure, read_text
 from agent.clients.runtime import Container
 from agent.update.switch import Update
@@ -14,8 +13,8 @@ NOTE = 'echo "$(basename "$0" .sh)" "$@" >>"$TRUSTYGEN_ROOT/calls"'
 SCRIPTS = {"/opt/trustygen/{}.sh".format(name): NOTE for name in ("preload", "restart-pod")}
 SCRIPTS["/opt/trustygen/lib.sh"] = read_text(os.path.join(BUILT, "node/files/opt/trustygen/lib.sh"))
 SCRIPTS["/opt/trustygen/lib.sh"] += 'exec_agent() { echo "$@" >>"$TRUSTYGEN_ROOT/calls"; }'
-SCRIPTS["/opt/trustygen/gate.sh"] = """cat "$TRUSTYGEN_ROOT"/etc/kubernetes/pki/* >>"$TRUSTYGEN_ROOT/seen" 2>/dev/null
-echo gate >>"$TRUSTYGEN_ROOT/calls"; [ ! -e "$TRUSTYGEN_ROOT/etc/broken" ] || { echo kubelet-down broken; exit 1; }"""
+SCRIPTS["/opt/trustygen/gate.sh"] = """echo gate >>"$TRUSTYGEN_ROOT/calls"
+[ ! -e "$TRUSTYGEN_ROOT/etc/broken" ] || { echo kubelet-down broken; exit 1; }"""
 INSTALL = ["kube-prepare", "kube-download", "kube-images"]
 
 
@@ -88,9 +87,9 @@ class Updates(MachineCase):
         runtime.runs = {pod.name: [Container(pod.name, "u", pod.name, 0, "running", 0)] for pod in self.machine.pods}
         self.patch("agent.update.switch.runtime_of", lambda machine: runtime)
         self.update("master-digest")
-        first, *pods, last = (call for call in self.init.calls if not call.endswith(("containerd", "monitor")))
-        self.assertEqual((first, last), ("stop kubelet", "restart kubelet"))
-        self.assertEqual(sorted(pods), ["stop etcd", "stop kube-apiserver"])
+        *stops, one, other, last = (call for call in self.init.calls if not call.endswith(("containerd", "monitor")))
+        self.assertEqual((set(stops), last), ({"stop kubelet"}, "restart kubelet"))
+        self.assertEqual({one, other}, {"stop etcd", "stop kube-apiserver"})
 
     def test_a_master_is_never_downgraded(self):
         self.begin("master")
@@ -113,12 +112,6 @@ class Updates(MachineCase):
         self.assertEqual(self.init.calls[:2], ["stop ship", "stop warm"])
         self.assertEqual(records.Record(self.machine, "warm").state, "")
 
-    def test_nothing_is_encrypted_until_a_rollback_is_ruled_out(self):
-        self.begin("master")
-        configuration = json.dumps({"resources": [{"providers": [{"secretbox": {}}, {"identity": {}}]}]})
-        self.patch("agent.boot.secrets.checked_offer", lambda machine: {"encryption.json": configuration.encode()})
-        self.assertEqual(self.update("master-encrypted").count("gate"), 2)
-        self.assertRegex(self.read("/seen"), r'^{"resources": \[{"providers": \[{"identity"')
-        self.assertTrue(os.path.exists(self.root + PKI + "/encryption.json"))
-        self.first = self.wanted
+    def test_encryption_is_never_turned_off(self):
+        self.begin("master-encrypted")
         self.assertIn("turns encrypt_secrets off", self.refusal("master", "update-refused"))

@@ -27,6 +27,8 @@ from trustygen.agent.monitor.membership import Membership
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
 from trustygen.compiler.emit.release import make_bundle
 from trustygen.compiler.plan.planner import plan_group
+from trustygen.lab.deep.credentials import pki_files
+from trustygen.lab.deep.launches import Identity
 
 
 class Master:
@@ -37,11 +39,11 @@ class Master:
         self.process = self.manifest = self.server = None
         self.created = 0
         self.ignores_manifest = False  # until kubelet restarts
-        bundle = make_bundle(cluster, plan_group(cluster, group))
+        bundle = make_bundle(cluster, plan := plan_group(cluster, group))
         for file in bundle.files:
             for folder in ("", f"{STATE}/releases/{bundle.release_id}/files"):
                 write_file(f"{root}{folder}{file.path}", file.content)
-        for name, content in secrets.files_for("master").items():
+        for name, content in pki_files(secrets, plan, Identity(self.name, self.address)).items():
             write_file(f"{root}{PKI}/{name}", content)
         for path, text in {f"{STATE}/current": bundle.release_id, f"{RUN}/starts/kubelet": "1\n"}.items():
             write_file(f"{root}{path}", text)

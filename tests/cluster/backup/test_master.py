@@ -32,7 +32,7 @@ YEAR = 365 * 86400
 def release(made_secrets):
     build = trustygen.build(made_secrets / "cluster.yaml", role="master", overrides=["master.backup.keep=2"])
     secrets = open_secrets(build.cluster, made_secrets / "secrets")
-    return build.bundles[0], secrets.metadata_value(build.cluster, build.cluster.masters[0])
+    return build.bundles[0], secrets.value_for(build.cluster, build.cluster.masters[0])
 
 
 @pytest.fixture

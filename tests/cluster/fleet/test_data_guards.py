@@ -33,12 +33,13 @@ def unstored(demo, cloud):
     return outcome(demo.json("up", "--yes", "--timeout=1"))
 
 
-def test_up_leaves_the_secrets_with_a_master_that_has_not_stored_them(cloud, unstored):
+def test_up_does_not_go_on_from_a_master_that_has_not_stored_its_secrets(cloud, unstored):
     assert unstored == (5, "secrets-timeout")
-    assert "kube-secrets" in cloud.master.metadata
+    assert "\nca.key " in cloud.secrets_of(cloud.master)
 
 
 def test_a_report_that_cannot_be_read_is_no_proof_that_the_secrets_are_stored(demo, cloud, unstored):
+    cloud.master.metadata["kube-secrets"] = cloud.secrets_of(cloud.master)  # as after `export metadata`
     type(cloud).report(cloud, cloud.master, "ready gate -")
     readable = cloud.master.guest_attributes[REPORT]
     cloud.master.guest_attributes[REPORT] = readable.replace("trustygen-report 1", "trustygen-report 9")

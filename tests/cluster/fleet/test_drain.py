@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.secrets.support import write_server_certificate
 from trustygen.cluster.fleet.access import connect
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.secrets.encryption import new_configuration
@@ -36,6 +37,7 @@ def api(request, made_secrets, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("api"), free_port()
     store, peer = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
     (folder / "encryption.json").write_bytes(new_configuration())
+    write_server_certificate(secrets, folder)
     commands = [
         [etcd, f"--listen-client-urls={store}", f"--advertise-client-urls={store}", f"--listen-peer-urls={peer}"],
         [
@@ -45,8 +47,8 @@ def api(request, made_secrets, tmp_path_factory):
             "--advertise-address=192.0.2.1",
             f"--secure-port={port}",
             f"--client-ca-file={secrets.folder}/ca.crt",
-            f"--tls-cert-file={secrets.folder}/apiserver.crt",
-            f"--tls-private-key-file={secrets.folder}/apiserver.key",
+            "--tls-cert-file=apiserver.crt",
+            "--tls-private-key-file=apiserver.key",
             f"--service-account-key-file={secrets.folder}/sa.pub",
             f"--service-account-signing-key-file={secrets.folder}/sa.key",
             "--service-account-issuer=https://kubernetes.default.svc",

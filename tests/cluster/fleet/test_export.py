@@ -39,7 +39,7 @@ MOCK = """mock_provider "google" {
 
 
 def secret_lines():
-    files = [*Path("secrets").glob("*.key"), Path("secrets/join-token")]
+    files = Path("secrets").glob("*.key")
     return [line for path in files for line in path.read_text().splitlines() if not line.startswith("-----")]
 
 

@@ -26,6 +26,7 @@ def master(cloud, inject):
     machine = cloud.add("boss")
     assert outcome(inject("master", "boss")) == (0,)
     cloud.boot(machine)
+    assert inject("master", "boss")["awaits_secrets"] is False
     return machine
 
 
@@ -38,7 +39,7 @@ def test_it_merges_and_then_has_nothing_to_do(demo, cloud, inject):
     demo.run("build")
     assert machine.metadata["user-data"] == Path("dist/master/cloud-config.yaml").read_text()
     assert (machine.metadata["ssh-keys"], machine.metadata["enable-guest-attributes"]) == ("me", "TRUE")
-    assert "\nca.key " in machine.metadata["kube-secrets"]
+    assert not {"kube-secrets", "trustygen-sealed"} & machine.metadata.keys()
 
     again = demo.run("inject", "--role", "master", "--instance", "boss")
     assert "nothing was changed" in again.stdout
@@ -91,11 +92,17 @@ def test_another_roles_machine_needs_replace_and_a_boot(master, inject):
     assert outcome(inject("node", "boss")) == (1, "other-machine")
     assert inject("node", "boss", "--replace")["takes_effect"] == "next-boot"
     assert "ca.key" not in master.metadata["kube-secrets"]
-    assert "trustygen-history" not in master.metadata
+    assert not {"trustygen-history", "trustygen-sealed"} & master.metadata.keys()
 
 
-def test_an_update_is_followed_and_scrubbed_secrets_stay_away(demo, master, inject):
-    assert demo.run("secrets", "scrub", "--instance", "boss").exit_code == 0
+def test_restart_takes_a_foreign_instance_through_in_one_command(cloud, inject):
+    machine = cloud.add("boss")
+    report = inject("master", "boss", "--restart")
+    assert (outcome(report), report["takes_effect"], cloud.seen("boot")) == ((0,), "restarted", ["boss"])
+    assert ("\nca.key " in cloud.secrets_of(machine), "kube-secrets" in machine.metadata) == (True, False)
+
+
+def test_an_update_is_followed_and_secrets_are_sealed_again_only_when_they_change(demo, master, inject):
     report = inject("master", "boss", NEWER, "--wait")
     assert (report["status"], report["takes_effect"], report["changed_keys"]) == (
         0,
@@ -103,7 +110,7 @@ def test_an_update_is_followed_and_scrubbed_secrets_stay_away(demo, master, inje
         ["user-data", "kube-env"],
     )
     demo.run("secrets", "renew")
-    assert "kube-secrets" in inject("master", "boss", NEWER, "--wait")["changed_keys"]
+    assert "trustygen-sealed" in inject("master", "boss", NEWER, "--wait")["changed_keys"]
 
 
 def test_after_a_rollback_the_old_version_is_no_downgrade(cloud, master, inject):
@@ -125,8 +132,7 @@ def test_unsafe_versions_are_refused(cloud, master, inject):
     assert outcome(inject("node", "worker", OLDER)) == (0,)
 
 
-def test_another_ca_is_refused_even_after_a_scrub(demo, cloud, master, inject):
-    demo.run("secrets", "scrub", "--instance", "boss")
+def test_another_ca_is_refused(demo, cloud, master, inject):
     shutil.rmtree("secrets")
     Path("demo.ca-fingerprint").unlink()
     demo.run("secrets", "init")

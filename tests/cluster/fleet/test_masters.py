@@ -93,16 +93,14 @@ def test_growing_and_shrinking_keep_the_ca_the_disk_and_the_public_address(demo,
     report_etcd(cloud)
     server = apply(demo, ZONES, PUBLIC)["api_server"]
     before, ca, disk = cloud.resource_names(), Path("secrets/ca.crt").read_bytes(), cloud.resources("disks")
-    assert outcome(demo.json("up", "--yes", *THREE, PUBLIC)) == (1, "secrets-stale", "secrets-stale")
     assert apply(demo, *THREE, PUBLIC)["api_server"] == server
     assert backends(cloud) == backends(cloud, "external") == MASTERS
     assert cloud.resources("forwardingRules")["demo-api-external"]["IPAddress"] in server
     assert "209.85.152.0/22" in cloud.resources("firewalls")["demo-api-health"]["sourceRanges"]
     assert demo.json("diff", *THREE, PUBLIC)["changed"] is False
 
-    certificate = Path("secrets/apiserver.crt").read_bytes()
     assert apply(demo, ZONES, PUBLIC, consent=["--allow-loss"])["api_server"] == server
-    assert (Path("secrets/ca.crt").read_bytes(), Path("secrets/apiserver.crt").read_bytes()) == (ca, certificate)
+    assert Path("secrets/ca.crt").read_bytes() == ca
     assert cloud.resource_names() == before and cloud.seen("delete-node") == MASTERS[1:]
     assert cloud.resources("disks")["demo-master-pd"]["id"] == disk["demo-master-pd"]["id"]
     assert of_masters(cloud, "boot").count("demo-master") == 1

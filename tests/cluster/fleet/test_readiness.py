@@ -37,12 +37,12 @@ def test_replace_waits_for_the_node(demo, running):
         assert outcome(demo.json("replace", name, "--yes")) == (4, "master-unreachable")
 
 
-def test_a_new_cluster_is_not_up_without_ready_nodes_but_its_secrets_are_scrubbed(demo, cloud):
+def test_a_new_cluster_is_not_up_without_ready_nodes(demo, cloud):
     cloud.readiness = lambda machine: NO_NETWORK
     report = demo.json("up", "--yes", "--timeout=1")
     assert set(outcome(report)) == {5, "wait-timed-out"}
     assert "cni plugin not initialized" in report["findings"][0]["message"]
-    assert (len(cloud.nodes()), "kube-secrets" in cloud.master.metadata) == (3, False)
+    assert len(cloud.nodes()) == 3
     shown = demo.run("status").stdout
     assert "0 of 4 machines ready" in shown
     assert shown.count("cni plugin not initialized") == 4

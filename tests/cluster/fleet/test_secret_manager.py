@@ -34,12 +34,12 @@ def read_as(cloud, machine, secret):
 
 
 def secret_texts():
-    contents = [path.read_bytes() for path in [*Path("secrets").glob("*.key"), Path("secrets/join-token")]]
+    contents = [path.read_bytes() for path in Path("secrets").glob("*.key")]
     return [text.decode() for content in contents for text in (content, base64.b64encode(content))]
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if not path.name.startswith("admin.")}
 
 
 def live_versions(cloud, name):
@@ -51,49 +51,28 @@ def add(demo, name, content, *options):
     assert demo.run("secrets", "add", name, "content", *options).exit_code == 0
 
 
-def test_a_running_cluster_moves_over_and_back(demo, running):
-    def exposed():
-        everything = json.dumps([[m.metadata for m in running.machines], running.compute.store.resources])
-        return any(text in everything for text in secret_texts())
-
-    assert exposed()
+def test_the_team_copy_comes_and_goes_and_no_machine_can_read_it(demo, running):
     demo.spec(STORE)
     assert demo.json("up", "--yes")["status"] == 0
-    assert not exposed()
-    node = running.nodes()[0]
-    assert "ca.key" in read_as(running, running.master, "demo-master")
-    assert "join-token" in read_as(running, node, "demo-node")
-    assert {read_as(running, node, "demo-master"), read_as(running, running.master, "demo-team")} == {403}
+    assert list(running.secret_manager.secrets) == ["demo-team"]
+    assert {read_as(running, machine, "demo-team") for machine in running.machines} == {403}
+    everything = json.dumps([[machine.metadata for machine in running.machines], running.compute.store.resources])
+    assert not any(text in everything for text in secret_texts())
     assert demo.json("diff")["changed"] is False
 
     demo.spec(SPEC)
     assert demo.json("up", "--yes", "--allow-loss")["status"] == 0
-    assert (running.secret_manager.secrets, running.compute.accounts.by_address) == ({}, {})
-    assert "kube-secrets" not in running.master.metadata
-
-
-def test_a_users_secret_is_readable_only_by_the_pool_that_names_it(demo, cloud):
-    demo.spec(STORE + "  db: {size: 1}\nfiles: [{path: /etc/key, secret: key, roles: [node], pools: [db]}]\n")
-    add(demo, "key", b"hunter2")
-    assert demo.json("up", "--yes")["status"] == 0
-    web, db = cloud.nodes()[0], cloud.nodes("db")[0]
-    assert read_as(cloud, db, "demo-pool-db")["user.key"] == b"hunter2"
-    assert "user.key" not in read_as(cloud, web, "demo-node") | read_as(cloud, cloud.master, "demo-master")
-    assert read_as(cloud, web, "demo-pool-db") == 403
-    assert (
-        outcome(demo.json("check", f"--set=pools.web.service_account={db.service_account}"))[1] == "unsuitable-account"
-    )
+    assert running.secret_manager.secrets == {}
 
 
 def test_a_renewal_reaches_the_master_in_place_and_old_values_are_destroyed(demo, stored):
-    master, reference = stored.master, stored.master.metadata["kube-secrets"]
+    master = stored.master
     demo.run("secrets", "renew")
     stored.secret_manager.fail("lose-reply", method="PATCH")
     assert demo.json("up", "--yes")["status"] == 0
     assert stored.master is master
-    assert master.metadata["kube-secrets"] != reference
-    assert read_as(stored, stored.nodes()[0], "demo-node")["join-token"] == Path("secrets/join-token").read_bytes()
-    assert [live_versions(stored, f"demo-{name}") for name in ("master", "node", "team")] == [1, 1, 1]
+    assert parse_value(stored.secrets_of(master))["generation"] == Path("secrets/generation").read_bytes()
+    assert live_versions(stored, "demo-team") == 1
 
 
 def test_a_plan_reads_no_secret(demo, stored):
@@ -167,19 +146,16 @@ def test_an_older_copy_brings_nothing_back_even_after_down(demo, cloud, spec):
     assert demo.json("up", "--yes", "--secrets=old")["status"] == 0
 
 
-def test_inject_stores_the_value_and_needs_the_groups_account(demo, stored):
+def test_inject_pushes_the_team_copy(demo, stored):
     demo.run("secrets", "renew")
     assert demo.json("inject", "--role", "master", "--instance", "demo-master", "--wait")["status"] == 0
-    assert read_as(stored, stored.master, "demo-master")["join-token"] == Path("secrets/join-token").read_bytes()
-    assert demo.json("secrets", "scrub")["changed"] is False
-    stored.add("mine", address="10.0.0.99")
-    assert outcome(demo.json("inject", "--role", "node", "--instance", "mine")) == (1, "instance-lacks-scope")
+    assert demo.json("secrets", "pull")["outcome"] == "current"
 
 
 def test_no_export_holds_a_secret(demo, cloud):
     demo.spec(STORE)
     script = demo.run("export", "gcloud").stdout
-    steps = ["iam service-accounts create", "buckets add-iam", "secrets add-iam", "secrets push", "instances create"]
+    steps = ["iam service-accounts create", "buckets add-iam", "instances create", "trustygen inject"]
     assert sorted(steps, key=script.index) == steps
     paths = demo.json("export", "terraform")["files"] + demo.json("export", "metadata", "--role", "master")["files"]
     everything = script + "".join(Path(path).read_text() for path in paths)
@@ -206,8 +182,8 @@ def test_up_goes_on_after_an_interruption_at_every_change(demo, cloud, monkeypat
         is_cut.clear()
     assert len(seen) > 12
     assert demo.json("diff")["changed"] is False
-    assert "ca.key" in read_as(cloud, cloud.master, "demo-master")
-    assert [live_versions(cloud, f"demo-{name}") for name in ("master", "node", "team")] == [1, 1, 1]
+    assert "ca.key" in parse_value(cloud.secrets_of(cloud.master))
+    assert live_versions(cloud, "demo-team") == 1
 
 
 @pytest.mark.parametrize("spec", [SPEC, STORE], ids=["metadata", "secret-manager"])

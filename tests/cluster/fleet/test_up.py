@@ -138,10 +138,10 @@ def test_a_groups_lack_of_quota_is_explained_and_a_smaller_size_mends_it(demo, c
     assert cloud.seen("drain") == []
 
 
-def test_a_master_that_never_came_up_keeps_its_secrets_and_takes_any_version(demo, cloud):
+def test_a_master_that_never_came_up_has_no_key_in_its_metadata_and_takes_any_version(demo, cloud):
     cloud.fails = lambda machine: "v1.33" in machine.metadata["kube-env"]
     assert demo.json("up", "--yes")["status"] == 4
-    assert "kube-secrets" in cloud.master.metadata
+    assert "kube-secrets" not in cloud.master.metadata
     assert outcome(demo.json("up", "--yes", "--set=kubernetes=1.31")) == (0,)
 
 

@@ -6,8 +6,6 @@ import json
 import shutil
 import tarfile
 
-import pytest
-
 from tests.cluster.fleet.cloud import SPEC, outcome
 from trustygen.cluster.secrets.value import parse_value
 
@@ -21,11 +19,11 @@ def add(demo, content):
     assert demo.run("secrets", "add", "login", "-", stdin=content).exit_code == 0
 
 
-def secrets_of(machine):
-    return parse_value(machine.metadata["kube-secrets"])
+def secrets_of(cloud, machine):
+    return parse_value(cloud.secrets_of(machine))
 
 
-def test_a_secret_reaches_its_pool_alone_and_a_new_value_replaces_only_that_pool(demo, cloud):
+def test_a_secret_is_in_no_metadata_and_a_new_value_replaces_only_its_pool(demo, cloud):
     demo.spec(WITH_SECRET)
     assert (outcome(demo.json("up", "--yes")), cloud.compute.writes) == ((1, "secret-missing"), [])
     add(demo, b"first")
@@ -33,10 +31,10 @@ def test_a_secret_reaches_its_pool_alone_and_a_new_value_replaces_only_that_pool
     cloud.events.clear()
     add(demo, CANARY)
     shown = demo.run("diff").stdout
-    assert "secrets: user.login (values masked)" in shown
+    assert "secrets: version (values masked)" in shown
     shown += demo.run("up", "--yes").output + demo.run("export", "gcloud").output
-    assert {secrets_of(node)["user.login"] for node in cloud.nodes()} == {CANARY}
-    assert "user.login" not in secrets_of(cloud.nodes("db")[0])
+    assert secrets_of(cloud, cloud.master)["user.login"] == CANARY
+    shown += json.dumps([[machine.metadata for machine in cloud.machines], cloud.compute.store.resources])
     assert sorted(cloud.seen("boot")) == sorted(node.name for node in cloud.nodes())
 
     shown += demo.run("build").output + demo.run("export", "terraform").output
@@ -55,8 +53,7 @@ def test_a_secret_reaches_its_pool_alone_and_a_new_value_replaces_only_that_pool
     assert 'variable "node_secrets"' in module
 
 
-@pytest.mark.parametrize("has_folder", [True, False])
-def test_logs_mask_a_secret_that_a_job_printed(demo, cloud, has_folder):
+def test_logs_mask_a_secret_that_a_job_printed(demo, cloud):
     demo.spec(WITH_SECRET)
     content = b'{\n  "pin": "' + CANARY + b'"\n}\n'
     add(demo, content)
@@ -64,10 +61,6 @@ def test_logs_mask_a_secret_that_a_job_printed(demo, cloud, has_folder):
     node = cloud.nodes()[0]
     node.write_serial(b"before " + content + CANARY + b" " + base64.b64encode(content) + b" after\n")
     cloud.report(node, "ready gate -", f"job ship failed 1 cannot use {CANARY.decode()}")
-    if has_folder:
-        del node.metadata["kube-secrets"]
-    else:
-        shutil.rmtree("secrets")
     demo.run("logs", "-o", "logs.tar.gz", "--instance", node.name, "--kubeconfig=none")
     with tarfile.open("logs.tar.gz") as archive:
         text = b"".join(archive.extractfile(member).read() for member in archive)
@@ -80,7 +73,7 @@ def test_encryption_starts_on_a_running_cluster_and_cannot_be_turned_off(demo, r
     demo.run("secrets", "init", ENCRYPT)
     assert "cannot be undone" in demo.run("diff", ENCRYPT).stdout
     assert outcome(demo.json("up", "--yes", ENCRYPT)) == (0,)
-    assert not any("encryption.json" in secrets_of(node) for node in running.nodes())
+    assert not any("encryption.json" in secrets_of(running, node) for node in running.nodes())
     assert outcome(demo.json("up", "--yes", ENCRYPT)) == (0,)
     assert demo.json("diff", ENCRYPT)["changed"] is False
     assert outcome(demo.json("up", "--yes")) == outcome(demo.json(*INJECT)) == (1, "cannot-change")
@@ -106,7 +99,7 @@ def test_a_master_made_from_exported_metadata_is_guarded_before_and_after_its_sc
     demo.run("export", "metadata", "--role=master", "-o", "keys", ENCRYPT)
     metadata = {path.name: path.read_text() for path in (demo.folder / "keys").glob("[a-z]*")}
     cloud.boot(cloud.add("demo-master", metadata=metadata))
-    assert json.loads(secrets_of(cloud.master)["encryption.json"])["kind"] == "EncryptionConfiguration"
+    assert json.loads(secrets_of(cloud, cloud.master)["encryption.json"])["kind"] == "EncryptionConfiguration"
     assert outcome(demo.json(*INJECT)) == (1, "cannot-change")
     assert demo.json("secrets", "scrub")["changed"] is True
     assert outcome(demo.json(*INJECT)) == (1, "cannot-change")

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.cluster.secrets.support import write_server_certificate
 from trustygen.cluster.kube.client import KubeClient, KubeError
 from trustygen.cluster.secrets.store import init_secrets
 from trustygen.compiler.pipeline import load_cluster
@@ -47,9 +48,10 @@ def secrets(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(secrets):
+def url(secrets, tmp_path_factory):
+    write_server_certificate(secrets, folder := tmp_path_factory.mktemp("server"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(secrets.folder / "apiserver.crt", secrets.folder / "apiserver.key")
+    tls.load_cert_chain(folder / "apiserver.crt", folder / "apiserver.key")
     tls.load_verify_locations(secrets.folder / "ca.crt")
     tls.verify_mode = ssl.CERT_REQUIRED
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

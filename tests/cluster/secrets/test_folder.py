@@ -146,7 +146,7 @@ def test_runs_at_once_make_one_ca(project, cluster, folders):
     assert sum(change.created for change in changes) == len({change.secrets.fingerprint for change in changes}) == 1
 
 
-@pytest.mark.parametrize("moves", [0, 10, 20, 21, 30, 40, 42, 43])
+@pytest.mark.parametrize("moves", [0, 10, 19, 20, 30, 39])
 def test_a_change_that_is_cut_off_leaves_all_the_old_or_all_the_new(cluster, secrets, folder, monkeypatch, moves):
     before = begin_rotation(cluster, folder)
     left, move = iter(range(moves)), Path.replace
@@ -161,7 +161,7 @@ def test_a_change_that_is_cut_off_leaves_all_the_old_or_all_the_new(cluster, sec
         advance(cluster, before)
     after = open_secrets(cluster, folder)
     replaced = changed(before.files, after.files) & set(pki.CLUSTER_KEYS)
-    assert (after.phase, len(replaced)) == (("trust", 0) if moves < 21 else ("issue", 8))
+    assert (after.phase, len(replaced)) == (("trust", 0) if moves < 20 else ("issue", 8))
     assert after.kubeconfig_path.read_text() == after.kubeconfig()
 
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.cluster.secrets.support import outcome
-from trustygen.cluster.secrets.value import format_value, value_digest
+from trustygen.agent.base.keyring import digest_of, format_secrets
 from trustygen.compiler.emit.kube_env import KubeEnv
 from trustygen.lab.localcloud.compute.server import ComputeServer
 from trustygen.lab.localcloud.machines import Machine, Machines
@@ -24,9 +24,9 @@ def report(machine, stored, state="ready", age=0):
 
 @pytest.fixture
 def master(cluster, secrets):
-    metadata = {"kube-env": kube_env(), "kube-secrets": secrets.metadata_value(cluster, cluster.masters[0])}
+    metadata = {"kube-env": kube_env(), "kube-secrets": secrets.value_for(cluster, cluster.masters[0])}
     machine = Machine("demo-master", metadata={**metadata, "enable-guest-attributes": "TRUE"})
-    report(machine, value_digest(metadata["kube-secrets"]))
+    report(machine, digest_of(metadata["kube-secrets"]))
     return machine
 
 
@@ -56,7 +56,7 @@ def test_stored_secrets_leave_the_metadata_and_nothing_else_does(master, scrub):
 def test_without_a_current_report_of_that_very_value_they_stay(master, scrub, claim):
     master.guest_attributes.clear()
     if claim:
-        report(master, **{"stored": value_digest(master.metadata["kube-secrets"]), **claim})
+        report(master, **{"stored": digest_of(master.metadata["kube-secrets"]), **claim})
     assert outcome(scrub()) == (4, ["secrets-not-stored"])
     assert "kube-secrets" in master.metadata
 
@@ -77,7 +77,7 @@ def test_secrets_that_arrive_meanwhile_stay(master, server, scrub):
     [
         ("kube-env", kube_env(role="node"), "not-the-master"),
         ("kube-env", kube_env(cluster="other"), "not-the-master"),
-        ("kube-secrets", format_value({"ca.crt": b"another"}), "wrong-secrets"),
+        ("kube-secrets", format_secrets({"ca.crt": b"another"}), "wrong-secrets"),
     ],
     ids=["node", "other-cluster", "other-ca"],
 )

@@ -31,7 +31,7 @@ def add(project, name, content, *options):
     return project.json("secrets", "add", name, project.write("../input", content), *options)
 
 
-def test_each_group_gets_the_exact_bytes_of_the_secrets_that_it_names(project, secrets, folder):
+def test_the_master_gets_the_exact_bytes_of_the_secrets_and_nodes_metadata_none(project, secrets, folder):
     project.spec(SPEC)
     binary = b"\xef\xbb\xbf\r\n" + bytes(range(256))
     assert add(project, "one", binary)["groups"] == ["node-web"]
@@ -39,11 +39,11 @@ def test_each_group_gets_the_exact_bytes_of_the_secrets_that_it_names(project, s
     assert add(project, "two", b"new\n")["replaced"] is True
     assert add(project, "unused", b"x")["groups"] == []
     cluster = load_cluster()[0]
-    values = {g.name: parse_value(open_secrets(cluster, folder).metadata_value(cluster, g)) for g in cluster.groups}
+    values = {g.name: parse_value(open_secrets(cluster, folder).value_for(cluster, g)) for g in cluster.groups}
     assert {name: {k: v for k, v in files.items() if k.startswith("user.")} for name, files in values.items()} == {
-        "master": {"user.two": b"new\n"},
-        "node-db": {"user.two": b"new\n"},
-        "node-web": {"user.one": binary, "user.two": b"new\n"},
+        "master": {"user.one": binary, "user.two": b"new\n", "user.unused": b"x"},
+        "node-db": {},
+        "node-web": {},
     }
     assert project.json("secrets", "status")["user_secrets"] == ["one", "two", "unused"]
     assert disk.exposed(folder) == []
@@ -81,20 +81,7 @@ def test_the_largest_secret_fits_and_two_of_them_do_not(project, secrets):
     add(project, "two", b"x" * LARGEST_SECRET_BYTES)
     assert outcome(project.json("export", "metadata", "--role=master")) == (0, [])
     add(project, "one", b"x" * LARGEST_SECRET_BYTES)
-    assert outcome(project.json("export", "metadata", "--role=node", "--pool=web")) == (1, ["secrets-too-large"])
-
-
-def test_a_folder_of_format_1_opens_and_is_written_in_format_2(project, secrets, folder):
-    index = json.loads((folder / "index.json").read_bytes())
-    del index["user"], index["encryption"]
-    (folder / "index.json").write_text(json.dumps(index | {"format": 1}))
-    assert outcome(project.json("secrets", "status")) == (0, [])
-    add(project, "one", b"1")
-    assert json.loads((folder / "index.json").read_bytes()) == index | {
-        "format": 2,
-        "user": ["one"],
-        "encryption": False,
-    }
+    assert outcome(project.json("export", "metadata", "--role=master")) == (1, ["secrets-too-large"])
 
 
 def test_removal_leaves_the_folder_as_it_was(project, secrets, folder):
@@ -145,11 +132,10 @@ def test_the_key_is_made_once_for_an_existing_folder_and_kept(project, secrets, 
     for command in (["init", ENCRYPT], ["renew", ENCRYPT], ["init"], ["renew"], ["init", "--set=master.names=x"]):
         assert project.json("secrets", *command)["status"] == 0
     project.run("secrets", "init")
-    for overrides, gets in ((["encrypt_secrets=true"], [key, None]), ([], [None, None])):
-        cluster = load_cluster((), overrides)[0]
-        opened = open_secrets(cluster, folder)
-        assert [parse_value(opened.metadata_value(cluster, g)).get("encryption.json") for g in cluster.groups] == gets
-        assert opened.user == {"one": b"1"}
+    cluster = load_cluster((), ["encrypt_secrets=true"])[0]
+    opened = open_secrets(cluster, folder)
+    assert [parse_value(opened.value_for(cluster, g)).get("encryption.json") for g in cluster.groups] == [key, None]
+    assert opened.user == {"one": b"1"}
 
 
 @pytest.mark.parametrize("damage", [os.unlink, lambda path: path.write_text("[]"), lambda path: path.write_text("{")])
@@ -163,7 +149,8 @@ def test_a_lost_key_is_never_replaced(project, cluster, folder, damage):
 
 
 def test_a_key_copied_into_the_folder_is_adopted(project, secrets, folder, tmp_path):
-    key = throwaway_secrets(load_cluster((), ["encrypt_secrets=true"])[0], tmp_path / "other/secrets").encryption
+    other = throwaway_secrets(load_cluster((), ["encrypt_secrets=true"])[0], tmp_path / "other/secrets")
+    key = other.files["encryption.json"]
     (folder / "encryption.json").write_bytes(key.replace(b"\n", b"\r\n"))
     project.run("secrets", "init", ENCRYPT)
     assert (folder / "encryption.json").read_bytes() == key
@@ -176,7 +163,7 @@ def test_throwaway_secrets_follow_the_spec_and_leave_the_real_ones_alone(project
     project.spec(SPEC + "encrypt_secrets: true\n")
     second = throwaway_secrets(load_cluster()[0], folder)
     assert first.fingerprint == second.fingerprint != secrets.fingerprint
-    assert (json.loads(second.user["one"]), bool(second.encryption)) == ({"placeholder": "one"}, True)
+    assert (json.loads(second.user["one"]), "encryption.json" in second.files) == ({"placeholder": "one"}, True)
 
 
 def test_the_python_api(project, cluster, folder):

@@ -94,7 +94,7 @@ def test_credentials_go_to_the_secrets_folder_and_only_a_nodes_to_nodes(project)
     for secret in (pem("KEY"), pem("CA"), pem("MASTER"), "proxy-token-0123", "the-password", "private-words"):
         assert secret not in shown
     cluster = load_cluster()[0]
-    sent = parse_value(open_secrets(cluster, Path("secrets")).metadata_value(cluster, cluster.groups[-1]))
+    sent = parse_value(open_secrets(cluster, Path("secrets")).value_for(cluster, cluster.groups[-1]))
     assert sent.keys() == {"ca.crt", "kubelet.crt", "kubelet.key", "kube-proxy-token"}
     assert sent["kubelet.key"] == base64.b64decode(pem("KEY"))
     assert report["credentials"]["master"] == ["kube-password", "master-key"]

@@ -9,6 +9,7 @@ import time
 import pytest
 import yaml
 
+from tests.cluster.secrets.support import write_server_certificate
 from tests.lab.deep.real import binaries_folder
 from tests.output import released
 from trustygen.cluster.fleet.access import connect
@@ -66,15 +67,15 @@ def api(request, tmp_path_factory):
         pytest.skip(f"TRUSTYGEN_TEST_BINARIES has no 1.{request.param}")
     (folder / "cluster.yaml").write_text("name: demo")
     cluster, keys = load_cluster([folder / "cluster.yaml"])[0], folder / "secrets"
-    init_secrets(cluster, keys)
+    write_server_certificate(init_secrets(cluster, keys).secrets, folder)
     kubeconfig = yaml.safe_load((keys / "admin.kubeconfig").read_text())
     kubeconfig["clusters"][0]["cluster"]["server"] = server = f"https://127.0.0.1:{port}"
     (folder / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
     store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     etcd = f"--listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls={peer}"
     apiserver = f"""--etcd-servers={store} --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --secure-port={port}
-        --client-ca-file=secrets/ca.crt --tls-cert-file=secrets/apiserver.crt
-        --tls-private-key-file=secrets/apiserver.key --service-account-key-file=secrets/sa.pub
+        --client-ca-file=secrets/ca.crt --tls-cert-file=apiserver.crt
+        --tls-private-key-file=apiserver.key --service-account-key-file=secrets/sa.pub
         --service-account-signing-key-file=secrets/sa.key --service-account-issuer=https://kubernetes.default.svc
         --disable-admission-plugins=ServiceAccount {"--insecure-port=0" if request.param < 20 else ""}"""
     controllers = "--kubeconfig=kubeconfig --controllers=disruption --leader-elect=false --secure-port=0"
