@@ -96,10 +96,12 @@ def run_on_master(rehearsal: Rehearsal, script: str, node: str) -> None:
     subprocess.run(command, input=objects, text=True, check=True, timeout=300)
 
 
-def cold_boot(rehearsal: Rehearsal) -> float:
+def cold_boot(rehearsal: Rehearsal, side: str) -> float:
     began = time.monotonic()
     for machine in (MASTER, NODE):
         rehearsal.sandbox.power_on(machine)
+    if side != "kubeadm":
+        rehearsal.deliver(MASTER, 300)
     run_on_master(rehearsal, CREATE + AWAIT, NODE)
     return time.monotonic() - began
 
@@ -121,7 +123,7 @@ def measure(prepared: Prepared, side: str) -> dict[str, float]:
         for machine in (MASTER, NODE, LATE_NODE):
             add_machine(rehearsal, machine, side)
         os.sync()  # or the machines' first flush would pay for the staging
-        return {"cold boot": cold_boot(rehearsal), "join": join(rehearsal)}
+        return {"cold boot": cold_boot(rehearsal, side), "join": join(rehearsal)}
 
 
 def with_mirror(prepared: Prepared, folder: Path) -> Prepared:

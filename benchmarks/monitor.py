@@ -47,6 +47,7 @@ def main() -> None:
         rehearsal.add(MASTER)
         rehearsal.inject(MASTER)
         rehearsal.sandbox.power_on(MASTER)
+        rehearsal.deliver(MASTER, 600)
         wait_until_ready(rehearsal.sandbox, [MASTER], timeout=600)
         script = with_helpers(cluster, f"sleep 20; {AT_REST}{FROZEN}")
         command = rehearsal.sandbox.command(MASTER, ["sh", "-c", script, "sh", str(options.seconds)])

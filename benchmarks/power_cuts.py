@@ -197,6 +197,7 @@ class Campaign:
         else:
             unpack_for_namespaces(cut.folder / "boot.qcow2", home)
         self.sandbox.power_on(self.machine)
+        self.rehearsal.deliver(self.machine, TIMEOUT)
         self.wait(TIMEOUT if virtual else 900)
         return self._check(cut)
 
@@ -264,6 +265,7 @@ def take_cuts(campaign: Campaign, count: int, new: Cluster) -> None:
     sandbox.run(machine, ["sh", "-c", SLOW_WRITEBACK.format(3000 * sandbox.settings.slowdown)]).check_returncode()
     with campaign.writing() if machine == MASTER else contextlib.nullcontext():
         with campaign.cutting(FIRST_BOOT, count - count * 2 // 5):
+            campaign.rehearsal.deliver(machine, TIMEOUT)
             campaign.wait()
         with campaign.cutting(UPDATE, count * 2 // 5):
             campaign.update(new)
@@ -291,6 +293,7 @@ def main() -> None:
                 rehearsal.add(MASTER)
                 rehearsal.inject(MASTER)
                 rehearsal.sandbox.power_on(MASTER)
+                rehearsal.deliver(MASTER, TIMEOUT)
             campaign = Campaign(rehearsal, machine, folder, arguments.seed)
             take_cuts(campaign, arguments.cuts, spec(folder, "new", overrides))
             cuts = campaign.random.sample(campaign.cuts, len(campaign.cuts))

@@ -30,8 +30,6 @@ components:
       audit-log-path: /var/log/audit-kubernetes/audit.log
       audit-log-maxsize: 100
       audit-log-maxbackup: 10
-  kubelet:
-    config: {serverTLSBootstrap: true}
   coredns:
     replicas: 2
     stub_domains:

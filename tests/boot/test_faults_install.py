@@ -121,5 +121,6 @@ def test_a_master_disk_that_is_foreign_or_missing(cloud, boot, tmp_path):
     assert failure(cloud, "master", "master-disk-missing").step == "kube-prepare"
 
     output(cloud, "master", f"mv {DISK}.away {DISK}")
+    until(lambda: not cloud.rehearsal.inject("master").awaits_key, what="the key to seal its secrets to")
     is_prepared = "grep ^done $RUN/steps/kube-prepare && mountpoint /mnt/master-pd"
     until(lambda: holds(cloud, "master", is_prepared), what="the disk")

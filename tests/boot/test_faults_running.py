@@ -144,12 +144,12 @@ class TestWhileARuntimeTakes90SecondsToStart:
 
     @pytest.mark.any_system
     def test_logs_come_through_the_api_too_and_hold_no_secret(self, cluster):
-        token = cluster.sh("master", "cat /etc/kubernetes/pki/join-token")
-        cluster.sh("master", f"(echo {token}; cat /etc/kubernetes/pki/ca.key) | tee /dev/ttyS0 >>/var/log/kubelet.log")
+        keys = "/etc/kubernetes/pki/kubelet.key /etc/kubernetes/pki/ca.key"  # only one is in the secrets folder
+        cluster.sh("master", f"cat {keys} | tee /dev/ttyS0 >>/var/log/kubelet.log")
         assert cluster.trustygen("logs", "--instance", "master", "-o", "logs.tar.gz").returncode == 0
         files = archived(cluster)
         assert b"[redacted]" in files["trustygen-logs/master/api/var/log/kubelet.log"]
-        for secret in (token[7:], *cluster.sh("master", "grep -v ^- /etc/kubernetes/pki/ca.key").split()):
+        for secret in cluster.sh("master", f"grep -hv ^- {keys}").split():
             assert not [name for name, text in files.items() if secret.encode() in text]
 
     @pytest.mark.parametrize(

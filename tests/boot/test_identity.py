@@ -1,9 +1,13 @@
 """With no option set, metadata opens nothing and only the cluster's machines get in. The tests run in order."""
 
+import functools
 import json
 import shutil
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -13,7 +17,8 @@ from tests.boot.faults import warning
 from tests.boot.fleet import BootedFleet
 from tests.boot.rotation import rotate
 from tests.boot.systems import DEFAULT, SPECS, both
-from trustygen.agent.clients.web import connect, tls_context
+from tests.boot.writer import writing
+from trustygen.agent.clients.web import Unreachable, connect, tls_context
 from trustygen.agent.identity import openssl, protocol
 from trustygen.cluster.secrets.user import add_secret
 
@@ -64,14 +69,18 @@ def test_a_node_has_its_own_credentials_and_its_pools_secret_and_the_api_verifie
     until(lambda: fleet.run(fleet.master, f"kubectl -n kube-system logs kube-proxy-{node}").stdout)
 
 
+@functools.cache
+def signing_request():
+    return openssl.new_request()[1].decode()
+
+
 def ask(fleet, instance, *, age=0, spoil=lambda token: token, **claimed):
     """The master's answer to a request from here, with the token of `instance`; and that token."""
     context = tls_context(str(fleet.sandbox.secrets / "ca.crt"))
     address = str(fleet.rehearsal.cluster.masters[0].address)
     with fleet.sandbox.entered(), connect(address, protocol.PORT, context, 20, 20) as connection:
-        signing_request = openssl.new_request()[1].decode()
         request = {"name": instance["name"], "address": connection.getsockname()[0], "enrolment": ""} | claimed
-        request |= {"kubelet": signing_request, "kube-proxy": signing_request}
+        request |= dict.fromkeys(("kubelet", "kube-proxy"), signing_request())
         audience = protocol.audience(protocol.receive(connection, 1000)["nonce"], request)
         token = fleet.sandbox.identity_token(instance, audience, age)
         protocol.send(connection, request=request, token=spoil(token))
@@ -105,6 +114,23 @@ def test_each_request_that_is_not_a_members_own_is_refused_and_named(fleet):
     for reason in attempts:
         warning(fleet, fleet.master, "machine-refused", reason)
     assert json.dumps(fleet.attempt("status")["findings"]).count("machine-refused") > 0
+
+
+@pytest.mark.lengthy
+def test_a_thousand_nodes_at_once_are_all_admitted_while_the_api_serves(fleet):
+    (node,) = fleet.nodes()
+
+    def join(number):
+        """Like a node, it comes again if the master is too busy to answer."""
+        for _ in range(100):
+            with suppress(Unreachable, OSError):
+                return ask(fleet, {"like": node, "name": f"demo-pool-web-{number:04}"})[0]
+            time.sleep(2)
+
+    with writing(fleet, "joins"), fleet.sandbox.entered(), ThreadPoolExecutor(1000) as pool:
+        answers = list(pool.map(join, range(1000)))
+    assert [answer for answer in answers if "files" not in answer] == []
+    assert "restarted" not in dict(fleet.status(fleet.master).report.warnings)
 
 
 @pytest.mark.lengthy

@@ -7,7 +7,6 @@ from tests.boot.cluster import BOTH, until
 from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_clusters import RECALL, REMEMBER
 from trustygen.cluster.deploy.master import find_master
-from trustygen.cluster.deploy.scrub import scrub
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.gce.compute import Compute
@@ -73,7 +72,6 @@ def test_a_bad_update_rolls_back(cluster):
 
 def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     version = UPGRADES[cluster.system][1]
-    token = cluster.sh("node", "cat /etc/kubernetes/pki/join-token")
     cluster.inject("master", spec=SPECS[cluster.system] | {"kubernetes": version})
     cluster.wait("master")
     assert cluster.sh("master", "ls /mnt/master-pd/snapshots").endswith(".db")
@@ -81,16 +79,13 @@ def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
     assert cluster.run("master", "test -e /etc/greeting").returncode == 1
 
     served = "openssl s_client -connect 127.0.0.1:6443 </dev/null 2>/dev/null | openssl x509 -noout -serial"
-    serial = cluster.sh("master", served)
+    serial, key = cluster.sh("master", served), cluster.sh("node", "cat /etc/kubernetes/pki/kubelet.key")
     renew_secrets(cluster.sandbox.localize(cluster.rehearsal.cluster), cluster.sandbox.secrets)
     cluster.inject(*BOTH)
     until(lambda: cluster.run("master", served).stdout.strip() not in ("", serial))
     until(lambda: cluster.run("master", "test -e /run/trustygen/updating").returncode == 1, 300)
     cluster.wait()
-    assert cluster.sh("node", "cat /etc/kubernetes/pki/join-token") != token
-    assert (
-        len(cluster.sh("master", "kubectl -n kube-system get secrets -l trustygen.io/join-token -o name").split()) == 2
-    )
+    assert cluster.sh("node", "cat /etc/kubernetes/pki/kubelet.key") != key
 
     kubelets = cluster.sh("master", "kubectl get nodes -o jsonpath='{.items[*].status.nodeInfo.kubeletVersion}'")
     assert [found.startswith(f"v{version}.") for found in kubelets.split()] == [True, True]
@@ -99,7 +94,7 @@ def test_an_upgrade_snapshots_etcd_and_renewed_secrets_take_effect(cluster):
 
 
 @pytest.mark.any_system
-def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(cluster):
+def test_a_renewal_is_awaited_and_a_node_is_drained(cluster):
     """These steps of `up` rest on what real machines do."""
     sandbox, rehearsal = cluster.sandbox, cluster.rehearsal
     spec = rehearsal.cluster
@@ -109,10 +104,8 @@ def test_a_renewal_is_awaited_and_scrubbed_and_a_node_is_drained(cluster):
     assert cluster.inject("master")[0].effect == "in-place"
     with sandbox.entered():
         compute = Compute(sandbox.project, sandbox.zone)
-        Waiter(compute, 300, SILENT).until_updated(
-            "master", rehearsal.bundle_for("master").release_id, secrets.metadata_value(spec, spec.masters[0])
-        )
-        assert scrub(compute, spec, secrets, instance="master")
+        release, digest = rehearsal.bundle_for("master").release_id, secrets.digest_for(spec, spec.masters[0])
+        Waiter(compute, 300, SILENT).until_updated("master", release, digest)
         assert find_master(compute, spec).version == spec.kubernetes
     assert cluster.inject("master")[0].changed == ()
 

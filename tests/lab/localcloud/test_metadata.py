@@ -2,9 +2,13 @@ import threading
 
 import pytest
 import requests
+from google.auth.transport.requests import Request
+from google.oauth2 import id_token
 
+from trustygen.lab.localcloud.identity import KEYS_PATH
 from trustygen.lab.localcloud.machines import SERIAL_RING_BYTES, Machine, Machines
 from trustygen.lab.localcloud.metadata import MetadataServer
+from trustygen.lab.localcloud.storage import StorageServer
 
 FLAVOR = {"Metadata-Flavor": "Google"}
 
@@ -99,3 +103,13 @@ def test_the_serial_port_is_a_ring(machine):
     assert (start, len(text), end) == (3, SERIAL_RING_BYTES, SERIAL_RING_BYTES + 3)
     assert machine.read_serial(-3)[1] == "end"
     assert machine.read_serial(end) == (end, "", end)
+
+
+def test_google_auth_accepts_an_identity_token_for_its_audience_alone(server, machine):
+    token = call(server, "instance/service-accounts/default/identity?audience=here&format=full").text
+    with StorageServer() as google:
+        keys = google.url + KEYS_PATH
+        claims = id_token.verify_token(token, Request(), "here", keys)
+        with pytest.raises(ValueError, match="audience"):
+            id_token.verify_token(token, Request(), "elsewhere", keys)
+    assert claims["google"]["compute_engine"]["instance_id"] == str(machine.id)
