@@ -126,6 +126,7 @@ def test_a_thousand_nodes_at_once_are_all_admitted_while_the_api_serves(fleet):
             with suppress(Unreachable, OSError):
                 return ask(fleet, {"like": node, "name": f"demo-pool-web-{number:04}"})[0]
             time.sleep(2)
+        return {}
 
     with writing(fleet, "joins"), fleet.sandbox.entered(), ThreadPoolExecutor(1000) as pool:
         answers = list(pool.map(join, range(1000)))

@@ -26,8 +26,8 @@ from trustygen.lab.rehearse.tools import run_tool
 from trustygen.lab.rehearse.vm import exec_server
 from trustygen.lab.rehearse.vm.boot_disk import MODULES_FOLDER
 
-_REQUIRED_PROGRAMS = ("python3", "udevadm", "curl", "tar", "iptables", "ip", "modprobe", "mkfs.ext4")
-_OPTIONAL_PROGRAMS = ("conntrack", "logrotate", "openssl")
+_REQUIRED_PROGRAMS = ("python3", "udevadm", "curl", "tar", "openssl", "iptables", "ip", "modprobe", "mkfs.ext4")
+_OPTIONAL_PROGRAMS = ("conntrack", "logrotate")
 _RUNTIME_PROGRAMS = {"containerd": "containerd", "docker": "dockerd"}
 _SERVER = "/usr/lib/rehearsal/exec_server.py"
 _SERVER_UNIT = """\
