@@ -54,10 +54,10 @@ def test_a_backup_whose_revision_cannot_be_raised_is_restored_with_a_warning(mas
 
 
 def test_etcd_with_encrypted_secrets_is_not_started_without_the_key(master):  # noqa: F811
-    encryption.check_still_on(master.machine)
+    encryption.prepare(master.machine)
     write_file(master.machine.path(encryption.REWRITTEN), "digest")
     with pytest.raises(Failure) as caught:
-        encryption.check_still_on(master.machine)
+        encryption.prepare(master.machine)
     assert caught.value.code == "secrets-mismatch"
 
 

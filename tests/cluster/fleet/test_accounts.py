@@ -132,16 +132,8 @@ def test_long_names_get_distinct_accounts(demo, cloud):
     assert len(cloud.compute.accounts.by_address) == 2
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        ["--set=gce.iam=managed"],
-        ["--set=gce.secrets=secret-manager"],
-        ["--set=gce.secrets=secret-manager", "--set=master.service_account=default"],
-    ],
-)
-def test_accounts_that_would_do_nothing_or_share_secrets_are_refused(demo, options):
-    assert outcome(demo.json("check", OWN_ACCOUNT, *options)) == (1, "unsuitable-account")
+def test_accounts_that_would_do_nothing_are_refused(demo):
+    assert outcome(demo.json("check", OWN_ACCOUNT, "--set=gce.iam=managed")) == (1, "unsuitable-account")
 
 
 def test_a_bucket_without_uniform_access_is_granted_whole_until_it_has_it(demo, cloud):

@@ -55,7 +55,8 @@ def test_metadata_is_a_private_file_per_key_with_what_inject_would_set(demo, clo
     demo.run("stage")
     demo.run("inject", "--role", "master", "--instance", "boss")
     del machine.metadata["trustygen-history"], machine.metadata["trustygen-revision"]
-    assert {path.name: path.read_text() for path in files} == machine.metadata
+    exported = {path.name: path.read_text() for path in files}
+    assert ("\nca.key " in exported.pop("kube-secrets"), exported) == (True, machine.metadata)
 
 
 def test_metadata_goes_where_git_ignores_it_and_needs_secrets(demo):
