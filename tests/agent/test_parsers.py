@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trustygen.agent.addons.applier import foundations
 from trustygen.agent.base import x509
 from trustygen.agent.base.machine import Machine, shell_variables
 from trustygen.agent.boot.cloud_init import erase_secrets
@@ -37,11 +36,6 @@ def test_damaged_data_raises_only_value_error(data):
 @given(TEXT)
 def test_a_setting_is_read_as_the_shell_reads_it(value):
     assert shell_variables(emitted_variables({"A": value, "B": "b"}).decode()) == {"A": value, "B": "b"}
-
-
-def test_namespaces_and_definitions_are_found_and_nested_kinds_are_not():
-    binding = b"kind: RoleBinding\nsubjects:\n  - kind: Namespace\n"
-    assert foundations(binding + b"--- # next\nkind: 'Namespace'\n---\n" + binding) == [b" # next\nkind: 'Namespace'\n"]
 
 
 @given(st.lists(st.binary(min_size=9, max_size=90), min_size=1, max_size=4))

@@ -6,6 +6,7 @@ from tests.boot.cluster import BOTH, BootedCluster, until
 from tests.boot.faults import failure, recovered
 from tests.boot.systems import DEFAULT, SPECS, both
 from tests.boot.test_production import FILES, STORED, addons_of, inject, kubectl
+from trustygen.cluster.status.addons import addon_failures
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 
@@ -37,7 +38,7 @@ def cluster(request, tmp_path_factory):
 
 
 def test_an_addon_that_is_refused_holds_no_other(cluster):
-    until(lambda: cluster.status("master").code == "addons-failed", 420)
+    until(lambda: addon_failures([cluster.status("master")]), 420)
     addons = addons_of(cluster)
     assert [addons[name].state for name in ("refused.yaml", "network.yaml", "later.yaml")] == [
         "failed",

@@ -152,6 +152,62 @@ def test_an_update_prunes_reruns_and_relabels(cluster):
     until(lambda: kubectl(cluster, declared) == "shop//team", what="the Node's labels and taints")
 
 
+CHART = {
+    "shop/Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0}",
+    "shop/templates/settings.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: {{ .Release.Name }}}",
+    "shop/templates/hook.yaml": """
+        apiVersion: batch/v1
+        kind: Job
+        metadata: {name: migrate, annotations: {helm.sh/hook: pre-install}}
+        spec:
+          template:
+            spec:
+              restartPolicy: Never
+              containers:
+                - name: migrate
+                  image: registry.k8s.io/e2e-test-images/busybox:1.36.1-1
+                  command: [sh, -c, 'test -n "$word"']
+                  envFrom: [{secretRef: {name: login}}]
+    """,
+    "guard.yaml": """
+        apiVersion: admissionregistration.k8s.io/v1
+        kind: ValidatingWebhookConfiguration
+        metadata: {name: guard}
+        webhooks:
+          - name: all.example.com
+            sideEffects: None
+            admissionReviewVersions: [v1]
+            clientConfig: {service: {name: absent, namespace: default}}
+            rules: [{apiGroups: [""], apiVersions: [v1], operations: ["*"], resources: [configmaps]}]
+    """,
+    "refused.yaml": "apiVersion: v1\nkind: Service\nmetadata: {name: bad}\nspec: {type: Odd, ports: [{port: 80}]}",
+}
+
+
+@pytest.mark.any_system
+@pytest.mark.usefixtures("renderers")
+def test_a_chart_is_installed_and_kept_despite_a_refused_object_and_a_locking_webhook(cluster):
+    own = [{"secret": "login", "keys": {"word": "word"}, "namespace": "web"}, {"chart": "shop", "namespace": "web"}]
+    earlier = cluster.spec["addons"]
+    inject(
+        cluster, "master", spec=cluster.spec | {"addons": [*earlier, *own, "refused.yaml", "guard.yaml"]}, files=CHART
+    )
+    with pytest.raises(MachineError) as caught:
+        cluster.wait("master")
+    assert [(finding.code, "Odd" in finding.message) for finding in caught.value.findings] == [("addons-failed", True)]
+
+    cluster.spec["addons"] = [*earlier, *own]
+    inject(cluster, "master")
+    cluster.wait("master")
+    until(lambda: cluster.run("master", "kubectl -n web delete configmap shop").returncode == 0, what="the chart")
+    assert kubectl(cluster, "-n web get job migrate -o jsonpath={.status.succeeded}") == "1"
+    cluster.sh("master", "flock /run/trustygen/locks/kube-addons true; sh /opt/trustygen/keep-addons.sh")
+    assert kubectl(cluster, "-n web get configmap shop -o name") == "configmap/shop"
+    status = warning(cluster, "master", "addon-restored", "ConfigMap shop")
+    assert {addon.state for addon in status.report.addons} == {"applied"}
+    assert any(addon.pods_ready for addon in status.report.addons if addon.name == "coredns")
+
+
 @pytest.mark.lengthy
 def test_a_new_service_starts_in_an_update_and_after_a_reboot_a_failing_task_names_itself(cluster):
     script = "test ! -e /srv/refuse || { echo no cache today; exit 3; }"

@@ -2,7 +2,7 @@
 
 import os
 
-from .addons.applier import Applier
+from .addons import passes
 from .backup.request import expect_restore
 from .base.machine import MANIFESTS, Machine
 from .base.releases import Release
@@ -27,7 +27,7 @@ from .boot import (
     trust,
 )
 from .clients.containers import restart_pods
-from .datastore import encryption, etcd
+from .datastore import encryption, etcd, seat
 from .identity.sealing import publish_key
 from .monitor.evidence import collect
 from .monitor.pause import pause
@@ -99,13 +99,14 @@ COMMANDS = {
     "kube-images": in_order(kubelet.link_programs, side_by_side(kubelet.check_program, images.load_for_kubelet)),
     "kube-proxy": _kube_proxy,
     "kube-join": join.join,
-    "kube-addons": lambda machine: Applier(machine).run(),
+    "kube-addons": lambda machine: passes.install(machine, seat.leads(machine)),
     "kube-health-monitor": serve,
     "kube-update": watch,
     "install": _install,
     "before-kubelet": in_order(
         when(_is_legacy, kubelet.drop_empty_credentials), kubelet.drop_stale_state, kernel.swap_off
     ),
+    "keep-addons": passes.keep,
     "spot-shutdown": end_pods_at_shutdown,
     # What an update asks of the release that it installs. preload fetches all that it needs, and switches nothing.
     "preload": in_order(

@@ -1,4 +1,6 @@
-resources: [../sources/cloud-provider-gcp/deploy/packages/default]
+resources:
+  # yamllint disable-line rule:line-length
+  - https://github.com/kubernetes/cloud-provider-gcp//deploy/packages/default?ref=4e24531247d7f37b936881c0a5c186ffc8cd72d1
 patches:
   - target: {kind: DaemonSet, name: cloud-controller-manager}
     patch: |

@@ -1,6 +1,6 @@
 resources:
-  - namespace.yaml
-  - ../sources/gcp-compute-persistent-disk-csi-driver/deploy/kubernetes/overlays/noauth
+  # yamllint disable-line rule:line-length
+  - https://github.com/kubernetes-sigs/gcp-compute-persistent-disk-csi-driver//deploy/kubernetes/overlays/noauth?ref=b560165c3508dcbca6c53a7b005eba185c301167
 patches:
   - target: {kind: Deployment, name: csi-gce-pd-controller}
     patch: |

@@ -37,6 +37,31 @@ def test_objects_that_leave_are_pruned_or_named_and_one_that_moves_stays(demo, c
     assert "- prune" not in demo.run("diff", "--set=prune_addons=false").stdout
 
 
+def test_a_plan_follows_an_entrys_namespace_and_names_a_webhook_without_pruning(demo, cloud):
+    webhook = manifest(("ValidatingWebhookConfiguration", None, "guard")).replace(
+        "v1", "admissionregistration.k8s.io/v1"
+    )
+    demo.write("a.yaml", manifest(("ConfigMap", None, "moves")) + "---\n" + webhook)
+    demo.spec(PRUNE + "addons: [{file: a.yaml, namespace: old}]\n")
+    assert demo.json("up", "--yes")["status"] == 0
+
+    def deleted(*options):
+        return demo.json("diff", *options)["releases"][0]["pruning"]["deleted"]
+
+    assert deleted("--set=addons.0.namespace=new") == ["ConfigMap old/moves"]
+    assert deleted("--set=addons=[]", "--set=prune_addons=false") == ["ValidatingWebhookConfiguration guard"]
+
+
+@pytest.mark.parametrize(("state", "ending"), [("failed", (4, "addons-failed")), ("pending", (5, "wait-timed-out"))])
+def test_up_updates_the_nodes_and_then_names_an_addon_that_is_not_applied(demo, cloud, state, ending):
+    assert demo.json("up", "--yes")["status"] == 0
+    report, row = cloud.report, f"addon a.yaml {state} Service bad: it is invalid"
+    cloud.report = lambda machine, *lines: report(machine, *lines, *[row] * machine.name.endswith("master"))
+    result = demo.json("up", "--yes", "--in-place", "--timeout=2", "--set=log_level=3")
+    assert (outcome(result), "Service bad" in result["findings"][-1]["message"]) == (ending, True)
+    assert demo.json("diff", "--set=log_level=3")["releases"] == []
+
+
 @pytest.fixture
 def pruned(demo, cloud):
     """A running cluster with the ConfigMap `goes`, which then leaves the spec."""

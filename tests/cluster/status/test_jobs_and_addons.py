@@ -12,13 +12,20 @@ def test_status_shows_each_addon_and_job(demo, cloud):
         "step kube-prepare done 1 2 -",
         "job ship failed 3 it exits",
         "addon a.yaml applied",
+        "addon-pods a.yaml 1 2 Deployment web: ImagePullBackOff",
         "addon b.yaml failed no such kind",
     )
     lines = [" ".join(line.split()) for line in demo.run("status").stdout.splitlines()]
-    expected = {"a.yaml applied", "b.yaml failed no such kind", "warm done demo-master 0"}
+    expected = {
+        "a.yaml applied 1/2 Deployment web: ImagePullBackOff",
+        "b.yaml failed - no such kind",
+        "warm done demo-master 0",
+    }
     assert {*expected, "ship failed demo-master 3 it exits"} <= set(lines)
     assert not any("kube-prepare" in line for line in lines)
-    report = demo.json("status")["machines"][0]["report"]
+    status = demo.json("status")
+    assert (status["status"], "addons-failed" in [finding["code"] for finding in status["findings"]]) == (4, True)
+    report = status["machines"][0]["report"]
     assert report["jobs"] == [{"name": "ship", "state": "failed", "restarts": 3, "message": "it exits"}]
 
 

@@ -1,1 +1,1 @@
-"""The task kube-addons, which lets machines join and applies the add-ons."""
+"""Applies the add-ons at each boot and update, and keeps them true in between."""

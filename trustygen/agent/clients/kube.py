@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from urllib.parse import urlencode
 
 from ..base.machine import PKI, Machine
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-_CONNECT_SECONDS = 2
+_CONNECT_SECONDS, _SECONDS, _WEBHOOK_SECONDS = 2, 10, 40
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class ApiError(Unreachable):
@@ -62,11 +64,22 @@ class Api:
         except Unreachable:
             return False
 
-    def send(self, method: str, path: str, body: "Any" = None) -> "Any":
+    def send(self, method: str, path: str, body: "Any" = None, outlast_webhooks: bool = False) -> "Any":
         """A PATCH is a JSON merge patch."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body).encode()
-        status, reply = self._client.request(method, path, data, content_type=kind)
+        return self._request(method, path, data, kind, _WEBHOOK_SECONDS if outlast_webhooks else _SECONDS)
+
+    def apply(self, path: str, body: "Any", manager: str) -> "Any":
+        """A server-side apply that takes its fields from any other manager."""
+        # The server reads this as YAML, which has no surrogate pairs and takes some characters for line breaks.
+        text = json.dumps(body, ensure_ascii=False)
+        data = _UNSAFE_IN_YAML.sub(lambda match: "\\u{:04x}".format(ord(match.group())), text).encode()
+        query = "?force=true&fieldValidation=Strict&fieldManager=" + manager
+        return self._request("PATCH", path + query, data, "application/apply-patch+yaml", _WEBHOOK_SECONDS)
+
+    def _request(self, method: str, path: str, data: "bytes | None", kind: str, seconds: int) -> "Any":
+        status, reply = self._client.request(method, path, data, seconds, kind)
         try:
             decoded = json.loads(to_text(reply))
         except ValueError:

@@ -1,7 +1,5 @@
 """Composes the machine's report. docs/monitoring.md gives its format, and cluster/status/report.py reads it."""
 
-import json
-
 from ..addons import addon_states
 from ..base.machine import BACKUP_LINES, ETCD_LINES, RUN, STATE, Machine
 from ..base.records import UPDATE_JOB, Record, starts
@@ -51,13 +49,13 @@ class Report:
         """What a reader waits for. A change of it is sent before mere progress."""
         rows = [line.split(" ", 5) for line in self._details] if self.state != "booting" else []
         failed_update = [row[5] for row in rows if row[:3] == ["step", UPDATE_JOB, "failed"]]
-        has_pending_addon = any(row[0] == "addon" and row[2] == addon_states.PENDING for row in rows)
+        unapplied = sorted({row[2] for row in rows if row[0] == "addon"} - {addon_states.APPLIED})
         answered = [row[1] for row in rows if row[0] == "backup-request" and row[2] in ("done", "failed")]
         # etcd's cluster, voters and alarm.
         answered += [row[2] + row[4] + row[5].split()[-1] for row in rows if row[0] == "etcd"]
         answered += [row[4] for row in rows if row[0] == "database"]
         answered += [row[1] + row[3] for row in rows if row[0] == "readiness"]
-        return _line(self.state, self._code, self.installed if rows else "", failed_update, has_pending_addon, answered)
+        return _line(self.state, self._code, self.installed if rows else "", failed_update, unapplied, answered)
 
     def add_readiness(self, part: Part) -> None:
         verdict = part.verdict
@@ -114,8 +112,13 @@ def _step_line(machine: Machine, step: Record) -> str:
 
 
 def _addon_lines(machine: Machine) -> "list[str]":
-    rows = json.loads(read_text(machine.path(addon_states.STATES)) or "[]")
-    lines = [_line("addon", row["name"], row["state"], row["message"]) for row in rows]
+    rows, lines = addon_states.read_states(machine), []
+    oldest = machine.clock.uptime() - machine.number("MONITOR_FLAP_WINDOW")
+    for row in rows:
+        lines.append(_line("addon", row["name"], row["state"], row["message"]))
+        if any(row.get("pods", ())):
+            lines.append(_line("addon-pods", row["name"], *row["pods"]))
+        lines += [_line("warning", "addon-restored", text) for at, text in row.get("restored", ()) if at >= oldest]
     left = read_text(machine.path(addon_states.LEFT_BEHIND))
     return lines + (
         [_line("warning", "addon-left", "these left the spec, and are never pruned: " + left)] if left else []

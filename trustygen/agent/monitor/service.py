@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 
+from ..addons.passes import keep_for_ever
 from ..backup.worker import Worker
 from ..base.machine import BACKUP_LINES, ETCD_LINES, RESTORING, RUN, Machine
 from ..base.records import starts
@@ -160,6 +161,7 @@ def _background_chores(machine: Machine, monitor: Monitor) -> "Iterator[Callable
         return
     yield monitor.admission.run
     yield lambda: _accept_forwarded(machine)
+    yield lambda: keep_for_ever(machine, lambda: seat.leads(machine))
     yield lambda: _follow_disk_size(machine, monitor.notices)
     if machine.is_legacy:
         return

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from trustygen.cluster.fleet.probes import await_probes, check_probes
+from trustygen.cluster.status.addons import addon_failures
 from trustygen.cluster.status.discover import Inventory, creation_failures
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import UNKNOWN, MachineStatus, quota_findings
@@ -68,13 +69,14 @@ class Health:
     @property
     def findings(self) -> list[Finding]:
         """The findings about the cluster itself, without `request_errors`."""
-        return [*self.pool_errors, *findings_of(self.machines.values()), *quota_findings(self.machines.values())]
+        statuses = self.machines.values()
+        return [*self.pool_errors, *findings_of(statuses), *quota_findings(statuses), *addon_failures(statuses)]
 
     @property
     def has_failed(self) -> bool:
         statuses = self.machines.values()
-        is_full = has_errors(list(quota_findings(statuses)))
-        return bool(self.pool_errors) or is_full or any(status.outcome == "failed" for status in statuses)
+        has_others = has_errors([*quota_findings(statuses), *addon_failures(statuses)])
+        return bool(self.pool_errors) or has_others or any(status.outcome == "failed" for status in statuses)
 
     @property
     def is_incomplete(self) -> bool:

@@ -9,6 +9,7 @@ from trustygen.cluster.deploy.inject import Injection
 from trustygen.cluster.deploy.master import find_master_of, group_of
 from trustygen.cluster.fleet.waiting import Waiter
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.status.addons import require_addons
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.spec.model import Cluster
 
@@ -44,4 +45,4 @@ def masters_to_inject(waiter: Waiter, cluster: Cluster) -> list[str]:
 def await_injection(waiter: Waiter, done: Injection, bundle: Bundle) -> None:
     """Wait until the machine has stored its secrets, and is ready on the bundle's release."""
     waiter.until_updated(done.instance, bundle.release_id, done.digest, done.earlier_boots)
-    waiter.until_ready({done.instance: bundle.release_id}, done.earlier_boots)
+    require_addons(waiter.until_ready({done.instance: bundle.release_id}, done.earlier_boots).values())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trustygen.agent.addons.inventory import NEVER_PRUNED
+from trustygen.agent.addons.webhooks import GATEKEEPERS
 from trustygen.agent.base.redact import redact
 from trustygen.artifacts.downloads import Downloads
 from trustygen.cluster.gce.machine_metadata import files_in
@@ -19,7 +20,9 @@ from trustygen.cluster.gce.storage import Storage, download_object
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.emit.cloud_config import DELIVERED
 from trustygen.compiler.layout import ADDON_TABLE
-from trustygen.compiler.plan.document import read_documents
+from trustygen.compiler.nested import value_at
+from trustygen.compiler.plan.apis import cluster_wide_kinds
+from trustygen.compiler.plan.document import objects_in, read_documents
 from trustygen.compiler.plan.model import STAGED
 from trustygen.compiler.saltbase.rendered import Rendered
 from trustygen.errors import InputError, OperationError
@@ -27,6 +30,7 @@ from trustygen.progress import SILENT
 from trustygen.text import decode
 
 Fetch = Callable[[str, str], bytes | None]  # an add-on by its URL and digest; None if it cannot be had
+_Manifest = tuple[bytes, str]  # with its entry's namespace
 
 
 @dataclass(frozen=True)
@@ -56,30 +60,32 @@ def contents_in(user_data: str, new: Bundle) -> dict[str, bytes] | None:
 
 
 def pruning_between(old: Mapping[str, bytes] | None, new: Bundle, fetch: Fetch = lambda url, digest: None) -> Pruning:
-    """The objects that prune_addons removes. `old` is the running release's files, or None if they are lost.
+    """The objects that the master deletes. `old` is the running release's files, or None if they are lost.
 
-    A release without a table of add-ons recorded no objects, and so loses none.
+    Without prune_addons those are only webhooks. A release without a table of add-ons recorded none, and loses none.
     """
     after = _AddonTable(contents_of(new))
-    if not after.prune:
-        return Pruning()
     if old is None:
-        return Pruning(unknown=("list of the last release",))
+        return Pruning(unknown=("list of the last release",) if after.prune else ())
     before, unknown = _AddonTable(old), []
 
-    def read(table: _AddonTable, other: _AddonTable) -> Iterator[bytes]:
+    def read(table: _AddonTable, other: _AddonTable) -> Iterator[_Manifest]:
         """The add-ons that only `table` has, and that no release file holds."""
         unknown.extend(table.missing)
-        for digest in (digest for digest in table.remote if digest not in other.remote):
-            if (manifest := fetch(table.remote[digest]["url"], digest)) is None:
-                unknown.append(table.remote[digest]["name"])
+        for (digest, namespace), row in table.remote.items():
+            if (digest, namespace) in other.remote:
+                continue
+            if (content := fetch(row["url"], digest)) is None:
+                unknown.append(row["name"])
             else:
-                yield manifest
+                yield content, namespace
 
     gone = _objects([*before.manifests - after.manifests, *read(before, after)])
     for staying in (after.manifests, read(after, before)):
         for identity in _objects(staying) if gone else ():
             gone.pop(identity, None)
+    if not after.prune:
+        return Pruning(deleted=tuple(label for identity, label in sorted(gone.items()) if identity.kind in GATEKEEPERS))
     return Pruning(
         deleted=tuple(label for identity, label in sorted(gone.items()) if identity.kind not in NEVER_PRUNED),
         kept=tuple(label for identity, label in sorted(gone.items()) if identity.kind in NEVER_PRUNED),
@@ -105,33 +111,25 @@ class _AddonTable:
         table = json.loads(contents.get(ADDON_TABLE, b"{}"))
         rows = table.get("addons", ())
         self.prune = bool(table.get("prune"))
-        self.manifests = {contents[row["path"]] for row in rows if row.get("path") in contents}
+        self.manifests = {
+            (contents[row["path"]], row.get("namespace", "")) for row in rows if row.get("path") in contents
+        }
         self.missing: list[str] = [row["name"] for row in rows if "path" in row and row["path"] not in contents]
-        self.remote: dict[str, dict[str, str]] = {row["digest"]: row for row in rows if "url" in row}
+        self.remote = {(row["digest"], row.get("namespace", "")): row for row in rows if "url" in row}
 
 
-def _objects(manifests: Iterable[bytes]) -> dict[_Identity, str]:
-    objects: dict[_Identity, str] = {}
-    for manifest in manifests:
-        text = decode(manifest, "replace")
-        try:
+def _objects(manifests: Iterable[_Manifest]) -> dict[_Identity, str]:
+    found: list[tuple[Any, str]] = []
+    for content, default in manifests:
+        text = decode(content, "replace")
+        with suppress(InputError):  # the master cannot have applied it either
             documents = read_documents(Rendered("an add-on", text, text))
-        except InputError:
-            continue  # the master cannot have applied it either
-        for document in documents:
-            objects.update(_identities(document.data))
+            found += [(data, default) for document in documents for _, data in objects_in(document.data)]
+    cluster_wide, objects = cluster_wide_kinds(data for data, _ in found), {}
+    for data, default in found:
+        if name := value_at(data, "metadata", "name"):
+            version, kind = str(data.get("apiVersion")), str(data.get("kind"))
+            namespace = "" if (version, kind) in cluster_wide else str(data["metadata"].get("namespace") or default)
+            label = f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+            objects[_Identity(version.rpartition("/")[0], kind, namespace or "default", str(name))] = redact(label)
     return objects
-
-
-def _identities(data: Any) -> Iterator[tuple[_Identity, str]]:
-    if not isinstance(data, dict):
-        return
-    kind, metadata = str(data.get("kind")), data.get("metadata")
-    if kind.endswith("List") and isinstance(data.get("items"), list):
-        for item in data["items"]:
-            yield from _identities(item)
-    elif isinstance(metadata, dict) and metadata.get("name"):
-        namespace, name = str(metadata.get("namespace") or ""), str(metadata["name"])
-        api_group = str(data.get("apiVersion")).rpartition("/")[0]
-        label = f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
-        yield _Identity(api_group, kind, namespace or "default", name), redact(label)

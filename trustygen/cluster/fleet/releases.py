@@ -88,8 +88,8 @@ def against_deployed(deployed: Iterable[Deployed]) -> list[ReleaseChange]:
 
 
 def pruning_changes(compute: Compute, cluster: Cluster, instance: str, bundle: Bundle) -> list[ReleaseChange]:
-    """The change of the instance's release, if it is a master already and that can prune add-ons' objects."""
-    if bundle.role != "master" or not cluster.prune_addons:
+    """The change of the instance's release, if it is a master already, which may delete add-ons' objects."""
+    if bundle.role != "master":
         return []
     metadata = metadata_of(compute.instance(instance))
     # After a rollback nothing here records the running release, and the metadata's is the nearest known.

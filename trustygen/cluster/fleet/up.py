@@ -40,6 +40,8 @@ from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIE
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.rotation import describe, is_unfinished
+from trustygen.cluster.status.addons import await_addons
+from trustygen.cluster.status.machine import MachineStatus
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import OperationError
@@ -99,6 +101,8 @@ def up(
         outcome = run.carry_out(proposal)
         while proposal.rotation is not None and is_unfinished(cluster, run.secrets):
             outcome = run.carry_out_next_phase(proposal) or outcome
+        # Last, so that an add-on that is refused holds up nothing else.
+        await_addons(run.compute, run.master_statuses, options.timeout, progress)
         return outcome
 
 
@@ -110,6 +114,7 @@ class _Up(Operation):
         self.options = options
         self.masters = self.cluster.masters if options.selection.pool is None else ()  # those that are waited for
         self.master_releases = {master.resource_name: self.release_of(master) for master in self.masters}
+        self.master_statuses: list[MachineStatus] = []  # once they have been waited for
 
     def carry_out_next_phase(self, approved: Proposal) -> Outcome | None:
         """Take the secrets folder a phase further in a rotation, and then the machines, unless it has ended."""
@@ -170,13 +175,14 @@ class _Up(Operation):
                 drainer.delete_nodes([item.name for item in leaving if item.kind == INSTANCE])
         if not self.options.wait and proposal.rotation is None:
             return Outcome(server, None)
-        ready = self._await_all()
+        statuses = self._await_all()
         destroy_orphaned_versions(self.compute, self.cluster)
         if self.has_run_before and not self.proposal.live.of_kind(INSTANCE):
             self._forget_former_nodes()
         pools = {item.group.pool: self.cluster.node_groups[str(item.group.pool)] for item in self.groups}
         await_probes(self.compute, self.cluster, pools.values(), self.options.timeout, self.progress)
-        return Outcome(server, ready)
+        self.master_statuses = [statuses[name] for name in self.master_releases]
+        return Outcome(server, len(statuses))
 
     def _shrink_masters(self, changes: list[Change], deletions: list[Change]) -> list[Change]:
         """Go back to one master, which removes the other members as it updates. Returns the deletions left."""
@@ -279,11 +285,10 @@ class _Up(Operation):
         with self.optional_drainer("the nodes from before `down` stay listed until `kubectl delete node`") as drainer:
             drainer.delete_orphaned_nodes(lambda name: name not in listed and is_gone(self.compute, name))
 
-    def _await_all(self) -> int:
+    def _await_all(self) -> dict[str, MachineStatus]:
         # Groups first: a lack of quota shows at once, and the master takes minutes.
         with self.progress.task("waiting for the pools to have their machines"):
             pools = each(lambda group: (self.release_of(group.group), self.waiter.until_settled(group)), self.groups)
         self._await_masters()
         nodes = {machine.name: release for release, machines in pools for machine in machines}
-        self.waiter.until_ready(self.master_releases | nodes)
-        return len(self.masters) + len(nodes)
+        return self.waiter.until_ready(self.master_releases | nodes)

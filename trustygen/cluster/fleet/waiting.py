@@ -57,7 +57,7 @@ class Waiter:
 
     def until_ready(
         self, releases: Mapping[str, str], earlier_boots: Collection[str] = (), *, gate_only: bool = False
-    ) -> None:
+    ) -> dict[str, MachineStatus]:
         """Wait until each machine has passed its gate on its release and, unless `gate_only`, is a Ready Node."""
         wait = partial(
             wait_for_machines,
@@ -69,7 +69,7 @@ class Waiter:
             on_change=ChangePrinter(self.progress.note),
             gate_only=gate_only,
         )
-        retry(
+        return retry(
             wait, MachineError, lambda error: any(self._awaits_grant(f.code) for f in error.findings), longest_pause=3
         )
 

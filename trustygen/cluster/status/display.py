@@ -92,8 +92,11 @@ def _backup_lines(statuses: Iterable[MachineStatus]) -> Iterator[str]:
 
 def _addon_lines(statuses: Iterable[MachineStatus]) -> list[str]:
     addons = dict.fromkeys(addon for status in statuses if status.report for addon in status.report.addons)
-    rows = [(addon.name, addon.state, addon.message) for addon in addons]
-    return ["", *table([("ADD-ON", "STATE", "MESSAGE"), *rows])] if rows else []
+    rows = []
+    for addon in addons:
+        pods = f"{addon.pods_ready}/{addon.pods_wanted}" if addon.pods_wanted else "-"
+        rows.append((addon.name, addon.state, pods, "; ".join(filter(None, (addon.message, addon.pods_message)))))
+    return ["", *table([("ADD-ON", "STATE", "PODS", "MESSAGE"), *rows])] if rows else []
 
 
 def _job_lines(statuses: Iterable[MachineStatus], user_tasks: Collection[str]) -> list[str]:

@@ -147,7 +147,7 @@ KUBE_PROXY_DOWN = Code(
 )
 ADDONS_FAILED = Code(
     "addons-failed",
-    cause="The API server did not accept the add-ons.",
+    cause="The API server refuses an object of an add-on, a hook has failed, or what it waits for has not come.",
     cure="Correct the add-on that the message names. The master keeps trying.",
 )
 JOIN_REFUSED = Code(
@@ -265,6 +265,11 @@ ADDON_LEFT = Code(
     "addon-left",
     cause="A Namespace, definition or volume has left the spec. Pruning never removes those.",
     cure="Delete it with kubectl, when nothing needs it any more.",
+)
+ADDON_RESTORED = Code(
+    "addon-restored",
+    cause="An object of an add-on was deleted or changed in the cluster, and the master has put it back.",
+    cure="Make the change in the spec. To try one by hand for a while, run pause.sh on the masters.",
 )
 RESTARTED = Code(
     "restarted",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,6 +58,9 @@ class AddonReport:
     name: str
     state: str  # applied, pending or failed
     message: str
+    pods_ready: int = 0
+    pods_wanted: int = 0
+    pods_message: str = ""  # why the first that is not ready is not
 
 
 @dataclass(frozen=True)
@@ -191,7 +194,7 @@ def parse_report(text: str) -> Report:
         steps=every("step", Step),
         warnings=tuple(Notice(*_fields(rest, 2)) for kind, rest in records if kind == "warning"),
         pods=_pods(records),
-        addons=every("addon", AddonReport),
+        addons=tuple(_addons(records)),
         jobs=every("job", JobReport),
         backup=next(iter(every("backup", BackupReport)), None),
         backup_answer=next(iter(every("backup-request", BackupAnswer)), None),
@@ -237,6 +240,13 @@ def _record(kind: type[_Record], text: str) -> _Record:
     types = [annotation for name, annotation in kind.__annotations__.items() if not hasattr(kind, name)]
     words = _fields(text, len(types) + (types[-1] != "str"))
     return kind(*(_READERS[annotation](word) for annotation, word in zip(types, words, strict=False)))
+
+
+def _addons(records: list[tuple[str, str]]) -> Iterator[AddonReport]:
+    pods = {rest.partition(" ")[0]: rest for kind, rest in records if kind == "addon-pods"}
+    for name, state, message in (_fields(rest, 3) for kind, rest in records if kind == "addon"):
+        _, ready, wanted, reason = _fields(pods.get(name, ""), 4)
+        yield AddonReport(name, state, message, _integer(ready) or 0, _integer(wanted) or 0, reason)
 
 
 def _etcd(text: str) -> EtcdReport:

@@ -14,7 +14,17 @@ _AGENT = Path(__file__).parents[2] / "agent"
 # Only these are in the user-data. They fetch the release, which has the rest.
 BOOTSTRAP = ("lib.sh", "job.sh", "kube-release.sh", "releases.sh", "report.sh")
 # The agent's commands that people, jobs and other releases' agents call as NAME.sh.
-_ENTRY_POINTS = ("collect", "gate", "kube-join", "kube-update", "pause", "preload", "restart-pod", "spot-shutdown")
+_ENTRY_POINTS = (
+    "collect",
+    "gate",
+    "keep-addons",
+    "kube-join",
+    "kube-update",
+    "pause",
+    "preload",
+    "restart-pod",
+    "spot-shutdown",
+)
 
 
 @cache

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from trustygen.compiler import layout
 from trustygen.compiler.nested import KeyPath, value_at
-from trustygen.compiler.plan.apis import served_kinds
+from trustygen.compiler.plan.apis import cluster_wide_kinds
 from trustygen.compiler.plan.charts import render_chart, render_kustomization
 from trustygen.compiler.plan.document import Document, cached_documents, objects_in
 from trustygen.compiler.plan.hooks import HOOK, hook_events, never_runs, without_idle_hooks
@@ -60,7 +60,7 @@ def plan_addons(
                 stem = file_name(entry.name).rpartition(".")[0] if isinstance(entry, Template) else addon.name
                 path = f"{layout.ADDONS}/user-{number:03}-{re.sub(r'[^A-Za-z0-9._-]', '_', stem)[:200]}.yaml"
                 planned.append((replace(addon, path=path), File(path, content, origin=entry.origin or Origin(stem))))
-    addons = _in_namespaces(cluster, [addon for addon, _ in planned])
+    addons = _in_namespaces([addon for addon, _ in planned])
     return [(addon, file) for addon, (_, file) in zip(addons, planned, strict=True)]
 
 
@@ -115,10 +115,10 @@ def _made(fields: Mapping[str, Any], origin: Origin | None) -> Rendered:
     return Rendered("addons", text, text, entry=origin)
 
 
-def _in_namespaces(cluster: Cluster, addons: Sequence[Addon]) -> Iterator[Addon]:
+def _in_namespaces(addons: Sequence[Addon]) -> Iterator[Addon]:
     """Write an entry's namespace into its documents, and add the Namespace that the master will make."""
     objects = [data for addon in addons for _, _, data in addon.objects()]
-    has_namespaces = served_kinds(cluster.kubernetes, objects)
+    cluster_wide = cluster_wide_kinds(objects)
     declared = (value_at(data, "metadata", "name") for data in objects if value_at(data, "kind") == "Namespace")
     existing = {*_BUILT_IN_NAMESPACES, *map(str, declared)}
 
@@ -128,7 +128,7 @@ def _in_namespaces(cluster: Cluster, addons: Sequence[Addon]) -> Iterator[Addon]
         metadata, kind = value_at(data, "metadata"), (str(value_at(data, "apiVersion")), str(value_at(data, "kind")))
         if not isinstance(metadata, dict):
             return data
-        if not has_namespaces.get(kind, True):
+        if kind in cluster_wide:
             return {**data, "metadata": {key: value for key, value in metadata.items() if key != "namespace"}}
         return {**data, "metadata": {**metadata, "namespace": metadata.get("namespace") or namespace}}
 

@@ -77,11 +77,19 @@ _SERVED = (
 )
 
 
-def served_kinds(kubernetes: Version, objects: Iterable[Any] = ()) -> dict[tuple[str, str], bool]:
-    """Whether each apiVersion and kind has namespaces: the built-in ones, and those that `objects` define."""
+def served_kinds(kubernetes: Version, objects: Iterable[Any] = ()) -> set[tuple[str, str]]:
+    """Each apiVersion and kind: the built-in ones, and those that `objects` define."""
     rows = ((version, kinds) for version, first, last, kinds in _SERVED if first <= kubernetes.minor <= last)
-    built_in = {(version, kind.lstrip("*")): kind[0] != "*" for version, kinds in rows for kind in kinds.split()}
-    return built_in | dict(_defined_by(objects))
+    return {
+        *((version, kind.lstrip("*")) for version, kinds in rows for kind in kinds.split()),
+        *dict(_defined_by(objects)),
+    }
+
+
+def cluster_wide_kinds(objects: Iterable[Any] = ()) -> set[tuple[str, str]]:
+    """Each apiVersion and kind that has no namespace, in any version of Kubernetes or by a definition in `objects`."""
+    built_in = {(version, kind[1:]) for version, _, _, kinds in _SERVED for kind in kinds.split() if kind[0] == "*"}
+    return built_in | {key for key, is_wide in _defined_by(objects) if is_wide}
 
 
 def _defined_by(objects: Iterable[Any]) -> Iterator[tuple[tuple[str, str], bool]]:
@@ -89,4 +97,4 @@ def _defined_by(objects: Iterable[Any]) -> Iterator[tuple[tuple[str, str], bool]
         served = [value_at(each, "name") for each in list_at(spec, "versions") if value_at(each, "served")]
         for version in filter(None, (*served, value_at(spec, "version"))):
             key = f"{value_at(spec, 'group')}/{version}", str(value_at(spec, "names", "kind"))
-            yield key, value_at(spec, "scope") != "Cluster"
+            yield key, value_at(spec, "scope") == "Cluster"

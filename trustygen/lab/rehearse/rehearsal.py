@@ -18,6 +18,7 @@ from trustygen.cluster.kube.client import KubeClient
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.cluster.secrets.throwaway import throwaway_secrets
+from trustygen.cluster.status.addons import require_addons
 from trustygen.cluster.status.machine import MachineStatus, look_at, wanted_release
 from trustygen.cluster.status.machine_codes import WAIT_TIMED_OUT
 from trustygen.cluster.status.wait import wait_for_machines
@@ -240,4 +241,6 @@ def wait_until_ready(sandbox: SandboxClient, machines: Iterable[str], **options:
     names = list(machines)
     earlier = [boot for name in names for boot in sandbox.look(name).boot_ids[:-1]]
     with sandbox.entered():
-        return wait_for_machines(compute_of(sandbox), names, earlier_boots=earlier, interval=_POLL_SECONDS, **options)
+        found = wait_for_machines(compute_of(sandbox), names, earlier_boots=earlier, interval=_POLL_SECONDS, **options)
+    require_addons(found.values())
+    return found

@@ -1,3 +1,0 @@
-apiVersion: v1
-kind: Namespace
-metadata: {name: gce-pd-csi-driver}
