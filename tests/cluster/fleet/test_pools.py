@@ -84,6 +84,7 @@ def test_every_key_reaches_the_machines_and_can_be_taken_back(demo, cloud):
         "os=linux;os_distribution=ubuntu;arch=amd64"
         ";node_labels=trustygen.io/pool=gpu,trustygen.io/role=node,trustygen.io/spot=true"
         ";node_taints=gpu=:NoSchedule"
+        ";kube_reserved=cpu=90m,memory=1126Mi;evictionHard=memory.available=100Mi,nodefs.available=10%"
     )
     for machine in (node, cloud.master):
         fields = cloud.compute.instances.fields[machine.name]

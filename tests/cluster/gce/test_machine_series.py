@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trustygen.compiler.checks.machine_series import boot_disk_type, data_disk_type, has_accelerators
-from trustygen.compiler.checks.machine_types import machine_size, nearest_machine_type
+from trustygen.compiler.machine_types import machine_size, nearest_machine_type
 from trustygen.data_folders import data_folder
 from trustygen.lab.localcloud.compute import hardware
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.compiler.checks.pod_cases import CASES, Case, cluster_spec, manifest
-from trustygen.compiler.checks.machine_types import machine_size
 from trustygen.compiler.checks.pods import check as pods
+from trustygen.compiler.machine_types import machine_size
 from trustygen.compiler.plan.planner import Planner
 from trustygen.compiler.spec.load import read_spec
 
@@ -134,15 +134,17 @@ def test_a_request_without_its_unit_is_blamed_on_the_spec(project):
 @pytest.mark.parametrize(
     ("kubelet", "asked", "verdict"),
     [
-        ("{}", "cpu: 1900m", []),
-        ("{}", "cpu: 1901m", ["error"]),
+        ("{}", "cpu: 1830m", []),
+        ("{}", "cpu: 1831m", ["error"]),
+        ("{flags: {kube-reserved: null}}", "cpu: 1900m", []),
+        ("{flags: {kube-reserved: null}}", "cpu: 1901m", ["error"]),
         ("{flags: {kube-reserved: cpu=1m}}", "cpu: 1900m", ["error"]),
         ("{config: {systemReserved: {cpu: 1m}}}", "cpu: 1900m", ["error"]),
-        ("{flags: {system-reserved: memory=1Mi}, config: {systemReserved: {cpu: 1m}}}", "cpu: 1900m", []),
+        ("{flags: {system-reserved: cpu=0}, config: {systemReserved: {cpu: 1m}}}", "cpu: 1900m", []),
         ("{flags: {reserved-cpus: '0'}}", "cpu: 1", ["error"]),
-        ("{}", "memory: 7Gi", []),
-        ("{}", "memory: 7900Mi", ["warning"]),
-        ("{}", "memory: 8Gi", ["error"]),
+        ("{}", "memory: 6Gi", []),
+        ("{}", "memory: 7Gi", ["warning"]),
+        ("{}", "memory: 7300Mi", ["error"]),
         ("{flags: {eviction-hard: memory.available<25%}}", "memory: 7Gi", ["error"]),
         ("{flags: {max-pods: 1}}", "cpu: 0", ["error"]),
     ],

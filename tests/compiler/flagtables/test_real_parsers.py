@@ -18,6 +18,7 @@ from trustygen.compiler.quoting import json_file
 from trustygen.lab.learn.binary import STOP
 
 FACTS = {"NODE_NAME": "demo-master", "NODE_ADDRESS": "10.0.0.10", "RESOLV_CONF": "/etc/resolv.conf"}
+FACTS["RESERVATION"] = "cpu=70m,memory=839Mi"
 NOT_STRICT = re.compile("lenient|strict decoding|unknown field")
 # component -> (the mistake, what validation says of it)
 MISTAKES = {

@@ -1,4 +1,4 @@
-"""Learns the machine's name, addresses and network, which the later steps and kubelet's command line need."""
+"""Learns the machine's name, network and size, which the later steps and kubelet's command line need."""
 
 import re
 import socket
@@ -7,6 +7,7 @@ from ..base.machine import STATE, Machine
 from ..base.system import Failure, read_text, require, run, write_file
 from ..clients import metadata
 from ..clients.web import Unreachable
+from . import reservation
 
 _FACTS = STATE + "/facts.env"
 _INSTANCE_KEYS = (
@@ -34,6 +35,7 @@ def learn(machine: Machine) -> None:
     # The stub of systemd-resolved listens on loopback, which in a pod is the pod's own.
     has_stub = re.search(r"(?m)^nameserver 127\.0\.0\.53", read_text(machine.path("/etc/resolv.conf")))
     facts["RESOLV_CONF"] = "/run/systemd/resolve/resolv.conf" if has_stub else "/etc/resolv.conf"
+    facts["RESERVATION"] = reservation.for_this_machine(machine["RESERVED_BY_DEFAULT"].split())
     write_file(path, "".join("{}='{}'\n".format(name, value.strip()) for name, value in sorted(facts.items())))
     machine.refresh()
 

@@ -16,7 +16,7 @@ from trustygen.cluster.fleet.kinds.secret import is_team_copy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.cluster.fleet.selection import Selection
-from trustygen.compiler.checks.machine_types import machine_size
+from trustygen.compiler.machine_types import machine_size
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
 from trustygen.wording import counted

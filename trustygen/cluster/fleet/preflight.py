@@ -21,7 +21,7 @@ from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import data_disk_type, needs_gvnic
-from trustygen.compiler.checks.machine_types import machine_size
+from trustygen.compiler.machine_types import machine_size
 from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, managed_account_id
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster

@@ -10,12 +10,12 @@ import zlib
 from functools import partial
 
 from trustygen.compiler.emit.archive import tar_gz
+from trustygen.compiler.emit.autoscaler import autoscaler_env_vars
 from trustygen.compiler.emit.bundle import Bundle, Deferred
 from trustygen.compiler.emit.cloud_config import cloud_config
 from trustygen.compiler.emit.files import machine_files
 from trustygen.compiler.emit.jobs import restarts_column
 from trustygen.compiler.layout import JOB_TABLE, MASTER_GROUP, node_group_name, unit_path, user_command_path
-from trustygen.compiler.plan.daemons import list_setting
 from trustygen.compiler.plan.model import Artifact, File, Plan
 from trustygen.compiler.quoting import json_file
 from trustygen.compiler.spec.model import Cluster
@@ -119,25 +119,3 @@ def read_release(release: bytes, bucket: str | None, name: str = "release.tar.gz
         )
     except (tarfile.TarError, zlib.error, EOFError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(DAMAGED_BUILD.error("this is not a release of trustygen's", Origin(name))) from error
-
-
-def autoscaler_env_vars(plan: Plan) -> str:
-    """Describe a pool's nodes to cluster-autoscaler, which must judge them while there are none. Empty for a master."""
-    if plan.group.is_master:
-        return ""
-    kubelet = plan.daemons["kubelet"]
-    reserved = kubelet.config.get("kubeReserved")
-    configured = [f"{name}={amount}" for name, amount in reserved.items()] if isinstance(reserved, dict) else []
-    values = {
-        "os": ["linux"],
-        "os_distribution": ["ubuntu"],  # the nearest of those that it knows
-        "arch": ["amd64"],
-        "node_labels": list_setting(kubelet, "node-labels"),
-        # It takes no taint without `=`.
-        "node_taints": [
-            text if "=" in text else text.replace(":", "=:", 1)
-            for text in list_setting(kubelet, "register-with-taints")
-        ],
-        "kube_reserved": list_setting(kubelet, "kube-reserved") or configured,
-    }
-    return ";".join(f"{name}={''.join(','.join(items).split())}" for name, items in values.items() if items)

@@ -9,6 +9,7 @@ from trustygen.compiler import downloads, layout
 from trustygen.compiler.nested import list_at
 from trustygen.compiler.plan.defaults import default_flags, with_user_config, with_user_flags
 from trustygen.compiler.plan.model import Daemon
+from trustygen.compiler.plan.reservations import eviction_config, reservation_flag
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
@@ -51,7 +52,7 @@ def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
     if cluster.cloud_provider == "external":
         flags["cloud-provider"] = "external"
     flags["v"] = str(user.log_level)
-    facts = {"hostname-override": "NODE_NAME", "node-ip": "NODE_ADDRESS"}
+    facts = {"hostname-override": "NODE_NAME", "node-ip": "NODE_ADDRESS", **reservation_flag(user)}
     if "resolvConf" not in user.config:
         facts["resolv-conf"] = "RESOLV_CONF"
     merged = dict(with_user_flags(flags, user.flags))
@@ -147,6 +148,7 @@ def _kubelet_config(cluster: Cluster) -> dict[str, Any]:
         # A node becomes Ready at its next status update. One with no news is not sent.
         "nodeStatusUpdateFrequency": "2s",
         "nodeStatusReportFrequency": "5m",
+        **eviction_config(cluster.components["kubelet"]),
     }
     if cluster.kubernetes.refuses_cgroup_v1:
         config["failCgroupV1"] = False

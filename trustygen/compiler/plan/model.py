@@ -81,6 +81,14 @@ class Daemon:
         """Like `setting`, for a boolean in any of Go's spellings."""
         return self.setting(flag, (key,), str(default)).lower() in ("true", "t", "1")
 
+    def pairs(self, flag: str, key: str, sign: str = "=") -> dict[str, str] | None:
+        """A map from the flag if it is set, else from the configuration file. None if neither sets it."""
+        if values := self.flags.get(flag):
+            parted = (item.partition(sign) for item in ",".join(values).split(",") if item.strip())
+            return {name.strip(): value.strip() for name, _, value in parted}
+        configured = self.config.get(key)
+        return {str(name): str(value) for name, value in configured.items()} if isinstance(configured, dict) else None
+
 
 @dataclass(frozen=True)
 class Pod:

@@ -11,6 +11,7 @@ from trustygen.compiler.plan.identity import identity_settings
 from trustygen.compiler.plan.images import etcd_container
 from trustygen.compiler.plan.model import Daemon, Pod
 from trustygen.compiler.plan.network import cni_settings, proxy_exceptions, reserved_ports
+from trustygen.compiler.plan.reservations import reserved_by_default
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
@@ -118,6 +119,7 @@ def _kubelet_settings(kubelet: Daemon) -> dict[str, object]:
         "KUBELET_CERT_DIR": kubelet.setting("cert-dir", (), "/var/lib/kubelet/pki"),  # it does not follow --root-dir
         "KUBELET_KUBECONFIG": kubelet.setting("kubeconfig", (), "/var/lib/kubelet/kubeconfig"),
         "KUBELET_PORT": kubelet.setting("port", ("port",), "10250"),
+        "RESERVED_BY_DEFAULT": " ".join(reserved_by_default(kubelet)),
         "CPU_MANAGER_POLICY": kubelet.setting("cpu-manager-policy", ("cpuManagerPolicy",), "none"),
         "MEMORY_MANAGER_POLICY": kubelet.setting("memory-manager-policy", ("memoryManagerPolicy",), "None"),
     }

@@ -78,6 +78,7 @@ def daemon_launch(
     """The launch of a daemon, through a shell that reads its command file as the machine's job does."""
     name = PROGRAM_NAMES.get(component, component)
     facts = {"NODE_NAME": identity.name, "NODE_ADDRESS": identity.address, "RESOLV_CONF": "/etc/resolv.conf"}
+    facts["RESERVATION"] = ""  # no pod runs here
     script = f'. {layout.command_path(component)} && exec "$@" {shlex.join(extra)}'
     environment = {"PATH": f"{_PATH}:{PROGRAMS}/{name}", **NO_CLOUD_PROBES, **facts}
     return Launch(name, str(program.path), str(program.system), ("sh", "-c", script), environment, files, None, {})

@@ -8,8 +8,8 @@ from trustygen.compiler.checks.cluster import network
 from trustygen.compiler.checks.cluster.access import check_accounts, check_api_networks, check_authorization
 from trustygen.compiler.checks.cluster.instances import check_instances
 from trustygen.compiler.checks.cluster.labels import check_kubelet_flags, check_labels_and_taints
-from trustygen.compiler.checks.machine_types import is_arm, nearest_machine_type
 from trustygen.compiler.layout import master_instance_name, pool_base_name
+from trustygen.compiler.machine_types import is_arm, nearest_machine_type
 from trustygen.compiler.plan.defaults import default_flags
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.formats import parse_quantity

@@ -93,19 +93,10 @@ def reason(name: str, kubernetes: Version) -> str:
     return f"{name} ({_PREDICATES[name]})" if kubernetes.names_scheduler_predicates else name
 
 
-def pairs(kubelet: Daemon, flag: str, key: str, sign: str = "=") -> dict[str, str] | None:
-    """A map from the flag if it is set, else from the configuration file. None if neither sets it."""
-    if kubelet.flags.get(flag):
-        parted = (item.partition(sign) for item in list_setting(kubelet, flag, key))
-        return {name.strip(): value.strip() for name, _, value in parted}
-    configured = kubelet.config.get(key)
-    return {str(name): str(value) for name, value in configured.items()} if isinstance(configured, dict) else None
-
-
 def gate(kubelet: Daemon, name: str, *, default: bool) -> bool:
     """Whether a feature gate is on: by the flag, else by the configuration file, else by default."""
     for flag in ("feature-gates", ""):
-        if (value := (pairs(kubelet, flag, "featureGates") or {}).get(name)) is not None:
+        if (value := (kubelet.pairs(flag, "featureGates") or {}).get(name)) is not None:
             return value.lower() in ("1", "t", "true")
     return default
 
@@ -227,7 +218,7 @@ def _machine(plan: Plan, kubernetes: Version) -> _Machine:
     kubelet = plan.daemons["kubelet"]
     prefixes = ("beta.", "") if kubernetes.has_stable_node_labels else ("beta.",)
     own = {f"{p}kubernetes.io/{key}": value for p in prefixes for key, value in (("os", "linux"), ("arch", "amd64"))}
-    return _Machine(own | (pairs(kubelet, "node-labels", "") or {}), any(kubelet.flags.get("cloud-provider", ())))
+    return _Machine(own | (kubelet.pairs("node-labels", "") or {}), any(kubelet.flags.get("cloud-provider", ())))
 
 
 def _validate_terms(candidate: Candidate, terms: list[Object]) -> Iterator[Finding]:

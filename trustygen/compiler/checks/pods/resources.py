@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from trustygen.compiler.checks.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
-from trustygen.compiler.checks.pods.admission import Candidate, gate, pairs
+from trustygen.compiler.checks.pods.admission import Candidate, gate
 from trustygen.compiler.checks.pods.rules import Object, containers_of
+from trustygen.compiler.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
 from trustygen.compiler.plan.model import Daemon, Plan
-from trustygen.compiler.spec.formats import parse_quantity
+from trustygen.compiler.plan.reservations import amount_of, withheld
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import DEFAULT_MAX_PODS
 from trustygen.findings import Code, Finding, Origin
@@ -22,7 +22,6 @@ POD_DOES_NOT_FIT = Code(
     cure="Lower the requests or the reservations, or choose a larger machine type.",
 )
 
-_DEFAULT_EVICTION = {"memory.available": "100Mi"}
 # kubelet counts MemTotal, which is less than the nominal size by an amount that depends on the kernel.
 _LEAST_DETECTED_SHARE = Fraction(92, 100)
 _SMALLEST = Size(1, 2**29)
@@ -57,7 +56,7 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
         requests = sorted((request for request in requests if request[0]), key=lambda request: -request[0])
         total = sum(amount for amount, _ in requests)
         nominal, sure = _capacity(size, resource)
-        reserved = _reserved(kubelet, resource, nominal or sure)
+        reserved = withheld(kubelet, resource, nominal or sure)
         if not requests or total <= sure - reserved:
             continue
         shares = ", ".join(f"{candidate.name} {_shown(amount, resource)}" for amount, candidate in requests)
@@ -78,7 +77,7 @@ def check_resources(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
 
 def _check_count(cluster: Cluster, kubelet: Daemon, size: Size | None, count: int) -> Iterator[Finding]:
     for flag, key, factor in (("max-pods", "maxPods", 1), ("pods-per-core", "podsPerCore", size.cpus if size else 0)):
-        given = _amount(kubelet.setting(flag, (key,), "")) or (DEFAULT_MAX_PODS if key == "maxPods" else 0)
+        given = amount_of(kubelet.setting(flag, (key,), "")) or (DEFAULT_MAX_PODS if key == "maxPods" else 0)
         if 0 < given * factor < count:
             message = f"OutOfpods: a machine has {count} static pods, but kubelet's {flag} allows {given * factor}"
             yield POD_DOES_NOT_FIT.error(message, _kubelet_origin(cluster, flag, key))
@@ -91,30 +90,6 @@ def _capacity(size: Size | None, resource: str) -> tuple[int | None, Fraction]:
     if size is None:
         return None, Fraction(_SMALLEST.memory or 0)
     return size.memory, (size.memory or size.cpus * LEAST_MEMORY_PER_CPU) * _LEAST_DETECTED_SHARE
-
-
-def _reserved(kubelet: Daemon, resource: str, capacity: Fraction | int) -> Fraction:
-    if resource == "cpu" and (cpus := _count_cpus(kubelet.setting("reserved-cpus", ("reservedSystemCPUs",), ""))):
-        return Fraction(cpus)
-    maps = (pairs(kubelet, f"{who}-reserved", f"{who}Reserved") or {} for who in ("kube", "system"))
-    reserved = sum((_amount(reservation.get(resource)) for reservation in maps), Fraction(0))
-    if resource == "memory":
-        eviction = pairs(kubelet, "eviction-hard", "evictionHard", "<")
-        threshold = (_DEFAULT_EVICTION if eviction is None else eviction).get("memory.available", "0")
-        if threshold != "100%":  # which turns the threshold off
-            reserved += capacity * _amount(threshold[:-1]) / 100 if threshold.endswith("%") else _amount(threshold)
-    return reserved
-
-
-def _count_cpus(cpu_set: str) -> int:
-    ranges = [part.strip().split("-") for part in cpu_set.split(",")]
-    valid = all(end.isdecimal() and len(end) < 6 for ends in ranges for end in ends)
-    return len({cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)}) if valid else 0
-
-
-def _amount(value: object) -> Fraction:
-    """Parse a quantity. An invalid one counts as zero, since the flag checks report it."""
-    return parse_quantity(str(value)) or Fraction(0)
 
 
 def _line_to_blame(

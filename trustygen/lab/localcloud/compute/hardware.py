@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from trustygen.compiler.checks.machine_types import is_arm, machine_size
+from trustygen.compiler.machine_types import is_arm, machine_size
 from trustygen.lab.localcloud.messages import HttpError
 
 _PERSISTENT = ("pd-standard", "pd-balanced", "pd-ssd")
