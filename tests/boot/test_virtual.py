@@ -4,10 +4,16 @@ import json
 
 import pytest
 
+from tests.boot import registry
 from tests.boot.cluster import until
+from tests.boot.faults import starts
+from trustygen.compiler.downloads import image_for
+from trustygen.compiler.spec.formats import parse_quantity
 
 pytestmark = pytest.mark.boot
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+# Each dd fills a buffer, and keeps it while it waits for its reader. Together they want more than the machine has.
+EAT = "for n in 1 2 3 4 5 6 7 8; do dd if=/dev/zero bs=512M count=1 | sleep 3600 & done; wait"
 # It prints the file system's megabytes before and after.
 GROW = """
     set -e
@@ -26,7 +32,13 @@ GROW = """
 
 @pytest.fixture(scope="module")
 def cluster(rehearse_for_module):
-    return rehearse_for_module("os: bookworm", virtual=["node"])
+    # The spec's machine type reserves more memory than the virtual machine has.
+    spec = {"os": "bookworm", "pools": {"default": {"machine_type": "n2-standard-64"}}}
+    return rehearse_for_module(spec | {"components": registry.TRUSTING["containerd"]}, virtual=["node"])
+
+
+def fetch(cluster, name):
+    return json.loads(cluster.sh("master", f"kubectl get {name} -o json"))
 
 
 def test_pods_on_both_kinds_of_machine_reach_each_other(cluster):
@@ -65,6 +77,40 @@ def test_a_mounted_file_system_grows_with_its_device(cluster):
     """Growing online takes a privilege that only a virtual machine has. The node stands in for a master."""
     before, after = map(int, cluster.sh("node", GROW, timeout=120 * cluster.slowdown).split())
     assert before < 64 < 128 < after
+
+
+def test_the_node_pulls_from_artifact_registry_with_its_own_account(cluster):
+    registry.pulls_with_its_own_account(cluster)
+
+
+def test_the_node_reserves_a_share_of_its_real_size(cluster):
+    status = fetch(cluster, "node/node")["status"]
+    capacity, allocatable = (parse_quantity(status[side]["memory"]) / 2**20 for side in ("capacity", "allocatable"))
+    assert capacity - allocatable == int(capacity) * 15 // 100 + 100
+    assert status["allocatable"]["cpu"] == "1930m"
+
+
+def test_a_pod_that_eats_all_memory_is_ended_and_the_node_stays_ready(cluster):
+    def ready():
+        (condition,) = (c for c in fetch(cluster, "node/node")["status"]["conditions"] if c["type"] == "Ready")
+        return condition["status"], condition["lastTransitionTime"]
+
+    before = ready(), starts(cluster, "node", "kubelet"), starts(cluster, "node", "containerd")
+    image = image_for("busybox", cluster.rehearsal.cluster.kubernetes)
+    container = {"name": "c", "image": image, "command": ["sh", "-c", EAT]}
+    spec = {"nodeName": "node", "restartPolicy": "Never", "containers": [container]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "greedy"}, "spec": spec}
+    cluster.sh("master", "kubectl create -f -", stdin=json.dumps(pod))
+    until(lambda: fetch(cluster, "pod/greedy")["status"]["phase"] == "Failed", 120 * cluster.slowdown, "the pod's end")
+
+    status = fetch(cluster, "pod/greedy")["status"]
+    reason = status.get("reason") or status["containerStatuses"][0]["state"]["terminated"]["reason"]
+    assert reason in ("Evicted", "OOMKilled"), status
+    # It was the limit of all pods that ran out, and never the machine's memory.
+    assert "CONSTRAINT_NONE" not in cluster.sh("node", "dmesg")
+    assert (ready(), starts(cluster, "node", "kubelet"), starts(cluster, "node", "containerd")) == before
+    assert before[0][0] == "True"
+    cluster.wait("node")
 
 
 @pytest.mark.lengthy

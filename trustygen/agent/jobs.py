@@ -32,6 +32,7 @@ from .identity.sealing import publish_key
 from .monitor.evidence import collect
 from .monitor.pause import pause
 from .monitor.service import serve
+from .nodes.registry_login import answer_kubelet
 from .nodes.shutdown import end_pods_at_shutdown
 from .update.verdict import print_verdict
 from .update.watch import watch
@@ -107,6 +108,7 @@ COMMANDS = {
         when(_is_legacy, kubelet.drop_empty_credentials), kubelet.drop_stale_state, kernel.swap_off
     ),
     "keep-addons": passes.keep,
+    "registry-login": answer_kubelet,
     "spot-shutdown": end_pods_at_shutdown,
     # What an update asks of the release that it installs. preload fetches all that it needs, and switches nothing.
     "preload": in_order(

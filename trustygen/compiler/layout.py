@@ -45,6 +45,7 @@ POOL_TABLE = f"{SETTINGS}/pools.json"
 SYSCTL_TABLE = f"{SETTINGS}/sysctls"
 SECRET_FILE_TABLE = f"{SETTINGS}/secret-files"
 CA_CERTIFICATES = f"{SETTINGS}/ca-certificates.pem"
+CREDENTIAL_PROVIDERS = f"{SETTINGS}/credential-providers.json"
 CNI_TEMPLATE = f"{SETTINGS}/cni.json"
 HELD_KUBE_PROXY = f"{SETTINGS}/kube-proxy.manifest"  # until the job kube-proxy installs it
 HELD_ETCD = f"{SETTINGS}/etcd.manifest"  # with three masters, until the agent has found this one's place

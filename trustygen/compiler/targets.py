@@ -71,6 +71,13 @@ class Version:
     needs_pause_image_flag = _Minors(until=26)  # later, the runtime tells kubelet which image to keep
     refuses_cgroup_v1 = _Minors(since=35)
 
+    # kubelet's logins to registries
+    needs_registry_login_file = _Minors(since=OLDEST_MINOR, until=17)  # its built-in provider lacks pkg.dev
+    can_replace_cloud_credentials = _Minors(since=23)
+    enables_cloud_credentials = _Minors(until=28)
+    gates_credential_providers = _Minors(until=23)
+    has_credential_providers_v1 = _Minors(since=26)
+
     # Pods
     checks_pod_os = _Minors(since=23)
     allows_static_pod_os = _Minors(since=25)

@@ -2,7 +2,6 @@
 
 import binascii
 import ipaddress
-import json
 import re
 from urllib.parse import urlsplit
 
@@ -38,9 +37,8 @@ def transfer(machine: Machine, url: str, *options: str) -> str:
 def call_google(machine: Machine, url: str, *options: str) -> str:
     """As `transfer`, with the service account's token. It follows no redirect."""
     try:
-        reply = metadata.get(machine, "instance/service-accounts/default/token", 5)
-        token = json.loads(reply)["access_token"] if reply else None
-    except (Unreachable, KeyError, ValueError):
+        token = metadata.access_token(machine)
+    except Unreachable:
         raise TransferError(PASSING, "the metadata server gave no token") from None
     if not token:
         raise TransferError(DENIED, "this machine has no service account", 403)

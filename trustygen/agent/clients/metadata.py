@@ -1,5 +1,6 @@
 """The metadata server, and the kube-env that it last gave."""
 
+import json
 import os
 import re
 
@@ -30,6 +31,15 @@ def get(machine: Machine, key: str, seconds: float = 0) -> "str | None":
             if machine.clock.uptime() >= limit:
                 raise
         machine.clock.sleep(0.5)
+
+
+def access_token(machine: Machine) -> str:
+    """The service account's token; empty if the machine has no account. Raises Unreachable."""
+    reply = get(machine, "instance/service-accounts/default/token", 5)
+    try:
+        return str(json.loads(reply)["access_token"]) if reply else ""
+    except (KeyError, TypeError, ValueError):
+        raise Unreachable("the metadata server's answer holds no token") from None
 
 
 def patience(machine: Machine, earlier_answer: str) -> int:

@@ -22,7 +22,7 @@ from ..health.etcd_version import VersionWatch
 from ..health.gate import Gate, Look
 from ..health.verdicts import OK
 from ..identity.server import AdmissionServer
-from ..nodes import forwarded
+from ..nodes import forwarded, registry_login
 from . import keys
 from .broken_images import broken_images, reload_images
 from .certificates import Certificates
@@ -157,6 +157,7 @@ def _background_chores(machine: Machine, monitor: Monitor) -> "Iterator[Callable
     yield monitor.cluster.run
     yield lambda: finish_when_due(machine)
     yield lambda: _upkeep(machine)
+    yield lambda: registry_login.keep_login_file(machine)
     if not machine.is_master:
         return
     yield monitor.admission.run

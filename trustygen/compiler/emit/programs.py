@@ -13,7 +13,7 @@ from trustygen.data_folders import data_folder
 _AGENT = Path(__file__).parents[2] / "agent"
 # Only these are in the user-data. They fetch the release, which has the rest.
 BOOTSTRAP = ("lib.sh", "job.sh", "kube-release.sh", "releases.sh", "report.sh")
-# The agent's commands that people, jobs and other releases' agents call as NAME.sh.
+# The agent's commands that people, jobs, kubelet and other releases' agents call as NAME.sh.
 _ENTRY_POINTS = (
     "collect",
     "gate",
@@ -22,6 +22,7 @@ _ENTRY_POINTS = (
     "kube-update",
     "pause",
     "preload",
+    "registry-login",
     "restart-pod",
     "spot-shutdown",
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trustygen.compiler import layout
 from trustygen.compiler.plan.model import File
+from trustygen.compiler.plan.registry_login import provider_files
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.spec.shards import shards_of
@@ -27,6 +28,7 @@ _SYSTEMD_DROP_IN = f"[Service]\nExecStop=-{_SHUTDOWN}\nTimeoutStopSec=28\n"
 
 
 def feature_files(cluster: Cluster, group: Group) -> Iterator[File]:
+    yield from provider_files(cluster)
     if group.options.spot and cluster.os.init == "upstart":
         yield File(layout.unit_path("upstart", "kube-spot-shutdown"), _UPSTART_JOB.encode())
     elif group.options.spot:

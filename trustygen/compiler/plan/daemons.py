@@ -9,6 +9,7 @@ from trustygen.compiler import downloads, layout
 from trustygen.compiler.nested import list_at
 from trustygen.compiler.plan.defaults import default_flags, with_user_config, with_user_flags
 from trustygen.compiler.plan.model import Daemon
+from trustygen.compiler.plan.registry_login import provider_flags, provider_gates
 from trustygen.compiler.plan.reservations import eviction_config, reservation_flag
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
@@ -43,7 +44,7 @@ def cgroup_driver(cluster: Cluster) -> str:
 def kubelet_daemon(cluster: Cluster, group: Group) -> Daemon:
     user = cluster.components["kubelet"]
     flags = default_flags(cluster, "kubelet", f"kubelet with {cluster.runtime}", f"kubelet with {cluster.os.init}")
-    flags |= runtime_endpoint(cluster)
+    flags |= runtime_endpoint(cluster) | provider_flags(cluster)
     if cluster.kubernetes.needs_pause_image_flag:
         flags["pod-infra-container-image"] = downloads.image_for("pause", cluster.kubernetes)
     flags["node-labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels(cluster, group).items()))
@@ -152,8 +153,8 @@ def _kubelet_config(cluster: Cluster) -> dict[str, Any]:
     }
     if cluster.kubernetes.refuses_cgroup_v1:
         config["failCgroupV1"] = False
-    if gates := cluster.components["kubelet"].feature_gates:
-        config["featureGates"] = dict(gates)
+    if gates := {**provider_gates(cluster), **cluster.components["kubelet"].feature_gates}:
+        config["featureGates"] = gates
     return config
 
 

@@ -54,6 +54,8 @@ def job_table(
         "kube-health-monitor": [layout.AGENT, layout.RELEASE_ENV, layout.JOB_TABLE, layout.POD_TABLE],
         "kube-update": [layout.AGENT],
     }
+    if cluster.kubernetes.can_replace_cloud_credentials:
+        inputs["kubelet"].append(layout.CREDENTIAL_PROVIDERS)
     probes = {runtime: "runtime", "kubelet": kubelet_health_url(kubelet)}
     awaited = {runtime, "kubelet"}
     for job in reversed(jobs):

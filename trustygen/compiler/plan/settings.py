@@ -11,6 +11,7 @@ from trustygen.compiler.plan.identity import identity_settings
 from trustygen.compiler.plan.images import etcd_container
 from trustygen.compiler.plan.model import Daemon, Pod
 from trustygen.compiler.plan.network import cni_settings, proxy_exceptions, reserved_ports
+from trustygen.compiler.plan.registry_login import login_settings
 from trustygen.compiler.plan.reservations import reserved_by_default
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
@@ -58,6 +59,7 @@ def machine_settings(
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
         **_etcd_upgrade_settings(pods),
+        **login_settings(cluster),
         **cni_settings(cluster, daemons),
         **_kubelet_settings(daemons["kubelet"]),
         **{f"MONITOR_{name.upper()}": value for name, value in vars(cluster.monitor).items()},
