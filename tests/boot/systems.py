@@ -80,6 +80,11 @@ def forky_programs():
     return _cached("forky", lambda folder: extract_debian_package(packages, folder, "forky")) / "usr/bin"
 
 
+def debian_program(name):
+    """The program of that package of bookworm's, unpacked and not installed."""
+    return _cached(name, lambda folder: extract_debian_package(name, folder, "bookworm")) / "usr/bin" / name
+
+
 def with_forkys_etcd(folder, cluster):
     """Make `folder` a rehearsal's --binaries, with the cluster's Kubernetes and forky's etcd."""
     (folder / "bin").mkdir(parents=True)

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from tests.boot import registry
 from tests.boot.cluster import BOTH, until
+from tests.boot.faults import KUBELET_ANSWERS
 from tests.boot.systems import DEFAULT, SPECS
 from trustygen.compiler.downloads import image_for
 
@@ -59,6 +61,13 @@ def test_the_oldest_minor_boots_and_returns(rehearse):
     cluster = rehearse(SPECS[DEFAULT] | {"kubernetes": "1.17"})
     has_the_defaults(cluster)
     survives_a_reboot_and_a_power_cut(cluster)
+
+
+def test_the_oldest_minor_pulls_from_artifact_registry(rehearse):
+    spec = SPECS[DEFAULT] | {"kubernetes": "1.17", "components": registry.TRUSTING["docker"]}
+    cluster = rehearse(spec, machines=("node",), wait=False)
+    until(lambda: cluster.run("node", KUBELET_ANSWERS).returncode == 0, 240, "kubelet")
+    registry.pulls_with_its_own_account(cluster)
 
 
 @pytest.mark.parametrize("spec", [SPECS[DEFAULT], {"os": "noble"}], ids=[DEFAULT, "noble"])

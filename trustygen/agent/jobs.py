@@ -20,6 +20,7 @@ from .boot import (
     kube_proxy,
     kubelet,
     legacy,
+    metrics_filter,
     network,
     pki,
     runtime,
@@ -62,6 +63,7 @@ _prepare_host = in_order(
     runtime.supply_nsenter,
     when(network.has_alias_range, network.write_cni_config, network.claim_pod_range),
     network.set_firewall,
+    metrics_filter.close_to_outsiders,
     lambda machine: os.makedirs(machine.path(MANIFESTS), exist_ok=True),
 )
 prepare_etcd = in_order(etcd.check_upgrade_rule, encryption.prepare, expect_restore, etcd.prepare)
@@ -117,6 +119,7 @@ COMMANDS = {
         runtime.obtain,
         lambda machine: artifacts.obtain(machine, "kubernetes", "cni", "image"),
         images.preload,
+        metrics_filter.close_to_outsiders,  # before the new manifests open the ports
     ),
     "restart-pod": restart_pods,
     "gate": print_verdict,

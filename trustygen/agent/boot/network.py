@@ -74,16 +74,21 @@ def set_firewall(machine: Machine) -> None:
     """Our chains are replaced in one step. Which ports the machine shows is left to the network's firewall."""
     ranges = {"pods": machine["POD_RANGE"], "nodes": machine["NODE_RANGE"]}
     rules = _RULES.format(metadata=_metadata_rules(machine), own=machine["POD_CIDR"] or ranges["pods"], **ranges)
+    if not replace_chains(machine, "iptables", rules, _JUMPS):
+        raise Failure("host-setup-failed", "iptables refuses our rules")
+
+
+def replace_chains(machine: Machine, program: str, rules: str, jumps: "tuple[tuple[str, ...], ...]") -> bool:
+    """Whether the rules are in force. Each jump is a table, -I or -A, a built-in chain, and one of ours."""
 
     def apply() -> bool:
-        return run(["iptables-restore", "--noflush"], stdin=rules.encode(), capture=False).ok and all(
-            run(["iptables", "-w", "-t", table, "-C", chain, "-j", target]).ok
-            or run(["iptables", "-w", "-t", table, place, chain, "-j", target], capture=False).ok
-            for table, place, chain, target in _JUMPS
+        return run([program + "-restore", "--noflush"], stdin=rules.encode(), capture=False).ok and all(
+            run([program, "-w", "-t", table, "-C", chain, "-j", target]).ok
+            or run([program, "-w", "-t", table, place, chain, "-j", target], capture=False).ok
+            for table, place, chain, target in jumps
         )
 
-    if not machine.clock.wait_until(5, apply):
-        raise Failure("host-setup-failed", "iptables refuses our rules")
+    return machine.clock.wait_until(5, apply)
 
 
 def _metadata_rules(machine: Machine) -> str:

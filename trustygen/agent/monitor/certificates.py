@@ -42,10 +42,17 @@ class Certificates:
             soon = self._ending_within(seconds, paths)
         return [("certificate-expiring", "{} is valid until {}".format(name, _day(end))) for end, name in soon]
 
+    def ends(self) -> "list[tuple[int, str]]":
+        """The end and the name of every certificate."""
+        machine, paths = self._machine, self._issued()
+        if not (machine.is_master or machine.asks_master):
+            paths.append(machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client-current.pem"))
+        return self._ending_within(float("inf"), paths)
+
     def _issued(self) -> "list[str]":
         return [path for path in glob.glob(self._machine.path(PKI, "*.crt")) if not path.endswith(_COPIES)]
 
-    def _ending_within(self, seconds: int, paths: "list[str]") -> "list[tuple[int, str]]":
+    def _ending_within(self, seconds: float, paths: "list[str]") -> "list[tuple[int, str]]":
         """The end and the name of each, earliest first."""
         limit = self._machine.clock.time() + seconds
         ends = [(self._expiry(path), os.path.basename(path)) for path in paths]

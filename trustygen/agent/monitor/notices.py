@@ -1,5 +1,6 @@
 """The report's warnings: what the monitor has lately done, and what will hurt later."""
 
+import collections
 import os
 
 from ..base.machine import MASTER_DISK, Machine
@@ -12,10 +13,12 @@ class Notices:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._events = {}  # type: dict[tuple[str, str], float]
+        self.counts = collections.Counter()  # type: collections.Counter[str]
         self._pod_starts = {}  # type: dict[str, dict[str, int]]
 
     def add_event(self, code: str, message: str) -> None:
-        """It is shown for monitor.flap_window seconds."""
+        """It is shown for monitor.flap_window seconds, and counted under its code."""
+        self.counts[code] += 1
         self._events[code, message] = self._machine.clock.uptime()
 
     def pod_starts(self, step: str) -> "list[int]":

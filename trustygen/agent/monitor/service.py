@@ -29,6 +29,7 @@ from .certificates import Certificates
 from .cluster_watch import ClusterWatch
 from .healer import Healer
 from .membership import Membership
+from .metrics import Metrics
 from .notices import Notices
 from .publisher import Publisher
 from .repair import Repairer
@@ -158,6 +159,8 @@ def _background_chores(machine: Machine, monitor: Monitor) -> "Iterator[Callable
     yield lambda: finish_when_due(machine)
     yield lambda: _upkeep(machine)
     yield lambda: registry_login.keep_login_file(machine)
+    if machine["MONITOR_METRICS"] == "true":
+        yield Metrics(machine, monitor.notices, monitor.certificates).run
     if not machine.is_master:
         return
     yield monitor.admission.run

@@ -142,6 +142,14 @@ THREE_MASTER_FLAGS: Mapping[str, tuple[Default, ...]] = {
     "kube-scheduler": (Default("leader-elect", "true"),),
 }
 
+# With monitor.metrics, these are laid over both. agent/boot/metrics_filter.py keeps the ports to the cluster.
+METRICS_FLAGS: Mapping[str, tuple[Default, ...]] = {
+    "etcd": (Default("listen-metrics-urls", "http://127.0.0.1:2381,http://{address}:2381"),),
+    "kube-controller-manager": (Default("bind-address", "0.0.0.0"),),
+    "kube-scheduler": (Default("bind-address", "0.0.0.0"),),
+    "kube-proxy": (Default("metrics-bind-address", "0.0.0.0:10249"),),
+}
+
 HEALTH_URLS = {
     "etcd": "http://127.0.0.1:2381/metrics",  # /health also fails without a quorum or room, which no restart mends
     "kube-apiserver": f"https://127.0.0.1:{layout.API_PORT}/readyz",
@@ -177,7 +185,7 @@ def default_flags(cluster: Cluster, *rows: str, group: Group | None = None) -> d
     return {
         default.flag: default.value.format(cluster=cluster, pki=layout.PKI, port=layout.API_PORT, **own)
         for row in rows
-        for default in (*DEFAULT_FLAGS[row], *(THREE_MASTER_FLAGS.get(row, ()) if cluster.has_balancer else ()))
+        for default in (*DEFAULT_FLAGS[row], *(THREE_MASTER_FLAGS.get(row, ()) if cluster.has_balancer else ()), *(METRICS_FLAGS.get(row, ()) if cluster.monitor.metrics else ()))
         if default.since <= cluster.kubernetes.minor <= default.until
     }
 

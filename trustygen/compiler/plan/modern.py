@@ -23,6 +23,7 @@ from trustygen.compiler.plan.defaults import (
     with_user_flags,
 )
 from trustygen.compiler.plan.inputs import UserFiles
+from trustygen.compiler.plan.metrics import METRICS_PORTS
 from trustygen.compiler.plan.model import Recipe
 from trustygen.compiler.plan.network import proxy_variables
 from trustygen.compiler.plan.state_requests import requests_for
@@ -92,6 +93,7 @@ def _pillar(cluster: Cluster) -> dict[str, Any]:
         "dns_has_budget": _dns_has_budget(cluster),
         "dns_upstreams": cluster.coredns.upstreams,
         "autoscaled_groups": autoscaled_groups(cluster),
+        "metrics_ports": METRICS_PORTS if cluster.monitor.metrics else {},
         "dns_stub_domains": cluster.coredns.stub_domains,
     }
 
@@ -175,6 +177,8 @@ def _kube_proxy_config(cluster: Cluster) -> dict[str, Any]:
     }
     if "iptables-localhost-nodeports" in flags:
         config["iptables"] = {"localhostNodePorts": False}
+    if "metrics-bind-address" in flags:
+        config["metricsBindAddress"] = flags["metrics-bind-address"]
     if user.feature_gates:
         config["featureGates"] = dict(user.feature_gates)
     return with_user_config(config, user.config)

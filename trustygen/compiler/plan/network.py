@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from trustygen.compiler.layout import ADMISSION_PORT, API_PORT
 from trustygen.compiler.plan.daemons import CRI_PLUGIN
+from trustygen.compiler.plan.metrics import METRICS_PORTS
 from trustygen.compiler.plan.model import Daemon
 from trustygen.compiler.quoting import container_argument
 from trustygen.compiler.spec.groups import Group
@@ -94,6 +95,7 @@ def reserved_ports(cluster: Cluster, group: Group, kubelet: Daemon) -> str:
     """A value for net.ipv4.ip_local_reserved_ports, so that no outgoing connection holds a server's port."""
     moved = kubelet.setting("port", ("port",), "")
     ports = [*(_MASTER_PORTS if group.is_master else ()), _COMPONENT_PORTS, *([moved] if _span(moved) else ())]
+    ports += [str(METRICS_PORTS["agent"])] if cluster.monitor.metrics else []
     given = cluster.components["kube-apiserver"].flags.get("service-node-port-range") or (_NODE_PORTS,)
     node_ports = _span(given[-1])
     sysctls = {name.replace("/", "."): value for name, value in cluster.host.sysctls.items()}

@@ -9,6 +9,7 @@ from trustygen.compiler.plan.daemons import kubelet_root, pause_image, runtime_r
 from trustygen.compiler.plan.defaults import api_for, local_api
 from trustygen.compiler.plan.identity import identity_settings
 from trustygen.compiler.plan.images import etcd_container
+from trustygen.compiler.plan.metrics import metrics_settings
 from trustygen.compiler.plan.model import Daemon, Pod
 from trustygen.compiler.plan.network import cni_settings, proxy_exceptions, reserved_ports
 from trustygen.compiler.plan.registry_login import login_settings
@@ -59,6 +60,7 @@ def machine_settings(
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
         **_etcd_upgrade_settings(pods),
+        **metrics_settings(cluster, group),
         **login_settings(cluster),
         **cni_settings(cluster, daemons),
         **_kubelet_settings(daemons["kubelet"]),

@@ -217,6 +217,7 @@ class Monitor:
     heartbeat: int
     disk_warning_percent: int
     certificate_warning_days: int
+    metrics: bool
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,8 @@ def impossible_settings(cluster: Cluster, group: Group) -> Iterator[Finding]:
         yield refuse(("components", "kube-proxy", "config"), "here kube-proxy runs from flags alone", "use flags")
     if cluster.encrypt_secrets and group.is_master:
         yield refuse(("encrypt_secrets",), f"trustygen cannot encrypt the Secrets of Kubernetes {series}")
+    if cluster.monitor.metrics:
+        yield refuse(("monitor", "metrics"), "trustygen cannot open the metrics of components that are not its own")
     if cluster.origin("components", "coredns"):
         yield refuse(("components", "coredns"), "this cluster's DNS is not trustygen's CoreDNS")
     for name, component in cluster.components.items():
