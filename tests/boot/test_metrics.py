@@ -54,7 +54,9 @@ def objects(image):
     rbac, account = "rbac.authorization.k8s.io", {"name": "prometheus", "namespace": "kube-system"}
     yield item("ClusterRole", version=f"{rbac}/v1", rules=RULES)
     role = {"apiGroup": rbac, "kind": "ClusterRole", "name": "prometheus"}
-    yield item("ClusterRoleBinding", version=f"{rbac}/v1", roleRef=role, subjects=[{"kind": "ServiceAccount", **account}])
+    yield item(
+        "ClusterRoleBinding", version=f"{rbac}/v1", roleRef=role, subjects=[{"kind": "ServiceAccount", **account}]
+    )
     # The program and its C library are the node's.
     libraries = "/host/usr/lib/x86_64-linux-gnu"
     command = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", libraries, "/host/usr/local/bin/prometheus"]
@@ -82,7 +84,9 @@ def cluster(request, rehearse_for_module):
 
 
 def addresses_of(cluster, selector):
-    return cluster.sh("master", f"kubectl -n kube-system get pods {selector} -o jsonpath={{.items[*].status.podIP}}").split()
+    return cluster.sh(
+        "master", f"kubectl -n kube-system get pods {selector} -o jsonpath={{.items[*].status.podIP}}"
+    ).split()
 
 
 def query(cluster, expression, label="job"):

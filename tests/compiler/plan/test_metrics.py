@@ -40,4 +40,6 @@ def test_each_of_three_masters_serves_at_its_own_address(project):
 
 def test_it_is_refused_where_the_components_are_not_ours(project):
     project.spec("master: {external: 'https://10.0.0.2'}\nmonitor: {metrics: true}")
-    assert [(finding.origin.line, finding.severity) for finding in trustygen.check() if "metrics" in finding.message] == [(2, "error")]
+    assert [
+        (finding.origin.line, finding.severity) for finding in trustygen.check() if "metrics" in finding.message
+    ] == [(2, "error")]

@@ -46,7 +46,9 @@ class Metrics:
                         if not self.rfile.readline(_LONGEST_LINE).strip():
                             break
                     body = text().encode("utf-8", "replace") if is_known else b""
-                    self.request.sendall(_HEAD.format("200 OK" if is_known else "404 Not Found", len(body)).encode() + body)
+                    self.request.sendall(
+                        _HEAD.format("200 OK" if is_known else "404 Not Found", len(body)).encode() + body
+                    )
                 except OSError:
                     return  # the client has gone
 

@@ -185,7 +185,11 @@ def default_flags(cluster: Cluster, *rows: str, group: Group | None = None) -> d
     return {
         default.flag: default.value.format(cluster=cluster, pki=layout.PKI, port=layout.API_PORT, **own)
         for row in rows
-        for default in (*DEFAULT_FLAGS[row], *(THREE_MASTER_FLAGS.get(row, ()) if cluster.has_balancer else ()), *(METRICS_FLAGS.get(row, ()) if cluster.monitor.metrics else ()))
+        for default in (
+            *DEFAULT_FLAGS[row],
+            *(THREE_MASTER_FLAGS.get(row, ()) if cluster.has_balancer else ()),
+            *(METRICS_FLAGS.get(row, ()) if cluster.monitor.metrics else ()),
+        )
         if default.since <= cluster.kubernetes.minor <= default.until
     }
 

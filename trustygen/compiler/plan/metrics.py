@@ -1,4 +1,4 @@
-"""The ports that `monitor.metrics` opens to the cluster. But for the agent's, they are kube-prometheus-stack's defaults."""
+"""The ports that `monitor.metrics` opens. All but the agent's are kube-prometheus-stack's defaults."""
 
 from __future__ import annotations
 
