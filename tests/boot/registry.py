@@ -104,7 +104,7 @@ def pulls_with_its_own_account(cluster, machine="node"):
         cluster.sh(machine, f"echo {cluster.sandbox.settings.storage_address} {' '.join(_HOSTS)} >>/etc/hosts")
         cluster.sh(machine, f"cat >/root/pod && mv /root/pod {manifest}", stdin=json.dumps(pod))
         until(lambda: set(registry.logins) == set(_HOSTS), seconds, registry.logins)
-        tried = f"grep -c '{OTHERS[-1]}.*\\(unauthorized\\|Unauthorized\\|no basic auth\\)' /var/log/kubelet.log"
+        tried = f"grep ErrImagePull /var/log/kubelet.log | grep -qF {OTHERS[-1]}"
         until(lambda: cluster.run(machine, tried).returncode == 0, seconds, "the last pull's refusal")
         pulled = {word.partition("/")[0] for word in cluster.sh(machine, listing).split() if "/a/b" in word}
         cluster.sh(machine, f"rm {manifest}")

@@ -80,9 +80,13 @@ def forky_programs():
     return _cached("forky", lambda folder: extract_debian_package(packages, folder, "forky")) / "usr/bin"
 
 
-def debian_program(name):
-    """The program of that package of bookworm's, unpacked and not installed."""
-    return _cached(name, lambda folder: extract_debian_package(name, folder, "bookworm")) / "usr/bin" / name
+def prometheus():
+    """conda-forge's program. Debian's cannot discover targets in Kubernetes."""
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    create = ["micromamba", "create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]
+    folder = _cached("conda-prometheus", lambda draft: subprocess.run([*create, draft, "prometheus"], check=True))
+    return folder / "bin/prometheus"
 
 
 def with_forkys_etcd(folder, cluster):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.boot import registry
 from tests.boot.cluster import until
-from tests.boot.systems import DEFAULT, SPECS, debian_program
+from tests.boot.systems import DEFAULT, SPECS, prometheus
 from trustygen.compiler.downloads import image_for
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
@@ -41,7 +41,7 @@ def scrape_job(name, role, label, value, scheme="http"):
     }
 
 
-def objects(image):
+def objects(image, machine):
     def item(kind, name="prometheus", version="v1", **fields):
         return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "kube-system"}, **fields}
 
@@ -57,30 +57,35 @@ def objects(image):
     yield item(
         "ClusterRoleBinding", version=f"{rbac}/v1", roleRef=role, subjects=[{"kind": "ServiceAccount", **account}]
     )
-    # The program and its C library are the node's.
-    libraries = "/host/usr/lib/x86_64-linux-gnu"
-    command = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", libraries, "/host/usr/local/bin/prometheus"]
-    command += ["--config.file=/config/config", "--storage.tsdb.path=/data"]
-    mounts = [{"name": "usr", "mountPath": "/host/usr", "readOnly": True}, {"name": "config", "mountPath": "/config"}]
-    volumes = [{"name": "usr", "hostPath": {"path": "/usr"}}, {"name": "config", "configMap": {"name": "prometheus"}}]
+    command = ["/program/prometheus", "--config.file=/config/config", "--storage.tsdb.path=/data"]
+    volumes = [
+        {"name": "program", "hostPath": {"path": "/srv"}},
+        {"name": "config", "configMap": {"name": "prometheus"}},
+    ]
+    mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in volumes]
     container = {"name": "prometheus", "image": image, "command": command, "volumeMounts": mounts}
-    spec = {"nodeName": "node", "serviceAccountName": "prometheus", "containers": [container], "volumes": volumes}
+    spec = {"nodeName": machine, "serviceAccountName": "prometheus", "containers": [container], "volumes": volumes}
     yield item("Pod", spec=spec)
 
 
 @pytest.fixture(scope="module", params=[DEFAULT, "bookworm"])
 def cluster(request, rehearse_for_module):
-    program = debian_program("prometheus")
+    program = prometheus()
     runtime = "containerd" if request.param == "bookworm" else "docker"
     spec = {"monitor": {"metrics": True}, "master": {"backup": {"keep": 2}}, "components": registry.TRUSTING[runtime]}
     cluster = rehearse_for_module(SPECS[request.param] | spec)
-    copy = "cat >/usr/local/bin/prometheus && chmod +x /usr/local/bin/prometheus"
-    subprocess.run(cluster.sandbox.command("node", ["sh", "-c", copy]), input=program.read_bytes(), check=True)
-    items = list(objects(image_for("busybox", cluster.rehearsal.cluster.kubernetes)))
+    start_prometheus(cluster, program, "node")
+    return cluster
+
+
+def start_prometheus(cluster, program, machine):
+    copy = "mkdir -p /srv && cat >/srv/prometheus && chmod +x /srv/prometheus"
+    subprocess.run(cluster.sandbox.command(machine, ["sh", "-c", copy]), input=program.read_bytes(), check=True)
+    items = list(objects(image_for("busybox", cluster.rehearsal.cluster.kubernetes), machine))
     listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
     until(lambda: cluster.run("master", "kubectl apply -f -", stdin=listing).returncode == 0, what="Prometheus")
     cluster.prometheus = until(lambda: addresses_of(cluster, "--field-selector metadata.name=prometheus"))[0]
-    return cluster
+    until(lambda: cluster.run(machine, f"curl -fs {cluster.prometheus}:9090/-/ready").returncode == 0, 60, "Prometheus")
 
 
 def addresses_of(cluster, selector):
@@ -91,7 +96,7 @@ def addresses_of(cluster, selector):
 
 def query(cluster, expression, label="job"):
     """Prometheus' answer, by one label."""
-    reply = cluster.run("node", f"curl -fs 'http://{cluster.prometheus}:9090/api/v1/query?query={quote(expression)}'")
+    reply = cluster.run("master", f"curl -fs 'http://{cluster.prometheus}:9090/api/v1/query?query={quote(expression)}'")
     results = json.loads(reply.stdout)["data"]["result"] if reply.stdout else []
     return {result["metric"].get(label): float(result["value"][1]) for result in results}
 
