@@ -47,8 +47,9 @@ def objects(image, machine):
 
     jobs = [scrape_job("agent", "pod", "pod_container_port_name", "agent-metrics")]
     for name, (selector, port, scheme, _) in CHART.items():
-        yield item("Service", name, spec={"clusterIP": "None", "selector": selector, "ports": [{"port": port}]})
-        jobs.append(scrape_job(name, "endpoints", "service_name", name, scheme))
+        ports = [{"name": name, "port": port}]
+        yield item("Service", name, spec={"clusterIP": "None", "selector": selector, "ports": ports})
+        jobs.append(scrape_job(name, "endpoints", "endpoint_port_name", name, scheme))
     yield item("ConfigMap", data={"config": json.dumps({"global": {"scrape_interval": "5s"}, "scrape_configs": jobs})})
     yield item("ServiceAccount")
     rbac, account = "rbac.authorization.k8s.io", {"name": "prometheus", "namespace": "kube-system"}
