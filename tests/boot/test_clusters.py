@@ -6,7 +6,6 @@ import pytest
 
 from tests.boot import registry
 from tests.boot.cluster import BOTH, until
-from tests.boot.faults import KUBELET_ANSWERS
 from tests.boot.systems import DEFAULT, SPECS
 from trustygen.compiler.downloads import image_for
 
@@ -65,9 +64,7 @@ def test_the_oldest_minor_boots_and_returns(rehearse):
 
 def test_the_oldest_minor_pulls_from_artifact_registry(rehearse):
     spec = SPECS[DEFAULT] | {"kubernetes": "1.17", "components": registry.TRUSTING["docker"]}
-    cluster = rehearse(spec, machines=("node",), wait=False)
-    until(lambda: cluster.run("node", KUBELET_ANSWERS).returncode == 0, 240, "kubelet")
-    registry.pulls_with_its_own_account(cluster)
+    registry.pulls_with_its_own_account(rehearse(spec))
 
 
 @pytest.mark.parametrize("spec", [SPECS[DEFAULT], {"os": "noble"}], ids=[DEFAULT, "noble"])
