@@ -14,7 +14,10 @@ from trustygen.compiler.pipeline import build_spec
 
 
 def state_of(cloud):
-    machines = sorted((machine.machine_type, sorted(machine.metadata.items())) for machine in cloud.machines)
+    def unsealed(machine):
+        return sorted((machine.metadata | {"trustygen-sealed": cloud.secrets_of(machine)}).items())
+
+    machines = sorted((machine.machine_type, unsealed(machine)) for machine in cloud.machines)
     disks = [disk["labels"] for disk in cloud.resources("disks").values()]
     return cloud.resource_names(), machines, disks, [name for name in cloud.bucket.objects if "locks" in name]
 

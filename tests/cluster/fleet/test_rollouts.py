@@ -60,6 +60,9 @@ def test_in_place_refuses_what_needs_new_machines(demo, running, change):
 
 def test_one_pool_is_updated_alone(demo, running):
     db = "--set=pools.db.size=1"
+    assert outcome(demo.json("up", "--yes", "--pool=db", db)) == (1, "master-first")  # it would not admit them
+    assert outcome(demo.json("up", "--yes", "--set=pools.db.size=0")) == (0,)
+    running.events.clear()
     assert outcome(demo.json("up", "--yes", "--pool=db", db, CHANGE, "--set=pools.web.size=1")) == (0,)
     assert running.events == [("boot", running.nodes("db")[0].name)]
     assert outcome(demo.json("up", "--yes", "--pool=web", CHANGE)) == (0,)
