@@ -28,6 +28,7 @@ gce:
 pools:
   web: {{size: 3}}
 """
+FAILED = "failed kubelet kubelet-exited it exits"
 OWN_ACCOUNT = f"--set=gce.service_account={DEFAULT_SERVICE_ACCOUNT}"
 
 
@@ -72,7 +73,7 @@ class Cloud:
             self.events.append(("boot", machine.name))
             self._running[machine.name] = kube_env
             self.publish_key(machine)
-            self.report(machine, "failed kubelet kubelet-exited it exits" if self.fails(machine) else "ready gate -")
+            self.report(machine, FAILED if self.fails(machine) else "ready gate -")
 
     def publish_key(self, machine):
         if self._running[machine.name].role == "master" and self.publishes_key:
@@ -91,6 +92,9 @@ class Cloud:
         kube_env = KubeEnv.parse(machine.metadata["kube-env"])
         offer = kube_env, machine.metadata.get("trustygen-retry"), self.secrets_of(machine)
         if self._rejected.get(machine.name) == offer:
+            return
+        if self.fails(machine) and "state failed kubelet" in machine.guest_attributes.get("trustygen/report", ""):
+            self.report(machine, FAILED)  # it has nothing to roll back to
             return
         if self.fails(machine):
             self._rejected[machine.name], ended = offer, next(self._moments)

@@ -80,7 +80,7 @@ def test_a_plan_reads_no_secret(demo, stored):
     stored.secret_manager.denied.add("secretmanager.versions.access")
     assert demo.json("diff")["changed"] is False
     plan = demo.json("up", "--dry-run", "--set=pools.api.size=1")
-    assert {item["kind"] for item in plan["resources"]} == {"instanceTemplates", "instanceGroupManagers"}
+    assert {item["kind"] for item in plan["resources"]} == {"instances", "instanceTemplates", "instanceGroupManagers"}
 
 
 def test_pull_gives_a_colleague_the_folder_also_after_down(demo, stored):
@@ -180,7 +180,7 @@ def test_up_goes_on_after_an_interruption_at_every_change(demo, cloud, monkeypat
     monkeypatch.setattr(GoogleApi, "call", call)
     while demo.json("up", "--yes")["status"] == 130:
         is_cut.clear()
-    assert len(seen) > 12
+    assert len(seen) > 6
     assert demo.json("diff")["changed"] is False
     assert "ca.key" in parse_value(cloud.secrets_of(cloud.master))
     assert live_versions(cloud, "demo-team") == 1

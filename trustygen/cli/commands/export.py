@@ -39,7 +39,9 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
     prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
     pairs = prefix + separator.join(f"{key}={path}" for key, path in files.items())
     advice = "kube-secrets holds no key: the node proves who it is to a master."
-    if role == "master":
+    if role == "master" and cluster.uses_secret_manager:
+        advice = "They hold no secret: run `inject` when the master has booted."
+    elif role == "master":
         advice = "kube-secrets opens the whole cluster: delete it once it is used, and run `secrets scrub`."
         advice += (
             " To keep it out of the metadata altogether, leave it out and run `inject` when the master has booted."

@@ -17,14 +17,16 @@ from trustygen.errors import InputError
 
 
 def write_metadata(cluster: Cluster, bundle: Bundle, secrets_folder: Path, out: Path | None) -> tuple[Path, list[str]]:
-    """Write a private file per key, secrets included. Return the folder and the keys."""
+    """Write a private file per key. Return the folder and the keys."""
     require_trustygen(cluster)
     if not bundle.release_url:
         message = "a machine fetches its release from a bucket, and the spec names none"
         hint = "set gce.bucket, such as gs://my-bucket/releases, and run `trustygen stage`"
         raise InputError(NO_BUCKET.error(message, cluster.origin("gce"), hint))
     secrets = open_secrets(cluster, secrets_folder)
-    value = secrets.value_for(cluster, group_of(cluster, bundle))
+    group = group_of(cluster, bundle)
+    # Secret Manager promises that no key is in any metadata, so such a master waits for `inject`.
+    value = None if group.is_master and cluster.uses_secret_manager else secrets.value_for(cluster, group)
     items = machine_metadata(bundle, value, endpoint_for_machines())
     require_room(bundle.name, items)
     folder = out or secrets.folder / "export" / bundle.name
