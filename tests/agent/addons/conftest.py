@@ -84,14 +84,15 @@ class Master:
         return [row for row in rows if row["name"] in users]
 
     def kubectl(self, arguments):
-        command = ["kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.root}/cache", *arguments.split()]
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"HOME": str(self.root)})
+        command = ["kubectl", f"--kubeconfig={self.kubeconfig}", *arguments.split()]
+        subprocess.run(command, check=True, capture_output=True)
 
 
 @pytest.fixture
 def master(api, project, tmp_path, monkeypatch):  # noqa: F811
     _, minor, folder = api
     monkeypatch.setenv("PATH", f"{binaries_folder()}/1.{minor}/bin{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path))  # for kubectl's cache
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # slow on a busy disk
     master = Master(project, tmp_path / "root", minor, folder / "kubeconfig")
     master.install()  # which prunes what the last test made

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FIELD_MANAGER = "trustygen"
 DIGEST = "trustygen.io/digest"  # on what runs once: of the manifest that it ran for
 
-_FIRST_MINOR_WITH_SOUND_SERVER_SIDE = 20  # before, it refuses a container's port that names no protocol
+_FIRST_MINOR_WITH_SOUND_SERVER_SIDE = 21  # before, it refuses a port that names no protocol
 # What another add-on, a controller, or a pod that has not started yet may still cure.
 _MAY_PASS = re.compile(
     'failed calling (admission )?webhook|conversion webhook|no matches for kind|" not found|no \\w+ with name'
