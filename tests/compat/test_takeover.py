@@ -50,6 +50,7 @@ def test_up_updates_the_master_in_place_and_makes_nothing_else(made, project):
     groups, staged = made.resources("instanceGroupManagers").keys(), set(made.bucket.objects)
     labels = dict(made.resources("disks")["demo-master-pd"]["labels"])
     labels["trustygen-kubernetes"] = str(load_cluster(())[0].kubernetes).replace(".", "-")  # the patch pinned now
+    labels.pop("trustygen-revision", None)  # the folder no longer holds certificates
     assert outcome(project.json("status")) == (0,)
 
     shown = project.run("up", "--dry-run").stdout.splitlines()
