@@ -41,6 +41,11 @@ def discovery():
 masters_key = functools.cache(Recipient)  # making one is slow
 
 
+def stored_digest(value):
+    """trustygen 0.2 could refer a machine to Secret Manager, and it then reported the value that it found there."""
+    return value.partition("\nsha256 ")[2][:64] or digest_of(value)
+
+
 class Cloud:
     def __init__(self):
         self.storage = StrictStorageServer()
@@ -121,7 +126,7 @@ class Cloud:
                 f"kubernetes {running.kubernetes_version}",
                 f"role {running.role} {running.pool or '-'}",
                 "heartbeat 600",
-                f"stored {digest_of(self._stored[machine.name]) if machine.name in self._stored else '-'}",
+                f"stored {stored_digest(self._stored[machine.name]) if machine.name in self._stored else '-'}",
                 f"state {state}",
                 f"readiness {self.readiness(machine)}",
                 *lines,

@@ -215,10 +215,10 @@ def test_writes_grow_with_pools_not_nodes_and_run_side_by_side(demo, cloud):
     pools = {f"p{number}": {"size": 100} for number in range(50)}
     network = {"nodes": "10.0.0.0/16", "pods": "10.128.0.0/11"}
     demo.write("large.yaml", json.dumps({"network": network, "pools": pools | {"web": {"size": 0}}}))
-    cloud.compute.instances.on_boot = lambda machine: None
+    cloud.compute.instances.on_boot = lambda machine: machine.name == "demo-master" and cloud.boot(machine)
     cloud.compute.page_size, cloud.compute.store.delay = 500, 0.05
     report = demo.json("up", "--yes", "--no-wait", "-c", "cluster.yaml", "-c", "large.yaml")
     assert report["status"] == 0, report["findings"]
     assert sum(len(members) for members in cloud.compute.groups.members.values()) == 5000
-    assert len(cloud.compute.writes) == 10 + 2 * 51
+    assert len(cloud.compute.writes) == 11 + 2 * 51
     assert cloud.compute.most_at_once > 1
