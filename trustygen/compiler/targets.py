@@ -53,6 +53,7 @@ class Version:
     has_policy_v1 = _Minors(since=22)
     has_underscored_flags = _Minors(until=22)
     allows_skew_of_three = _Minors(since=28)
+    has_longer_node_grace = _Minors(since=32)
     kubectl_retries_json_as_yaml = _Minors(since=33)
     allows_any_service_range = _Minors(since=34)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trustygen.compiler.checks import files, host, jobs, state, versions
+from trustygen.compiler.checks import files, host, jobs, ports, state, timers, versions
 from trustygen.compiler.checks.cluster import check as whole
 from trustygen.compiler.checks.flags import check as flags
 from trustygen.compiler.checks.pods import check as pods
@@ -32,7 +32,7 @@ def check_group(cluster: Cluster, plan: Plan, bundle: Bundle) -> Iterator[Findin
 
 
 def check_plan(cluster: Cluster, plan: Plan) -> Iterator[Finding]:
-    for module in (whole, host, state, files, flags, pods, versions):
+    for module in (whole, host, state, files, flags, pods, ports, timers, versions):
         yield from module.check_plan(cluster, plan)
 
 

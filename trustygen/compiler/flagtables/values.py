@@ -50,10 +50,12 @@ def _float(largest: float) -> Callable[[str], bool]:
     return parses
 
 
-def _duration(text: str) -> bool:
+def parse_duration(text: str) -> float | None:
+    """In seconds. None if Go would refuse the text."""
     if len(text) > _LONGEST_NUMBER or not re.fullmatch(rf"[+-]?(?:0|(?:{_SPAN})+)", text):
-        return False
-    return sum(Fraction(number) * _NANOSECONDS[unit] for number, unit in re.findall(_SPAN, text)) < 2**63
+        return None
+    total = sum(Fraction(number) * _NANOSECONDS[unit] for number, unit in re.findall(_SPAN, text))
+    return float(-total if text[0] == "-" else total) / 10**9 if total < 2**63 else None
 
 
 def _address(text: str) -> bool:
@@ -110,7 +112,7 @@ TYPES: dict[str, tuple[Callable[[str], bool], str]] = {
     ),
     "float32": (_float(_LARGEST_FLOAT32), "a number"),
     "float64": (_float(math.inf), "a number"),
-    "duration": (_duration, "a duration with its unit, such as 30s, 5m or 1h30m"),
+    "duration": (lambda text: parse_duration(text) is not None, "a duration with its unit, such as 30s, 5m or 1h30m"),
     "ip": (lambda text: not text or _address(text.strip()), "an IP address"),
     "ip-port": (_address_and_port, "an IP address, with or without :PORT"),
     "cidr": (_cidr, "a range such as 10.0.0.0/16"),

@@ -96,14 +96,18 @@ def reserved_ports(cluster: Cluster, group: Group, kubelet: Daemon) -> str:
     moved = kubelet.setting("port", ("port",), "")
     ports = [*(_MASTER_PORTS if group.is_master else ()), _COMPONENT_PORTS, *([moved] if _span(moved) else ())]
     ports += [str(METRICS_PORTS["agent"])] if cluster.monitor.metrics else []
-    given = cluster.components["kube-apiserver"].flags.get("service-node-port-range") or (_NODE_PORTS,)
-    node_ports = _span(given[-1])
+    node_ports = node_port_range(cluster)
     sysctls = {name.replace("/", "."): value for name, value in cluster.host.sysctls.items()}
     outgoing = _span(sysctls.get("net.ipv4.ip_local_port_range", _OUTGOING_PORTS))
     # A range such as 80-65535 would leave the machine no port to connect from.
     if node_ports and 2 * sum(port in outgoing for port in node_ports) <= len(outgoing):
         ports.append(f"{node_ports[0]}-{node_ports[-1]}")
     return ",".join(ports)
+
+
+def node_port_range(cluster: Cluster) -> range:
+    given = cluster.components["kube-apiserver"].flags.get("service-node-port-range") or (_NODE_PORTS,)
+    return _span(given[-1])
 
 
 def _span(text: str) -> range:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trustygen.compiler.checks.pods.rules import INVALID_POD, Object, containers_of, each
+from trustygen.compiler.checks.ports import PORT_IN_USE, Listener, listeners
 from trustygen.compiler.plan.daemons import list_setting
 from trustygen.compiler.plan.model import Daemon, Plan, Pod
 from trustygen.compiler.spec.model import Cluster
@@ -34,12 +35,6 @@ NODE_PORTS = Code(
     cause="Two static pods of a machine want the same host port, so kubelet refuses one with the reason NodePorts.",
     cure="Change one of the ports, or put the pods on different pools.",
 )
-PORT_IN_USE = Code(
-    "port-in-use",
-    cause="A static pod wants a host port on which a Kubernetes component listens by default. kubelet admits the pod,"
-    " and then one of the two cannot be reached there.",
-    cure="Choose another port. Waive the warning if you have moved the component's.",
-)
 
 _PREDICATES = {"NodeAffinity": "MatchNodeSelector", "NodePorts": "PodFitsHostPorts"}
 
@@ -61,14 +56,6 @@ _FROM_A_CLOUD_PROVIDER = r"(topology|failure-domain\.beta)\.kubernetes\.io/.*|(n
 _VALUES_TAKEN = {"In": "some", "NotIn": "some", "Exists": "no", "DoesNotExist": "no", "Gt": "one", "Lt": "one"}
 
 _ANY_ADDRESS = "0.0.0.0"
-# No manifest declares these, so kubelet's admission does not know of them.
-_LISTENERS = {
-    "kubelet": (10248, 10250),
-    "kube-proxy": (10249, 10256),
-    "etcd": (2379, 2380, 2381),
-    "kube-controller-manager": (10257,),
-    "kube-scheduler": (10259,),
-}
 
 
 class Candidate(NamedTuple):
@@ -108,7 +95,7 @@ def check_admission(cluster: Cluster, plan: Plan, candidates: list[Candidate]) -
         yield from _check_node_and_os(candidate, kubernetes)
         yield from _check_restarts(candidate, kubelet, kubernetes)
         yield from _check_sysctls(candidate, kubelet, kubernetes)
-    yield from _check_ports(candidates, kubernetes)
+    yield from _check_ports(candidates, kubernetes, listeners(cluster, plan))
 
 
 def _check_node_and_os(candidate: Candidate, kubernetes: Version) -> Iterator[Finding]:
@@ -243,15 +230,14 @@ def _in_words(rule: Object) -> str:
     return f"{key} {rule['operator']}" + (f" ({', '.join(values)})" if values else "")
 
 
-def _check_ports(candidates: list[Candidate], kubernetes: Version) -> Iterator[Finding]:
-    running = {"kubelet", *(candidate.pod.component for candidate in candidates)}
-    listeners = {(port, "TCP"): name for name, ports in _LISTENERS.items() if name in running for port in ports}
+def _check_ports(candidates: list[Candidate], kubernetes: Version, ours: list[Listener]) -> Iterator[Finding]:
+    listening = {(listener.port, "TCP"): listener for listener in ours}
     taken: dict[tuple[int, str], list[tuple[str, Candidate]]] = {}
     for candidate in candidates:
         for port, address, origin in _host_ports(candidate):
             wanted = "host port {}/{}".format(*port)
-            if candidate.pod.origin and port in listeners:
-                yield PORT_IN_USE.warning(f"{candidate.name} wants {wanted}, where {listeners[port]} listens", origin)
+            if candidate.pod.origin and port in listening:
+                yield PORT_IN_USE.warning(f"{candidate.name} wants {wanted}, {listening[port]}", origin)
             holders = taken.setdefault(port, [])
             for other_address, other in holders:
                 if other is candidate and address == other_address:
