@@ -54,11 +54,15 @@ class _TransientError(_FetchError):
     """A failure that another attempt may not meet."""
 
 
-class _Session(requests.Session):
+class Session(requests.Session):
     """A session in which no request waits for ever."""
 
+    def __init__(self, timeouts: tuple[float, float] = _TIMEOUTS) -> None:
+        super().__init__()
+        self._timeouts = timeouts
+
     def send(self, request: requests.PreparedRequest, **options: object) -> requests.Response:
-        return super().send(request, **{**options, "timeout": _TIMEOUTS})  # type: ignore[arg-type]
+        return super().send(request, **{**options, "timeout": self._timeouts})  # type: ignore[arg-type]
 
 
 def fetch_file(urls: Sequence[str], digest: str, progress: Progress = SILENT) -> Path:
@@ -127,7 +131,7 @@ class Downloads:
     progress: Progress
     read_bucket: BucketReader | None = None  # without one, gs:// addresses fail
     code: Code = FETCH_FAILED  # of its errors
-    session: requests.Session = field(default_factory=_Session, init=False)
+    session: requests.Session = field(default_factory=Session)
 
     def keep(self, digest: str, content: bytes) -> None:
         write_file(self._path(digest), content)

@@ -16,9 +16,12 @@ from urllib.parse import urlsplit
 import requests
 from oras.auth import get_auth_backend
 from oras.container import Container
+from urllib3.exceptions import HTTPError
 
-from trustygen.artifacts.downloads import Downloads, cannot_fetch, require_success
+from trustygen.artifacts.downloads import Downloads, Session, cannot_fetch, require_success
 from trustygen.compiler.plan.images import DOCKER_HUB, ImageName
+from trustygen.errors import OperationError
+from trustygen.progress import SILENT
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -31,6 +34,8 @@ _LARGEST_MANIFEST = 4 << 20
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _NAME = re.compile(r"[\w.:\[\]-]+/[a-z0-9]+([._/-]+[a-z0-9]+)*(:\w[\w.-]{0,127}|@\w+:\w+)", re.ASCII)
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
+_UNKNOWN = ("MANIFEST_UNKNOWN", "NAME_UNKNOWN", "NOT_FOUND")  # the last is Harbor's
+_QUESTION_SECONDS = (4, 4)
 _HUB_LOGIN = "https://index.docker.io/v1/"  # its name in Docker's config.json
 SKIP_HINT = "if it is private, log in with `docker login`; or leave it out with --skip-image"
 
@@ -77,10 +82,35 @@ def pull_chart(name: ImageName, pinned: str, downloads: Downloads, stand_ins: Ma
         raise cannot_fetch(str(name), "the registry's answer is not a chart", code=downloads.code) from error
 
 
+def why_missing(name: ImageName) -> str | None:
+    """The reason, if the registry itself says that it has no such image for linux/amd64. It is asked once, briefly."""
+    if not _NAME.fullmatch(str(name)):
+        return None
+    downloads = Downloads(Path(os.devnull), SILENT, session=Session(_QUESTION_SECONDS))  # nothing is stored
+    try:
+        with downloads.session, _Repository(name, downloads, {}).ask_for_manifest() as reply:
+            answer = json.loads(reply.raw.read(_LARGEST_MANIFEST, decode_content=True))
+        if reply.status_code == 404 and answer["errors"][0]["code"] in _UNKNOWN:
+            return f"{name.registry} has no such image"
+        if reply.ok and not any(map(_is_for_our_platform, answer["manifests"])):
+            return "it is not built for linux/amd64"
+    except (OSError, HTTPError, OperationError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass  # no answer, one that is not a registry's, or the manifest of a single image
+    return None
+
+
+def is_on_loopback(registry: str) -> bool:
+    return _LOOPBACK.fullmatch(registry) is not None
+
+
+def _is_for_our_platform(manifest: Any) -> bool:
+    platform = manifest.get("platform", {})
+    return (platform.get("os"), platform.get("architecture")) == ("linux", "amd64")
+
+
 def _for_our_platform(name: ImageName, manifests: list[Any]) -> str:
     for manifest in manifests:
-        platform = manifest.get("platform", {})
-        if (platform.get("os"), platform.get("architecture")) == ("linux", "amd64"):
+        if _is_for_our_platform(manifest):
             return _checked(manifest["digest"])
     raise cannot_fetch(str(name), "it is not built for linux/amd64")
 
@@ -95,7 +125,7 @@ def _checked(digest: str) -> str:
 def _address_of(registry: str) -> str:
     if registry == DOCKER_HUB:
         return "https://registry-1.docker.io"
-    return f"{'http' if _LOOPBACK.fullmatch(registry) else 'https'}://{registry}"  # as the runtimes do
+    return f"{'http' if is_on_loopback(registry) else 'https'}://{registry}"  # as the runtimes do
 
 
 class _Repository:
@@ -105,6 +135,9 @@ class _Repository:
         self._host = address.netloc
         self._url = f"{address.scheme}://{address.netloc}/v2{address.path.rstrip('/')}/{name.repository}"
         self._authorization: dict[str, str] = {}
+
+    def ask_for_manifest(self) -> requests.Response:
+        return self._get(f"manifests/{self._name.digest or self._name.tag}", {})
 
     def resolve_tag(self, hint: str = SKIP_HINT) -> str:
         def read() -> bytes:

@@ -30,7 +30,7 @@ from trustygen.wording import counted
 @click.option("--pool", metavar="NAME", help="Update this pool alone, and leave the master and the others as they are.")
 @click.option("--in-place", is_flag=True, help="Update running nodes without draining or replacing them.")
 @click.option("--wait/--no-wait", default=True, help="Wait at the end until every machine is ready (the default).")
-@click.option("--preflight/--no-preflight", default=True, help="Check quotas and permissions first (the default).")
+@click.option("--preflight/--no-preflight", default=True, help="Check quotas, images and permissions (the default).")
 @options.timeout(1200, "For each wait and each drain.")
 @options.SERVER
 @deep_options(automatic=True)
@@ -69,7 +69,8 @@ def cli(
 
     selection = Selection(pool, in_place)
     if run.dry_run or secrets is None:
-        plan = propose(build, secrets, compute_for(cluster), Preflight(quotas=preflight, read_only=True), selection)
+        checks = Preflight(quotas=preflight, images=preflight, read_only=True)
+        plan = propose(build, secrets, compute_for(cluster), checks, selection)
         approve(plan)
         if not any(change.resource.kind == BUCKET for change in plan.changes):
             stage(build.bundles, dry_run=True, check_write_access=False)

@@ -64,6 +64,7 @@ class Preflight:
     """The optional checks. `diff` makes none, and a dry run needs no right to write."""
 
     quotas: bool = False
+    images: bool = False  # those of the components, in their registries
     permissions: bool = False
     bucket_permissions: bool = False  # only once the lock has been refused: taking it proves them
     read_only: bool = False  # the plan will not be applied, so it can do without seeing accounts and grants

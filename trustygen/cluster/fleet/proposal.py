@@ -45,6 +45,7 @@ from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Re
 from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.cluster.fleet.preflight import Preflight
 from trustygen.cluster.fleet.quotas import check_quotas
+from trustygen.cluster.fleet.registry_images import check_images
 from trustygen.cluster.fleet.releases import ReleaseChange, against_deployed, unstaged
 from trustygen.cluster.fleet.secret_records import check_revision
 from trustygen.cluster.fleet.selection import Selection, check_in_place, check_pool_alone
@@ -52,6 +53,7 @@ from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.fleet.wanted import require_manageable, resources_without_secrets, wanted_resources
 from trustygen.cluster.fleet.without_secrets import inputs_without_secrets
 from trustygen.cluster.gce.compute import Compute
+from trustygen.cluster.gce.credentials import is_emulator
 from trustygen.cluster.gce.machine_metadata import endpoint_for_machines, kube_env_of
 from trustygen.cluster.gce.managed_groups import in_retiring_order
 from trustygen.cluster.gce.storage import Storage
@@ -176,6 +178,8 @@ def propose(
         *check_master_changes(cluster, live, masters, changes),
         *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )
+    if checks.images:
+        findings += check_images(build, is_emulated=is_emulator(compute.endpoint))
     if checks.permissions:
         access += check_permissions(compute, cluster, changes, account)
         access += check_grant_permissions(storage, changes) if bucket.exists else ()

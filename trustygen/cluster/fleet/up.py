@@ -58,7 +58,7 @@ class Options:
     wait: bool = True  # for every machine, at the end; an update waits for what it must either way
     timeout: float = 1200  # for each wait and each drain
     server: str | None = None  # where this computer reaches the API, such as a tunnel's end
-    preflight: bool = True  # check quotas and permissions first
+    preflight: bool = True  # check quotas, images and permissions first
     selection: Selection = field(default_factory=Selection)
 
 
@@ -82,7 +82,7 @@ def up(
     require_trustygen(cluster)
     require_manageable(cluster)
     run = _Up(build, secrets, compute or compute_for(cluster), options, progress)
-    checks = Preflight(quotas=options.preflight, permissions=options.preflight)
+    checks = Preflight(quotas=options.preflight, images=options.preflight, permissions=options.preflight)
     plan = partial(propose, build, secrets, run.compute, checks, options.selection)
     approve = ensure_bucket(run, plan, approve)
     with ExitStack() as stack:
