@@ -9,7 +9,7 @@ import pytest
 _FOLDER = os.environ.get("TRUSTYGEN_TEST_BINARIES")
 MINORS = sorted(path.name for path in Path(_FOLDER).glob("1.*") if int(path.name[2:]) >= 17) if _FOLDER else []
 EVERYTHING = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet"}
-EVERYTHING |= {"static pods", "add-ons"}
+EVERYTHING |= {"static pods", "add-ons", "placement"}
 
 
 def binaries_folder():

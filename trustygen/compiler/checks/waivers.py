@@ -18,14 +18,19 @@ IDLE_WAIVER = Code(
 # The deep check applies the same waivers. The compiler may not import it, so a test holds this list to its codes.
 DEEP_CHECK_CODES = (
     "binary-version",
+    "budget-blocks-drain",
     "component-not-ready",
     "component-refuses",
+    "locks-cluster-out",
     "missing-path",
     "missing-prerequisite",
     "no-binaries",
     "no-user-namespaces",
     "object-refused",
+    "openssl-failed",
     "other-version",
+    "pod-not-made",
+    "pod-not-placed",
     "sandbox-lost",
 )
 

@@ -31,11 +31,11 @@ from trustygen.findings import Code, Finding, in_reading_order
 from trustygen.lab.deep.credentials import pki_files
 from trustygen.lab.deep.launches import Identity, Program
 from trustygen.lab.deep.machine import Machine
-from trustygen.lab.deep.objects import AddonJudge, judge_pods
 from trustygen.lab.deep.programs import binaries_for, choose_programs, version_warnings, versions_of
 from trustygen.lab.deep.sandbox import ClosedError, Sandbox
 from trustygen.lab.deep.session import Session
 from trustygen.lab.deep.verdict import Notes, Unjudged, Verdict
+from trustygen.lab.deep.working import judge_cluster
 from trustygen.progress import SILENT, Progress
 
 SANDBOX_LOST = Code(
@@ -96,7 +96,7 @@ def _check(
             stack.callback(sandbox.release)
             binaries = binaries_for(cluster, built[0][0], folder, progress, may_fetch)
             programs = choose_programs(binaries, cluster.runtime, sandbox)
-        record = _record_path([bundle for _, bundle in built], programs)
+        record = _record_path(cluster, [bundle for _, bundle in built], programs)
         remembered = _recall(record)
         notes = remembered or Notes()
         if not remembered and cluster.runtime not in programs:
@@ -111,7 +111,13 @@ def _check(
     except ClosedError as error:
         raise OperationError(SANDBOX_LOST.error("the deep check's sandbox was killed")) from error
     warned = {_line(finding) for finding in known if finding.origin}
-    fresh = [f for f in notes.findings if _line(f) not in (errors if f.severity == "error" else warned)]
+    fresh = [
+        finding
+        for finding in notes.findings
+        # A chart's findings all share the line of its entry.
+        if _line(finding) not in (errors if finding.severity == "error" else warned)
+        or (finding.origin and finding.origin.within)
+    ]
     versions = versions_of(programs)
     fresh += version_warnings(cluster, built[0][0], versions)
     standing = tuple(in_reading_order([finding for finding in without_waived(cluster, fresh) if finding in fresh]))
@@ -151,14 +157,7 @@ def _run_components(
             machines, notes, (s for s in settings if s.origin and (s.origin.file, s.origin.line) in errors)
         )
         session.run()
-        if not session.api_is_up:
-            notes.skip("static pods and add-ons", "they need kube-apiserver")
-            return
-        addons = AddonJudge(master, session.trials.api, notes)
-        addons.apply_prerequisites()
-        addons.judge()
-        judge_pods(session.trials.api, [plan for plan, _ in built], notes)
-        notes.judged += ("static pods", "add-ons")
+        judge_cluster(cluster, master, session, [plan for plan, _ in built], secrets.files, notes)
 
 
 def _distinct(built: Built) -> Built:
@@ -174,11 +173,12 @@ def _identities(cluster: Cluster, built: Built) -> Iterator[Identity]:
         yield Identity(group.resource_name if group.is_master else f"node-{number}", str(group.address or next(free)))
 
 
-def _record_path(bundles: Sequence[Bundle], programs: Mapping[str, Program]) -> Path:
+def _record_path(cluster: Cluster, bundles: Sequence[Bundle], programs: Mapping[str, Program]) -> Path:
     """Where a pass is recorded: under a hash of all that was judged and that judged it, this source included."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     binaries = [(str(p.path), p.path.stat().st_size, p.path.stat().st_mtime_ns) for p in programs.values() if p.version]
-    return cache_folder() / "passes" / cache_key((sources, binaries, [bundle.sha256 for bundle in bundles]))
+    machines = repr((cluster.groups, cluster.pools, cluster.gce.zones))  # sizes are in no release
+    return cache_folder() / "passes" / cache_key((sources, binaries, machines, [bundle.sha256 for bundle in bundles]))
 
 
 def _recall(path: Path) -> Notes | None:

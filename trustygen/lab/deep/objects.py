@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Addon, Plan, Pod
 from trustygen.findings import Code, Origin
@@ -26,6 +28,12 @@ MISSING_PREREQUISITE = Code(
     cause="An object needs a namespace, a definition or another object that nothing in the spec makes.",
     cure="Add that to `addons`. If someone else makes it, waive the finding.",
 )
+
+MIRROR = "kubernetes.io/config.mirror"
+WEBHOOK_PATHS = {
+    kind: f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s"
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+}
 
 _PREREQUISITES = ("Namespace", "CustomResourceDefinition")
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
@@ -48,14 +56,19 @@ def judge_pods(api: Client, plans: Sequence[Plan], notes: Notes) -> None:
             _judge_pod(api, pod, notes)
 
 
-def _judge_pod(api: Client, pod: Pod, notes: Notes) -> None:
-    data, subject = pod.document.data, f"the static pod {pod.name}"
+def mirror_pod(pod: Pod, namespace: str, node: str) -> dict[str, Any]:
+    data = pod.document.data
     metadata = data.get("metadata") or {}
-    annotations = {**(metadata.get("annotations") or {}), "kubernetes.io/config.mirror": "dry-run"}
+    annotations = {**(metadata.get("annotations") or {}), MIRROR: "stand-in"}
+    ours = {"name": f"{pod.name}-{node}", "namespace": namespace, "annotations": annotations}
+    return {**data, "metadata": {**metadata, **ours}, "spec": {**(data.get("spec") or {}), "nodeName": node}}
+
+
+def _judge_pod(api: Client, pod: Pod, notes: Notes) -> None:
+    subject = f"the static pod {pod.name}"
 
     def create(namespace: str) -> Reply:
-        ours = {"name": f"{pod.name}-mirror", "namespace": namespace, "annotations": annotations}
-        body = {**data, "metadata": {**metadata, **ours}, "spec": {**(data.get("spec") or {}), "nodeName": "node"}}
+        body = mirror_pod(pod, namespace, "mirror")
         return api.request(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&fieldValidation=Strict", "POST", body)
 
     reply = create(pod.namespace)
@@ -84,6 +97,7 @@ class AddonJudge:
         self._remote = [addon for addon in self._addons if not addon.path]
         self._built_in_groups = {group["name"] for group in api.request("/apis").data.get("groups", ())}
         self._unknown_kinds: set[tuple[str, str]] = set()
+        self.webhooks: dict[tuple[str, str], dict[str, Any]] = {}  # as the server had them, by kind and name
 
     def apply_prerequisites(self) -> None:
         first = [each for addon in self._addons for each in addon.documents if _field(each, "kind") in _PREREQUISITES]
@@ -109,12 +123,14 @@ class AddonJudge:
                     self._notes.skip(f"the rest of {addon.name}", f"over {_MOST_SINGLE_TRIES} of its objects fail")
                     break
                 self._judge_object(addon, document)
+                if _field(document, "kind") in WEBHOOK_PATHS:
+                    self._remove_webhooks()
 
     def _apply_whole(self, addon: Addon) -> list[Document]:
         """Apply an add-on's file, and return the objects that may have failed."""
         content = next(file.content for file in self._master.plan.files if file.path == addon.path)
         outcome = self._apply(kubectl.manifest_of(addon.documents) if addon.namespace else content, addon)
-        if any(_field(document, "kind").endswith("WebhookConfiguration") for document in addon.documents):
+        if any(str(value_at(data, "kind")) in WEBHOOK_PATHS for _, _, data in addon.objects()):
             self._remove_webhooks()
         if outcome.ok:
             return []
@@ -132,9 +148,11 @@ class AddonJudge:
         return kubectl.apply(self._master, manifest, validate=addon.user)
 
     def _remove_webhooks(self) -> None:
+        """Set them aside, which is as if their pods ran and allowed everything."""
         self._notes.skip("what the add-ons' admission webhooks would say", "no pod runs in the sandbox")
-        for kind in ("validating", "mutating"):
-            self._api.request(f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations", "DELETE")
+        for kind, path in WEBHOOK_PATHS.items():
+            for removed in self._api.request(path, "DELETE").data.get("items") or ():
+                self.webhooks[kind, removed["metadata"]["name"]] = removed
 
     def _judge_object(self, addon: Addon, document: Document) -> None:
         subject = f"{_field(document, 'kind')} {_field(document, 'metadata', 'name')}".strip()

@@ -53,7 +53,7 @@ class Session:
         self.trials = Trials(machines[0], [machine.sandbox for machine in machines])
         self._blaming = {name: threading.Lock() for name in machines[0].settings}
         self._excused: list[Setting] = []
-        self.api_is_up = False
+        self.passed: set[str] = set()  # the components of the control plane that are left running
 
     def run(self) -> None:
         for attempt in itertools.count():
@@ -67,8 +67,7 @@ class Session:
                     machine.stop("kubelet", "kube-proxy", machine.cluster.runtime)
             if not any(self._blame_upstream(step) for step in steps):
                 break
-        self.api_is_up = control_plane["kube-apiserver"].passed
-        self._machines[0].stop("kube-scheduler")
+        self.passed = {name for name, step in control_plane.items() if step.passed}
         self._record_outcomes(steps)
 
     def _control_plane(self, *, is_first: bool) -> dict[str, Step]:

@@ -17,7 +17,7 @@ class Unjudged(NamedTuple):
 @dataclass(frozen=True)
 class Verdict:
     findings: tuple[Finding, ...]  # those that the spec does not waive
-    judged: tuple[str, ...]  # components, and "static pods" and "add-ons"
+    judged: tuple[str, ...]  # components, "static pods", "add-ons" and "placement"
     not_judged: tuple[Unjudged, ...]
     versions: Mapping[str, str]  # of kubernetes, etcd and the runtime, as they ran here
     remembered: bool = False  # the same build passed before with the same programs, so nothing ran

@@ -7,7 +7,7 @@ import os
 import ssl
 from http.client import HTTPConnection, HTTPException
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from trustygen.lab.deep.sandbox import Sandbox
 
@@ -50,7 +50,7 @@ class Client:
                 self._context.load_cert_chain(f"/proc/self/fd/{stream.fileno()}")
 
     def request(self, path: str, method: str = "GET", body: object = None, unix_socket: str | None = None) -> Reply:
-        url = urlsplit(self._base + path)
+        url = urlsplit(self._base + quote(path, safe="%/:?=&[]"))  # it may hold a name that the server refused
         connection = HTTPConnection(url.netloc)
         try:
             connection.sock = self._sandbox.connect(unix_socket or (str(url.hostname), url.port or 80), _TIMEOUT)

@@ -1,0 +1,75 @@
+"""Asks the real API server to evict a pod under each disruption budget, while all its pods are healthy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from trustygen.compiler.nested import list_at, value_at
+from trustygen.compiler.plan.addon_objects import AddonObject
+from trustygen.findings import Code
+from trustygen.lab.deep.failure import tidy
+from trustygen.lab.deep.live import Json, LiveCluster, pod_path
+from trustygen.lab.deep.workloads import Workload, key_of
+
+BUDGET_BLOCKS_DRAIN = Code(
+    "budget-blocks-drain",
+    cause="A pod cannot be evicted even while all its replicas are healthy: its disruption budget allows none to "
+    "go, or it is under two budgets. Every drain of its node waits until it times out, and `up` with it.",
+    cure="Run more replicas than the budget's minAvailable, or set maxUnavailable: 1. Keep one budget for a pod.",
+)
+
+_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+
+def judge_budgets(live: LiveCluster, running: Sequence[Workload]) -> None:
+    # A drain leaves a DaemonSet's pods alone, and a Job's end by themselves.
+    drained = {workload.key: workload for workload in running if workload.kind not in ("DaemonSet", "Job")}
+    reported: set[Workload] = set()
+    for declared in sorted(live.declared("policy", "PodDisruptionBudget"), key=live.is_ours):
+        pods = _selected(live, declared)
+        pod = next((pod for pod in pods if key_of(pod) in drained), None)
+        if pod is None or (workload := drained[key_of(pod)]) in reported:
+            continue
+        if not _has_counted(live, declared, sum(pod["status"]["phase"] == "Running" for pod in pods)):
+            live.notes.skip(str(declared), "its controller did not count its pods in time")
+        elif words := _why_not_evicted(live, pod):
+            reported.add(workload)
+            message = f"under {declared}, no pod of {workload} can be evicted, so a drain of its node hangs: {words}"
+            limits = [key for key in ("minAvailable", "maxUnavailable") if key in value_at(declared.data, "spec")]
+            is_doubled = "more than one" in words
+            origin = declared.origin("spec", *(["selector"] if is_doubled else limits[:1]))
+            hint = "keep one budget for these pods" if is_doubled else "run more replicas, or set maxUnavailable: 1"
+            live.notes.add(BUDGET_BLOCKS_DRAIN.warning(message, None if live.is_ours(declared) else origin, hint))
+
+
+def _selected(live: LiveCluster, declared: AddonObject) -> list[Json]:
+    selector = value_at(live.read(declared), "spec", "selector")
+    if selector is None or not (selector or declared.api_version == "policy/v1"):  # {} once meant no pod
+        return []
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for rule in list_at(selector, "matchExpressions"):
+        terms.append(_OPERATORS[rule["operator"]].format(rule["key"], ",".join(rule.get("values", ()))))
+    return live.items(f"/api/v1/namespaces/{declared.namespace}/pods?labelSelector={quote(','.join(terms))}")
+
+
+def _has_counted(live: LiveCluster, declared: AddonObject, healthy: int) -> bool:
+    for _ in live.polls():
+        status = live.read(declared).get("status", {})
+        has_failed = any(each.get("reason") == "SyncFailed" for each in list_at(status, "conditions"))
+        if has_failed or status.get("currentHealthy") == healthy:
+            return True
+    return False
+
+
+def _why_not_evicted(live: LiveCluster, pod: Json) -> str:
+    version = "policy/v1" if live.cluster.kubernetes.has_policy_v1 else "policy/v1beta1"
+    eviction = {"apiVersion": version, "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+    words = ""
+    for _ in live.polls(1):  # the count may still be that of pods which have just been replaced
+        reply = live.api.request(f"{pod_path(pod)}/eviction?dryRun=All", "POST", eviction)
+        if "disruptionbudget" not in reply.text.lower().replace(" ", ""):
+            return ""
+        causes = [cause.get("message", "") for cause in list_at(reply.data, "details", "causes")]
+        words = tidy(" ".join(causes) or reply.message)
+    return words
