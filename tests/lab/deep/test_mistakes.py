@@ -210,16 +210,16 @@ def test_the_api_server_judges_pods_and_addons(project):
         kind: ValidatingWebhookConfiguration
         metadata: {name: guard}
         webhooks:
-          - name: guard.example.com
+          - name: guard.example.com  # warning: coredns gets no pod
             admissionReviewVersions: [v1]
             sideEffects: None
-            clientConfig: {service: {name: guard, namespace: shop}}
+            clientConfig: {service: {name: guard, namespace: shop}}  # warning: the Service guard
             rules: [{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: [services, pods]}]
         """,
     )
     report = deep(project)
     assert_as_marked(project, report)
-    assert len([finding for finding in report["findings"] if finding["severity"] == "warning"]) == 2
+    assert len([finding for finding in report["findings"] if finding["severity"] == "warning"]) == 4
     assert [item["subject"] for item in report["deep"]["not_judged"]] == [
         "what the add-ons' admission webhooks would say"
     ]
