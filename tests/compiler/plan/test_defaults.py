@@ -67,7 +67,7 @@ def test_masters_stay_out_of_the_cloud_controllers_balancers(project, overrides)
 )
 def test_ports_are_reserved_but_never_most_of_the_outgoing_ones(project, override, ports):
     assert variables(released("node", override))["RESERVED_PORTS"] == ports
-    assert variables(released("master", override))["RESERVED_PORTS"] == f"2379-2382,6443,{ports}"
+    assert variables(released("master", override))["RESERVED_PORTS"] == f"2379-2382,6443-6444,{ports}"
 
 
 @pytest.mark.skipif(not shutil.which("perl"), reason="needs perl")
