@@ -45,6 +45,9 @@ class Inventory:
     def identities(self) -> "set[str]":
         return {identity(*entry) for entry in self._entries.values()}
 
+    def has(self, live: "Any") -> bool:
+        return live["metadata"]["uid"] in self._entries
+
     def add(self, live: "Any") -> None:
         metadata = live["metadata"]
         entry = [live["apiVersion"], live["kind"], metadata.get("namespace", ""), metadata["name"]]

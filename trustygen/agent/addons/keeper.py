@@ -36,7 +36,8 @@ class Keeper:
             wanted = annotated(wanted, DIGEST, digest)
         if addon.is_secret:
             is_known &= not (is_untouched and any(field(live, "data", k) != v for k, v in wanted["data"].items()))
-        elif is_known and live:  # a change in the spec, though, has the last word
+        # A change in the spec has the last word, and whoever has made the object anew is not its controller.
+        elif is_known and live and self._inventory.has(live):
             wanted, taken = without_controllers_fields(wanted, live)
             addon.yielded += ["{}'s {}".format(label_of(wanted), each) for each in taken]
         if not (is_known and is_untouched):

@@ -24,10 +24,11 @@ def without_controllers_fields(wanted: "Any", live: "Any") -> "tuple[Any, list[s
     entries = field(live, "metadata", "managedFields") or []
     ours = [entry for entry in entries if (entry.get("manager"), entry["operation"]) == (FIELD_MANAGER, "Apply")]
     theirs = [entry for entry in entries if not _PEOPLES_TOOLS.match(entry.get("manager") or "unknown")]
-    rest, taken = copy.deepcopy(wanted) if ours and theirs else wanted, []
-    for entry in theirs if ours else ():
+    rest, taken = copy.deepcopy(wanted) if theirs else wanted, []
+    own = ours[0].get("fieldsV1", {}) if ours else {}  # the server drops our entry with our last field
+    for entry in theirs:
         fields = {step: below for step, below in entry.get("fieldsV1", {}).items() if step != "f:status"}
-        for path in _remove(rest, fields, ours[0].get("fieldsV1", {}), ""):
+        for path in _remove(rest, fields, own, ""):
             taken.append("{} to {}".format(path[1:], entry["manager"]))
     return rest, taken
 
@@ -39,7 +40,7 @@ def _remove(wanted: "Any", theirs: "Any", ours: "Any", path: str) -> "Iterator[s
         if place is None:
             continue
         here = path + ("[{}]" if isinstance(wanted, list) else ".{}").format(place)
-        if step not in ours and (isinstance(wanted, list) or not below):
+        if step not in ours and (not below or (isinstance(wanted, list) and "." in below)):
             del wanted[place]
             yield here
         else:
