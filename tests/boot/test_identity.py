@@ -43,6 +43,7 @@ def cut_short(fleet, has_come_far_enough):
         until(lambda: has_come_far_enough() or process.poll() is not None, 300)
         assert process.poll() is None
         process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
 
 
 def test_no_step_of_an_up_that_is_cut_short_leaves_a_key(fleet):
