@@ -98,10 +98,13 @@ def test_the_details_of_a_pod(project, place, line, words):
 @pytest.mark.parametrize(
     ("minor", "version", "kind", "more", "codes"),
     [
-        (21, "extensions/v1beta1", "Ingress", "", []),
+        (20, "extensions/v1beta1", "Ingress", "", []),
+        (21, "extensions/v1beta1", "Ingress", "", ["api-removed-next"]),
         (22, "extensions/v1beta1", "Ingress", "", ["removed-api"]),
         (21, "extensions/v1beta1", "DaemonSet", "", ["removed-api"]),
-        (24, "batch/v1beta1", "CronJob", "", []),
+        (24, "batch/v1beta1", "CronJob", "", ["api-removed-next"]),
+        (31, "flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema", "", ["api-removed-next"]),
+        (32, "flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema", "", ["removed-api"]),
         (25, "batch/v1beta1", "CronJob", "", ["removed-api"]),
         (33, "networking.k8s.io/v1beta1", "ServiceCIDR", "", []),
         (34, "v1", "Secret", "", []),

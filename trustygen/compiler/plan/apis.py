@@ -92,6 +92,14 @@ def cluster_wide_kinds(objects: Iterable[Any] = ()) -> set[tuple[str, str]]:
     return built_in | {key for key, is_wide in _defined_by(objects) if is_wide}
 
 
+def withdrawal(api_version: str, kind: str) -> tuple[int, str] | None:
+    """The first minor that no longer serves a built-in kind in this version, and a version that has taken over."""
+    rows = [row for row in _SERVED if kind in row[3].replace("*", "").split()]
+    last = next((last for version, _, last, _ in rows if version == api_version), _EVER)
+    successors = (version for version, _, until, _ in rows if until == _EVER)
+    return None if last == _EVER else (last + 1, next(successors, "another kind"))
+
+
 def _defined_by(objects: Iterable[Any]) -> Iterator[tuple[tuple[str, str], bool]]:
     for spec in (value_at(each, "spec") for each in objects if value_at(each, "kind") == "CustomResourceDefinition"):
         served = [value_at(each, "name") for each in list_at(spec, "versions") if value_at(each, "served")]

@@ -14,6 +14,7 @@ from trustygen.compiler.checks.pods.fields import REPEATED_POD_FIELD, FieldReade
 from trustygen.compiler.checks.pods.resources import check_resources
 from trustygen.compiler.checks.pods.rules import DUPLICATE_NAME, INVALID_POD, Object, violations
 from trustygen.compiler.nested import KeyPath, list_at, value_at
+from trustygen.compiler.plan.apis import withdrawal
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Addon, Plan
 from trustygen.compiler.saltbase.rendered import Rendered
@@ -36,6 +37,11 @@ REMOVED_API = Code(
     "removed-api",
     cause="An add-on has an apiVersion that this Kubernetes no longer serves, so the master cannot apply it.",
     cure="Take a newer release of the add-on, or move the object to the version that the hint names.",
+)
+API_REMOVED_NEXT = Code(
+    "api-removed-next",
+    cause="An add-on has an apiVersion that the next minor of Kubernetes no longer serves.",
+    cure="Before you upgrade, take a newer release of the add-on, or move the object to the version in the hint.",
 )
 OTHER_NAMESPACE = Code(
     "other-namespace",
@@ -106,7 +112,7 @@ def _check_addon(addon: Addon, kubernetes: Version) -> Iterator[Finding]:
     if addon.secret_keys:
         return  # we wrote it
     for document in addon.documents:
-        yield from _check_object(document, kubernetes, document.data)
+        yield from _check_object(document, kubernetes, addon.user, document.data)
         yield from check_document(document) if addon.user else ()
     if addon.user and not kubernetes.kubectl_retries_json_as_yaml:
         for rendered in {document.rendered: None for document in addon.documents}:
@@ -161,7 +167,9 @@ def _empty_arguments(document: Document) -> Iterator[Finding]:
                     yield EMPTY_ARGUMENT.warning(message, document.origin(*path), 'leave the item out, or write ""')
 
 
-def _check_object(document: Document, kubernetes: Version, data: object, path: KeyPath = ()) -> Iterator[Finding]:
+def _check_object(
+    document: Document, kubernetes: Version, is_users: bool, data: object, path: KeyPath = ()
+) -> Iterator[Finding]:
     if not isinstance(data, dict):
         yield INVALID_ADDON.error("an add-on must be a mapping with apiVersion and kind", document.origin(*path))
         return
@@ -169,7 +177,7 @@ def _check_object(document: Document, kubernetes: Version, data: object, path: K
     wanted = {"apiVersion": version, "kind": kind}
     if str(kind).endswith("List") and isinstance(data.get("items"), list):
         for number, item in enumerate(data["items"]):
-            yield from _check_object(document, kubernetes, item, (*path, "items", number))
+            yield from _check_object(document, kubernetes, is_users, item, (*path, "items", number))
     else:
         wanted["metadata.name"] = value_at(metadata, "name")
     for key, value in wanted.items():
@@ -180,7 +188,11 @@ def _check_object(document: Document, kubernetes: Version, data: object, path: K
             yield INVALID_ADDON.error(f"an add-on needs {key}, as text", document.origin(*path, *key.split(".")), hint)
     if not kubernetes.is_modern:
         return
-    if (removal := _REMOVED.get(f"{version} {kind}") or _REMOVED.get(str(version))) and kubernetes.minor >= removal[0]:
+    removal = _REMOVED.get(f"{version} {kind}") or _REMOVED.get(str(version)) or withdrawal(str(version), str(kind))
+    if removal and is_users and kubernetes.minor + 1 == removal[0]:
+        message = f"the next minor, 1.{removal[0]}, has no {kind} in {version}"
+        yield API_REMOVED_NEXT.warning(message, document.origin(*path, "apiVersion"), f"use {removal[1]}")
+    elif removal and kubernetes.minor >= removal[0]:
         message = f"Kubernetes {kubernetes.series} has no {kind} in {version}"
         hint = f"it was removed in 1.{removal[0]}; use {removal[1]}"
         yield REMOVED_API.error(message, document.origin(*path, "apiVersion"), hint)
