@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import yaml
@@ -136,3 +137,19 @@ def setting_of(files: Mapping[str, str], name: str) -> str | None:
     """A one-word value of the release.env among these files."""
     match = re.search(rf"(?m)^{name}=([\w-]+)$", files.get(RELEASE_ENV, ""))
     return match[1] if match else None
+
+
+class System(NamedTuple):
+    """What a machine cannot change while it runs."""
+
+    init: str
+    runtime: str
+
+    def __str__(self) -> str:
+        return f"{self.init} and {self.runtime}"
+
+
+def system_in(user_data: str) -> System | None:
+    files = files_in(user_data)
+    init, runtime = setting_of(files, "INIT"), setting_of(files, "RUNTIME")
+    return System(init, runtime) if init and runtime else None

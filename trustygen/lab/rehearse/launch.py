@@ -44,6 +44,7 @@ class Boot:
     address: str
     console: str  # a pseudo-terminal on the host
     disks: dict[str, str]  # loop devices on the host, by device name
+    init: str | None = None  # the one that its first user-data was for
 
 
 def main() -> None:
@@ -53,7 +54,7 @@ def main() -> None:
         linux.unshare(linux.NEW_MOUNT | linux.NEW_UTS | linux.NEW_IPC | linux.NEW_NET | linux.NEW_PID)
         _restart_uptime()
         if (child := os.fork()) == 0:
-            _become_init(boot, Settings.read(Path(boot.state)))
+            _become_init(boot, Settings.read(Path(boot.state)).for_init(boot.init))
     except (OSError, InputError) as error:
         print(error, flush=True)
         os._exit(1)

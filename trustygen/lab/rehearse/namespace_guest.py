@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from trustygen.cluster.gce.machine_metadata import system_in
+from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.errors import OperationError
 from trustygen.lab import linux
 from trustygen.lab.localcloud.machines import Machine
@@ -31,6 +33,7 @@ class NamespaceGuest(Guest):
         self._cgroups = cgroups.places(f"trustygen-{state.name}-{machine.name}")
         (self.folder / CGROUP_LIST).write_text("".join(f"{folder}\n" for folder in self._cgroups))
         self._loop_devices: dict[Path, str] = {}
+        self._init: str | None = None
         self._launcher: subprocess.Popen[str]
 
     def entry_command(self) -> list[str] | None:
@@ -47,7 +50,9 @@ class NamespaceGuest(Guest):
     def _start_boot(self) -> None:
         machine = self.machine
         disks = {name: self._loop_device(image) for name, image in self.disks.items()}
-        boot = Boot(str(self._state), machine.name, machine.address, self.console, disks)
+        if not self.boot_ids and (system := system_in(machine.metadata.get(USER_DATA_KEY, ""))):
+            self._init = system.init  # it stands for the boot disk's image, which never changes
+        boot = Boot(str(self._state), machine.name, machine.address, self.console, disks, self._init)
         launcher = subprocess.Popen(
             [*module_command("trustygen.lab.rehearse.launch"), json.dumps(asdict(boot))],
             cwd=self.folder,

@@ -35,6 +35,7 @@ from trustygen.lab.localcloud.compute.store import zones_near
 from trustygen.lab.rehearse.fitting import scaled_down, stage_addons
 from trustygen.lab.rehearse.observer import Observer
 from trustygen.lab.rehearse.prepare import NOT_REHEARSABLE, Prepared, build_with
+from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
 from trustygen.lab.rehearse.sandbox import SandboxClient, open_sandbox
 from trustygen.lab.rehearse.vm.boot_disk import make_base_disk
 from trustygen.progress import SILENT, Progress
@@ -54,6 +55,11 @@ def build_for(
 ) -> Build:
     """Build a spec as it is now, for a sandbox that already runs."""
     settings = sandbox.settings
+    if settings.is_fleet and not settings.virtual and (settings.init, cluster.os.init) == ("upstart", "systemd"):
+        make_rootfs(rootfs := choose_rootfs(cluster.os), progress)
+        sandbox.settings = replace(settings, systemd_rootfs=str(rootfs.path))
+        sandbox.settings.write(sandbox.state)
+        settings = sandbox.settings.for_init("systemd")
     if cluster.os.init != settings.init:
         message = f"os: {cluster.os.name} needs {cluster.os.init}, and the kept machines run {settings.init}"
         raise InputError(NOT_REHEARSABLE.error(message, cluster.origin("os"), "start a new rehearsal"))

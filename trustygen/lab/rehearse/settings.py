@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from trustygen.atomic import write_file
@@ -60,6 +60,7 @@ class Settings:
     kvm: bool = False
     image_lacks_runtime: bool = False  # known only once the image has been opened
     proxy_url: str | None = None  # where the hub serves a proxy, if the spec has one
+    systemd_rootfs: str | None = None  # for the new machines of a fleet that leaves upstart
     version: str = __version__  # of the trustygen that started it
     format: int = FORMAT
 
@@ -76,6 +77,12 @@ class Settings:
     def is_virtual(self, *names: str | None) -> bool:
         """Whether --vm chose a machine, given its name, role and pool."""
         return any(name in self.virtual for name in (ALL, *names))
+
+    def for_init(self, init: str | None) -> Settings:
+        """The settings of a machine with that init system."""
+        if init == "systemd" and self.systemd_rootfs:
+            return replace(self, init=init, rootfs=self.systemd_rootfs)
+        return self
 
     def write(self, state: Path) -> None:
         write_file(state / _FILE, json.dumps(asdict(self), indent=2).encode())
