@@ -32,6 +32,7 @@ SECTIONS = {
         "stage": "Upload releases and local artifacts to Cloud Storage.",
         "inject": "Merge a role's metadata into an existing instance.",
         "up": "Make Compute Engine match the spec.",
+        "upgrade": "Take the cluster to the spec's system and version, step by step.",
         "replace": "Drain and recreate one node or master.",
         "diff": "Show what up would change, or how two builds differ.",
         "down": "Remove what up made.",

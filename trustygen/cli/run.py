@@ -15,7 +15,7 @@ import click
 from trustygen.artifacts.renderer import RealRenderer
 from trustygen.cli.options import PATH
 from trustygen.cli.report import Terminal, print_report
-from trustygen.compiler.pipeline import Build, build_spec, choose_pool, load_cluster
+from trustygen.compiler.pipeline import Build, build_cluster, build_spec, choose_pool, load_cluster
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError, TrustygenError
 from trustygen.findings import Code, Finding, has_errors, in_reading_order
@@ -73,11 +73,19 @@ class Run:
         self.note(warnings)
         return cluster
 
+    def located(self, cluster: Cluster) -> Cluster:
+        """The cluster in the cloud that this run aims at."""
+        return cluster
+
     def build(self, role: str = "all") -> Build:
         """The spec, checked and compiled for master, node or all."""
         build = build_spec(self.spec_files, self.overrides, role, self.secrets_option, self.renderer)
         self.note(build.warnings)
         return build
+
+    def build_from(self, cluster: Cluster) -> Build:
+        """A variant of the spec, checked and compiled. Its warnings are left to the caller."""
+        return build_cluster(cluster, secrets=self.secrets_option)
 
     def build_of(self, role: str, pool: str | None, master: int | None = None) -> Build:
         """The build of the one kind of machine that --role, --pool and --master name."""

@@ -193,13 +193,25 @@ class RehearsedRun(Run):
             self.overrides = (*settings.overrides, *self.overrides)
 
     def cluster(self) -> Cluster:
-        return self.sandbox.localize(super().cluster())
+        return self.located(super().cluster())
+
+    def located(self, cluster: Cluster) -> Cluster:
+        return self.sandbox.localize(cluster)
 
     def build(self, role: str = "all") -> Build:
+        with self._outside():
+            return build_for(self.sandbox, super().build(role).cluster, role=role, progress=self.progress)
+
+    def build_from(self, cluster: Cluster) -> Build:
+        with self._outside():
+            return build_for(self.sandbox, super().build_from(cluster).cluster, progress=self.progress)
+
+    @contextmanager
+    def _outside(self) -> Iterator[None]:
         # Another version's binaries may have to be fetched, and the sandbox has no route out.
         self.in_sandbox.close()
         try:
-            return build_for(self.sandbox, super().build(role).cluster, role=role, progress=self.progress)
+            yield
         finally:
             self.in_sandbox.enter_context(self.sandbox.entered())
 

@@ -48,7 +48,7 @@ ETCD_UPGRADE = Code(
     "etcd-upgrade",
     cause="etcd moves one minor version at a time, and to 3.6 only once every member runs 3.5.32 or later. Otherwise "
     "removed members can return, and the cluster lose its quorum.",
-    cure="Apply the spec at the running version of Kubernetes first, with the pinned etcd, and then upgrade.",
+    cure="Run `trustygen upgrade`, or apply the spec at the running version of Kubernetes first, with the pinned etcd.",
 )
 
 # Within one entry of write_files, whether its content is a block or a quoted string.
@@ -149,6 +149,10 @@ def _check_etcd_upgrade(cluster: Cluster, bundle: Bundle, master: LiveMachine) -
     yield ETCD_UPGRADE.error(f"{name} {state}, and etcd {wanted} may only follow {least} or later", origin, hint)
 
 
-def _etcd_in(user_data: str) -> str | None:
+def etcd_image_in(user_data: str) -> str | None:
     match = _IMAGE.search(user_data)
-    return known_bad.etcd_version(match[1]) if match else None
+    return match[1] if match else None
+
+
+def _etcd_in(user_data: str) -> str | None:
+    return known_bad.etcd_version(etcd_image_in(user_data) or "")

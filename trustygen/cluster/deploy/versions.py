@@ -27,7 +27,7 @@ DOWNGRADE = Code(
 SKIPPED_MINOR = Code(
     "skipped-minor",
     cause="Kubernetes supports upgrades of the master by one minor version at a time.",
-    cure="Go through each minor version in turn.",
+    cure="Run `trustygen upgrade`, which goes through each minor version in turn.",
 )
 NODE_NEWER = Code(
     "node-newer-than-master",
@@ -63,7 +63,8 @@ def check_master_step(running: Version | None, wanted: Version, origin: Origin |
         yield DOWNGRADE.error(message, origin, f'set kubernetes: "{running.number}"')
     elif running and wanted.minor > running.minor + 1:
         message = f"the master runs {running}, and cannot skip to {wanted}"
-        yield SKIPPED_MINOR.error(message, origin, f'go to "1.{running.minor + 1}" first')
+        hint = f'`trustygen upgrade` goes through each minor; or go to "1.{running.minor + 1}" first'
+        yield SKIPPED_MINOR.error(message, origin, hint)
 
 
 def check_node_change(cluster: Cluster, master: Version | None) -> Iterator[Finding]:

@@ -38,13 +38,17 @@ def connect(secrets: Secrets, server: str) -> KubeClient:
     return KubeClient.from_kubeconfig(secrets.kubeconfig(server, CERTIFIED_NAME))
 
 
+def open_api(cluster: Cluster, secrets: Secrets, server: str | None) -> KubeClient:
+    """Connect to `server`, or else to where admin.kubeconfig points."""
+    known = server_of(read_file(secrets.folder, KUBECONFIG))
+    return connect(secrets, server or (known[0] if known else cluster.endpoint.url))
+
+
 @contextmanager
 def open_drainer(
     cluster: Cluster, secrets: Secrets, server: str | None, timeout: float, progress: Progress
 ) -> Iterator[Drainer]:
-    """Connect a Drainer to `server`, or else to where admin.kubeconfig points."""
-    known = server_of(read_file(secrets.folder, KUBECONFIG))
-    with connect(secrets, server or (known[0] if known else cluster.endpoint.url)) as kube:
+    with open_api(cluster, secrets, server) as kube:
         yield Drainer(kube, cluster.kubernetes, timeout, progress)
 
 

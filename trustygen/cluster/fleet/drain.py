@@ -15,6 +15,12 @@ from trustygen.findings import Code
 from trustygen.progress import Progress
 from trustygen.waiting import polls
 
+BUDGET_BLOCKS_DRAIN = Code(
+    "budget-blocks-drain",
+    cause="A pod cannot be evicted even while all its replicas are healthy: its disruption budget allows none to "
+    "go, or it is under two budgets. Every drain of its node waits until it times out, and `up` with it.",
+    cure="Run more replicas than the budget's minAvailable, or set maxUnavailable: 1. Keep one budget for a pod.",
+)
 DRAIN_TIMEOUT = Code(
     "drain-timeout",
     cause="A node's pods did not leave in time, usually because a disruption budget allows no eviction.",
@@ -41,7 +47,7 @@ class Drainer:
 
     def bare_pods(self, nodes: Iterable[str]) -> list[str]:
         """The pods that a drain of these Nodes would end for good, as no controller brings them back."""
-        return sorted(_name(pod) for node in nodes for pod in self._pods_to_move(node) if _is_bare(pod))
+        return sorted(name_of(pod) for node in nodes for pod in self._pods_to_move(node) if is_bare(pod))
 
     @contextlib.contextmanager
     def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Json]]:
@@ -106,7 +112,7 @@ class Drainer:
             self.kube.patch(f"{_NODES}/{node['metadata']['name']}", patch)
 
     def _pods_to_move(self, node: str) -> Iterator[Json]:
-        return filter(_must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+        return filter(must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
 
     def _empty(self, nodes: Mapping[str, Json]) -> None:
         for _ in polls(self.timeout, 2):
@@ -116,7 +122,7 @@ class Drainer:
                     reason = None if pod["metadata"].get("deletionTimestamp") else self._evict(pod)
                     # Without a kubelet, nothing will ever confirm that a pod has ended.
                     if reason or is_ready(node):
-                        staying.append(f"{_name(pod)} on {name}: {reason or 'it has not ended yet'}")
+                        staying.append(f"{name_of(pod)} on {name}: {reason or 'it has not ended yet'}")
             if not staying:
                 return
         message = f"draining did not finish in {self.timeout:g} s: {'; '.join(staying[:5])}"
@@ -140,8 +146,8 @@ class Drainer:
             if error.status in (403, 409, 429):
                 return error.detail
             raise
-        if _is_bare(pod):
-            self.progress.note(f"evicted {_name(pod)}, which no controller will bring back")
+        if is_bare(pod):
+            self.progress.note(f"evicted {name_of(pod)}, which no controller will bring back")
         return None
 
     def _dns_has_nowhere_to_go(self) -> bool:
@@ -154,7 +160,7 @@ class Drainer:
         return any(condition.get("reason") == "Unschedulable" for condition in conditions)
 
 
-def _must_move(pod: Json) -> bool:
+def must_move(pod: Json) -> bool:
     metadata = pod["metadata"]
     is_static = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
     is_daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
@@ -164,7 +170,7 @@ def _must_move(pod: Json) -> bool:
     return not (is_static or is_daemon or is_torn_down)
 
 
-def _is_bare(pod: Json) -> bool:
+def is_bare(pod: Json) -> bool:
     return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
 
 
@@ -173,5 +179,5 @@ def _is_dns(pod: Json) -> bool:
     return (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-dns")
 
 
-def _name(pod: Json) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+def name_of(item: Json) -> str:
+    return f"{item['metadata']['namespace']}/{item['metadata']['name']}"

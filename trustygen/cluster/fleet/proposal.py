@@ -72,7 +72,7 @@ from trustygen.progress import SILENT
 TWO_CHANGES = Code(
     "two-changes",
     cause="The master would be replaced and change its minor of Kubernetes at once, with no release to go back to.",
-    cure="Apply one change, then the other.",
+    cure="Run `trustygen upgrade`, or apply one change and then the other.",
 )
 
 Masters = dict[str, LiveMachine]  # those that exist, by the name of their group

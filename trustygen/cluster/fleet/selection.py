@@ -1,4 +1,4 @@
-"""What `up --pool` and `up --in-place` leave out of a proposal, and what they refuse."""
+"""What `up --pool`, `up --in-place` and a step of `upgrade` leave out of a proposal, and what they refuse."""
 
 from __future__ import annotations
 
@@ -37,9 +37,10 @@ NEEDS_NEW_MACHINES = Code(
 class Selection:
     pool: str | None = None  # None: the whole cluster
     in_place: bool = False
+    held: frozenset[str] = frozenset()  # pools that stay as they are, while the masters and the others change
 
     def takes(self, pool: str | None) -> bool:
-        return self.pool in (None, pool)
+        return self.pool in (None, pool) and pool not in self.held
 
     def includes(self, change: Change, live: Live) -> bool:
         """Whether the change is selected.
@@ -47,8 +48,10 @@ class Selection:
         A pool takes its own resources, and the shared ones that its machines need.
         """
         resource = change.resource
+        if self.held and change.action == "delete":  # a held pool may still need what is shared
+            return live.pool_of(resource) not in (None, *self.held)
         if self.pool is None:
-            return True
+            return not (resource.made_for and resource.made_for.pool in self.held)
         if resource.kind in BALANCER_KINDS:
             return False
         if change.action == "delete":

@@ -33,14 +33,30 @@ DEEP_CHECK_CODES = (
     "pod-not-placed",
     "sandbox-lost",
 )
+# So does `upgrade`, to what it finds in the running cluster.
+UPGRADE_CODES = (
+    "api-still-called",
+    "bare-pod",
+    "budget-blocks-drain",
+    "no-backup-before-step",
+    "objects-not-served",
+    "pod-needs-cgroup-v1",
+    "pod-needs-docker",
+    "setting-postponed",
+    "step-needs-download",
+)
 
 
 def without_waived(cluster: Cluster, waivable: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
     """Drop waived findings, and report unused waivers. `fatal` errors cannot be waived."""
     waivable, fatal = list(waivable), list(fatal)
-    remaining = [finding for finding in waivable if not any(_covers(waiver, finding) for waiver in cluster.waivers)]
+    remaining = [finding for finding in waivable if not is_waived(cluster, finding)]
     idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in waivable)]
     return [*fatal, *remaining, *_explain(idle, fatal)]
+
+
+def is_waived(cluster: Cluster, finding: Finding) -> bool:
+    return any(_covers(waiver, finding) for waiver in cluster.waivers)
 
 
 def _covers(waiver: Waiver, finding: Finding) -> bool:
@@ -51,7 +67,7 @@ def _explain(idle: list[Waiver], fatal: list[Finding]) -> Iterator[Finding]:
     if not idle:
         return
     packages = (f"trustygen.compiler.{name}" for name in ("checks", "plan", "saltbase", "spec"))
-    known = sorted({*codes_of(*packages), NOT_TEXT.name, *DEEP_CHECK_CODES})
+    known = sorted({*codes_of(*packages), NOT_TEXT.name, *DEEP_CHECK_CODES, *UPGRADE_CODES})
     for waiver in idle:
         if any(_covers(waiver, finding) for finding in fatal):
             yield IDLE_WAIVER.warning(f"{waiver.code} cannot be waived here: it leaves nothing to build", waiver.origin)

@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from urllib.parse import quote
 
+from trustygen.cluster.fleet.drain import BUDGET_BLOCKS_DRAIN
 from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.addon_objects import AddonObject
-from trustygen.findings import Code
 from trustygen.lab.deep.failure import tidy
 from trustygen.lab.deep.live import Json, LiveCluster, pod_path
 from trustygen.lab.deep.workloads import Workload, key_of
-
-BUDGET_BLOCKS_DRAIN = Code(
-    "budget-blocks-drain",
-    cause="A pod cannot be evicted even while all its replicas are healthy: its disruption budget allows none to "
-    "go, or it is under two budgets. Every drain of its node waits until it times out, and `up` with it.",
-    cure="Run more replicas than the budget's minAvailable, or set maxUnavailable: 1. Keep one budget for a pod.",
-)
 
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 

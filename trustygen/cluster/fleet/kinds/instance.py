@@ -39,21 +39,28 @@ from trustygen.cluster.gce.compute import (
 )
 from trustygen.cluster.gce.compute_errors import ComputeError
 from trustygen.cluster.gce.iam import ACT_AS
-from trustygen.cluster.gce.machine_metadata import DECLARED_KEY, HISTORY_KEY, RETRY_KEY, REVISION_KEY, History
+from trustygen.cluster.gce.machine_metadata import (
+    DECLARED_KEY,
+    HISTORY_KEY,
+    RETRY_KEY,
+    REVISION_KEY,
+    History,
+    system_in,
+)
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.checks.machine_series import boot_disk_type
-from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY
+from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import OperationError
 
-_IMAGE_LABEL = "trustygen-image"  # an instance does not remember the family that it was made from
+IMAGE_LABEL = "trustygen-image"  # an instance does not remember the family that it was made from
 _DISK_TYPE_LABEL = "trustygen-boot-disk"  # nor does it show its boot disk's type
 # Terraform would stop or replace three masters together for these, and cannot wait for one to be back in etcd.
 _NEEDS_RESTART = (
     *("machine_type", "boot_disk", "service_account", "scheduling", "shielded_instance_config"),
     *(f"network_interface[0].{name}" for name in ("subnetwork", "network_ip", "alias_ip_range")),
-    *(f"labels[{quoted(label)}]" for label in (_IMAGE_LABEL, _DISK_TYPE_LABEL)),
+    *(f"labels[{quoted(label)}]" for label in (IMAGE_LABEL, _DISK_TYPE_LABEL)),
 )
 
 
@@ -67,7 +74,7 @@ class Instance(Kind):
         for group in cluster.masters:
             body = machine.machine_fields(inputs, group)
             _set_machine_type(body, cluster, group, group.hardware.machine_type, machine.disk_type_of(group))
-            body["labels"][_IMAGE_LABEL] = hashlib.sha256(machine.image_path(cluster, group).encode()).hexdigest()[:16]
+            body["labels"][IMAGE_LABEL] = image_mark(machine.image_path(cluster, group))
             if group.options.boot_disk_type:
                 body["labels"][_DISK_TYPE_LABEL] = group.options.boot_disk_type
             body["metadata"]["items"] += metadata_items(_declared(group))
@@ -90,8 +97,9 @@ class Instance(Kind):
         for text in machine.hardware_differences(body, found, context.default_account):
             yield Difference(text, "replace")
         labels, image = dict(body["labels"]), boot["sourceImage"]
-        if labels.pop(_IMAGE_LABEL) != found.get("labels", {}).get(_IMAGE_LABEL):
+        if labels.pop(IMAGE_LABEL) != found.get("labels", {}).get(IMAGE_LABEL):
             yield Difference(f"image: now {image}", "replace")
+        yield from _runtime_differences(resource.metadata, metadata_of(found))
         if disk_type := labels.pop(_DISK_TYPE_LABEL, None):
             former = found.get("labels", {}).get(_DISK_TYPE_LABEL, boot_disk_type(last_part(found["machineType"])))
             yield from difference("boot disk type", former, disk_type, "replace")
@@ -149,7 +157,7 @@ class Instance(Kind):
             hint = "the master is gone and its disk is kept: run `trustygen up` again"
             if former:
                 with suppress(OperationError):
-                    self.create(session, _with_hardware_of(former, resource, session.cluster))
+                    self.create(session, with_hardware_of(former, resource, session.cluster))
                     hint = "the master was made again with its former machine type, boot disk size and account"
             error.findings = tuple(replace(f, hint="; ".join(filter(None, [hint, f.hint]))) for f in error.findings)
             raise
@@ -192,6 +200,10 @@ def live_master(cluster: Cluster, live: Live, master: Group) -> Resource | None:
     return live.ours.get(INSTANCE.path(cluster, master.resource_name, group=master))
 
 
+def image_mark(path: str) -> str:
+    return hashlib.sha256(path.encode()).hexdigest()[:16]
+
+
 def keep_attached_disks(compute: Compute, instance_path: str) -> None:
     """Make sure that deleting the instance takes no disk along but its boot disk."""
     for disk in (compute.find(instance_path, fields="disks") or {}).get("disks", ()):
@@ -211,7 +223,7 @@ def _hardware_check(master: Resource, module: Module) -> Block:
         f"{it}.boot_disk[0].initialize_params[0].size == {int(body['disks'][0]['initializeParams']['diskSizeGb'])}",
         *(
             f'lookup({it}.labels, {quoted(label)}, "") == {quoted(body["labels"].get(label, ""))}'
-            for label in (_IMAGE_LABEL, _DISK_TYPE_LABEL)
+            for label in (IMAGE_LABEL, _DISK_TYPE_LABEL)
         ),
         f"{it}.service_account[0].scopes == toset([{', '.join(map(quoted, account['scopes']))}])",
         f'endswith({it}.service_account[0].email, "-compute@developer.gserviceaccount.com")'
@@ -235,7 +247,7 @@ def _set_machine_type(body: Json, cluster: Cluster, group: Group, machine_type: 
     body["disks"][0]["initializeParams"]["diskType"] = f"{zone}/diskTypes/{disk_type}"
 
 
-def _with_hardware_of(former: Json, master: Resource, cluster: Cluster) -> Resource:
+def with_hardware_of(former: Json, master: Resource, cluster: Cluster) -> Resource:
     body = copy.deepcopy(dict(master.body))
     machine_type, disk_type = last_part(former["machineType"]), former.get("labels", {}).get(_DISK_TYPE_LABEL)
     _set_machine_type(body, cluster, master.group, machine_type, disk_type or boot_disk_type(machine_type))
@@ -245,6 +257,13 @@ def _with_hardware_of(former: Json, master: Resource, cluster: Cluster) -> Resou
     body["disks"][0]["initializeParams"]["diskSizeGb"] = former["disks"][0]["diskSizeGb"]
     body |= {key: former[key] for key in ("serviceAccounts", "scheduling", "shieldedInstanceConfig") if key in former}
     return replace(master, body=body)
+
+
+def _runtime_differences(wanted: Mapping[str, str], found: Mapping[str, str]) -> Iterator[Difference]:
+    """A running machine refuses another runtime. Another init system takes another image, which replaces it anyway."""
+    new, old = (metadata.get(USER_DATA_KEY, "") for metadata in (wanted, found))
+    if new != old and (before := system_in(old)) and (after := system_in(new)) and before.init == after.init:
+        yield from difference("runtime", before.runtime, after.runtime, "replace")
 
 
 def _data_disk_differences(wanted: Fields, found: Json) -> Iterator[Difference]:

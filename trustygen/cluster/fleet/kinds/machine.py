@@ -10,7 +10,7 @@ from trustygen.cluster.fleet.forms import Block, Fields, Flags, ShellText, free_
 from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
 from trustygen.cluster.fleet.model import Inputs, Module
-from trustygen.cluster.gce.compute import first_interface, last_part, metadata_items, metadata_of
+from trustygen.cluster.gce.compute import first_interface, last_part, metadata_items, metadata_of, relative
 from trustygen.cluster.gce.machine_metadata import (
     CLUSTER_LABEL,
     DECLARED_KEY,
@@ -43,6 +43,11 @@ _LOCAL_SSD = {"type": "SCRATCH", "interface": "NVME", "autoDelete": True, "initi
 def image_path(cluster: Cluster, group: Group) -> str:
     image = group.options.image or cluster.gce.image or cluster.os.default_image or ""
     return full_path(cluster, image if "/" in image.removeprefix("family/") else f"global/images/{image}")
+
+
+def image_of(body: Mapping[str, Any]) -> str:
+    """The image's path, of a template's properties or of an instance that is to be made."""
+    return relative(body["disks"][0]["initializeParams"]["sourceImage"])
 
 
 def disk_type_of(group: Group) -> str:
