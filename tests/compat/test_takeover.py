@@ -122,7 +122,7 @@ def test_its_three_masters_update_in_place(last_release, project, cloud):
 
 def test_its_team_copy_gives_back_the_secrets_and_its_accounts_are_kept(last_release, project, cloud):
     def keys():
-        return {path.name: path.read_bytes() for path in Path("secrets").glob("*.key")}
+        return [Path("secrets", f"{name}.key").read_bytes() for name in ("ca", "etcd-ca", "front-proxy-ca", "sa")]
 
     project.spec(STORE)
     last_release.run("secrets init", "up --yes")
@@ -131,8 +131,9 @@ def test_its_team_copy_gives_back_the_secrets_and_its_accounts_are_kept(last_rel
     shutil.rmtree("secrets")
 
     assert project.json("secrets", "pull")["outcome"] == "created"
-    assert "ca.key" in before and keys() == before
-    assert project.json("secrets", "push", "--dry-run")["changed"] is False
+    assert keys() == before
     assert outcome(project.json("up", "--yes")) == (0,)
+    assert project.json("secrets", "push", "--dry-run")["changed"] is False
+    assert list(cloud.secret_manager.secrets) == ["demo-team"]
     assert (cloud.master is master, master.service_account) == (True, account)
     assert project.json("diff")["changed"] is False

@@ -47,6 +47,10 @@ def _is_master(machine: Machine) -> bool:
     return machine.is_master
 
 
+def _has_external_master(machine: Machine) -> bool:
+    return not (machine.is_master or machine.asks_master)
+
+
 def _is_legacy(machine: Machine) -> bool:
     return machine.is_legacy
 
@@ -107,7 +111,7 @@ COMMANDS = {
     "kube-update": watch,
     "install": _install,
     "before-kubelet": in_order(
-        when(_is_legacy, kubelet.drop_empty_credentials), kubelet.drop_stale_state, kernel.swap_off
+        when(_has_external_master, kubelet.drop_empty_credentials), kubelet.drop_stale_state, kernel.swap_off
     ),
     "keep-addons": passes.keep,
     "registry-login": answer_kubelet,

@@ -34,6 +34,7 @@ class Readiness(MonitorCase):
         for caller in ("as_admin", "as_kubelet"):
             self.patch("agent.clients.kube.Api." + caller, lambda machine: self.api)
         self.patch("agent.clients.metadata.get", lambda machine, key: "22")
+        self.patch("agent.monitor.keys.is_settled", lambda machine: True)
         self.patch("agent.monitor.keys.settle", lambda machine: None)
         self.ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": LONG_AGO}
         status = {"conditions": [self.ready], "nodeInfo": {"bootID": self.machine.boot_id}}

@@ -67,7 +67,7 @@ def test_a_users_task_runs_once_in_a_boot(box):
 
 @pytest.mark.parametrize(("policy", "stays"), [("none", True), ("static", False)])
 def test_kubelet_finds_no_empty_credentials_and_no_state_of_another_policy(box, policy, stays):
-    box.install("components.kubelet.flags.cert-dir=/srv/certs")
+    box.install("components.kubelet.flags.cert-dir=/srv/certs", "master.external=https://10.0.0.2")
     box.put("/proc/swaps", b"")
     box.put("/var/lib/kubelet/cpu_manager_state", f'{{"policyName":"{policy}","defaultCpuSet":""}}'.encode())
     for name, content in (("kubelet.crt", b"whole"), ("kubelet.key", b""), ("kubelet-client-current.pem", b"")):

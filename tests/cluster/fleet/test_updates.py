@@ -71,7 +71,7 @@ def test_a_renewal_reaches_the_master_first_and_then_the_pools(demo, running):
     demo.run("secrets", "renew")
     result = demo.run("up", "--yes")
     assert result.exit_code == 0
-    assert "secrets: version (values masked)" in result.stdout
+    assert "secrets: new ones from the masters" in result.stdout
     writes = [write.rpartition("/")[2] for write in running.compute.writes]
     assert writes[0] == "setLabels"  # the folder's revision is recorded first
     assert writes.index("setMetadata") < writes.index("demo-pool-web")

@@ -31,7 +31,7 @@ def test_a_secret_is_in_no_metadata_and_a_new_value_replaces_only_its_pool(demo,
     cloud.events.clear()
     add(demo, CANARY)
     shown = demo.run("diff").stdout
-    assert "secrets: version (values masked)" in shown
+    assert "secrets: new ones from the masters" in shown
     shown += demo.run("up", "--yes").output + demo.run("export", "gcloud").output
     assert secrets_of(cloud, cloud.master)["user.login"] == CANARY
     shown += json.dumps([[machine.metadata for machine in cloud.machines], cloud.compute.store.resources])
