@@ -234,7 +234,8 @@ def test_policies_that_bar_our_dns_a_pod_and_a_node(project):
     policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}
     addon.add("ValidatingAdmissionPolicy", "closed", "error: no node can join", spec=policy)
     addon.add("ValidatingAdmissionPolicyBinding", "a", spec={"policyName": "closed", "validationActions": ["Deny"]})
-    assert addon.check(project, "network: {cni: none}  # warning: node.kubernetes.io/not-ready") == []
+    spec = "waive: [{code: object-refused, match: will not show}]\n"  # the quota refuses mirror pods too
+    assert addon.check(project, spec + "network: {cni: none}  # warning: node.kubernetes.io/not-ready") == []
 
 
 @pytest.mark.lengthy
