@@ -17,6 +17,13 @@ def test_text_looks_like_a_compilers(project):
     assert hint.startswith("  hint: ")
 
 
+def test_carets_stay_under_their_text_when_the_line_is_masked(project):
+    project.spec("addons:\n  - {secret: s, keys: [a]}\n")
+    _, excerpt, carets, _ = project.run("check").stderr.splitlines()
+    assert excerpt == "  2 |   - {secret: [redacted], keys: [a]}"
+    assert excerpt[carets.index("^") : len(carets)] == "keys"
+
+
 def test_json_is_one_object_with_every_field(project):
     project.spec(WARNED)
     report = project.json("check")

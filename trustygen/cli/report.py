@@ -60,12 +60,9 @@ def print_report(style: str, ok: bool, findings: Sequence[Finding], result: Mapp
 
 
 def _masked(finding: Finding) -> Finding:
-    """The finding with any credential in its message, hint or excerpt masked."""
-    origin = finding.origin
-    if origin and origin.excerpt:
-        origin = replace(origin, excerpt=mask_credentials(origin.excerpt))
+    """The finding with any credential in its message or hint masked."""
     hint = finding.hint and mask_credentials(finding.hint, prose=True)
-    return replace(finding, message=mask_credentials(finding.message, prose=True), origin=origin, hint=hint)
+    return replace(finding, message=mask_credentials(finding.message, prose=True), hint=hint)
 
 
 def as_text(finding: Finding) -> str:
@@ -74,10 +71,13 @@ def as_text(finding: Finding) -> str:
     label = click.style(f"{finding.severity}[{finding.code}]", fg=colour, bold=True)
     lines = [f"{origin}: {label}: {finding.message}" if origin else f"{label}: {finding.message}"]
     if origin and origin.excerpt and origin.line:
-        column = (origin.column or 1) - 1
+        start = (origin.column or 1) - 1
+        # A mask is not as long as what it hides, so the carets move with it.
+        column, end = (len(mask_credentials(origin.excerpt[:stop])) for stop in (start, start + origin.length))
         skipped = max(0, column - _EXCERPT_WIDTH // 2)
-        excerpt = "".join(c if c.isprintable() else " " for c in origin.excerpt[skipped : skipped + _EXCERPT_WIDTH])
-        carets = "^" * max(1, min(origin.length, len(excerpt) - column + skipped))
+        shown = mask_credentials(origin.excerpt)[skipped : skipped + _EXCERPT_WIDTH]
+        excerpt = "".join(c if c.isprintable() else " " for c in shown)
+        carets = "^" * max(1, min(end - column, len(excerpt) - column + skipped))
         margin = " " * len(str(origin.line))
         lines += [
             f"  {origin.line} | {excerpt}",
