@@ -24,6 +24,12 @@ def test_against_the_live_cluster(demo, running):
     assert not running.compute.writes
 
 
+@pytest.mark.parametrize("setting", ["master.names=[api.example.com]", "certificate_lifetime=720h"])
+def test_new_certificates_are_said_to_restart_the_control_plane(demo, running, setting):
+    (master,) = (each for each in demo.json("diff", "--set", setting)["releases"] if each["machines"] == ["master"])
+    assert {"etcd", "kube-apiserver", "kube-proxy", "kubelet"} <= set(master["restarts"])
+
+
 def test_a_release_that_left_the_bucket_is_said_to(demo, running):
     running.bucket.objects.clear()
     assert "no longer in the bucket" in demo.run("diff", MORE_PODS).stdout

@@ -30,6 +30,7 @@ _CONTEXT_LINES = 2
 _HOLDS_SECRETS = re.compile(rb"""PRIVATE KEY-----|["']?kind["']?: *["']?Secret\b""")
 _SECRET_VARIABLE = re.compile(r"""(?i)name"?: *\S*(pass|secret|token|key|credential)""")
 _VALUE = re.compile(r"""(value"?: *).+""")
+_IN_CERTIFICATES = re.compile(rb"(?m)^(?:API_NAMES|BALANCER_ADDRESS|ETCD_NAMES|CERTIFICATE_LIFETIME)=.*")
 _LARGEST_SHOWN = 128 * 1024  # comparing lines takes quadratic time
 _NEVER_WHOLLY_SECRET = (f"{layout.MANIFESTS}/", f"{layout.SETTINGS}/")
 
@@ -137,12 +138,20 @@ def _file_changes(old: Bundle, new: Bundle) -> tuple[FileChange, ...]:
         FileChange(
             path,
             "added" if path not in before else "removed" if path not in after else "changed",
-            (after.get(path) or before[path]).restarts,
+            _restarts(before.get(path), after.get(path) or before[path], new.role),
             tuple(_lines(before.get(path), after.get(path))),
         )
         for path in sorted(before | after)
         if before.get(path) != after.get(path)
     )
+
+
+def _restarts(old: File | None, new: File, role: str) -> tuple[str, ...]:
+    """The file's readers; and where a master issues new certificates because of it, also the readers of those."""
+    is_masters_settings = role == "master" and new.path == layout.RELEASE_ENV
+    if is_masters_settings and old and _IN_CERTIFICATES.findall(old.content) != _IN_CERTIFICATES.findall(new.content):
+        return tuple(sorted({*new.restarts, *layout.POD_COMPONENTS, "kubelet"}))
+    return new.restarts
 
 
 def _lines(old: File | None, new: File | None) -> Iterator[str]:
