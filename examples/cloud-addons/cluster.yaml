@@ -14,8 +14,5 @@ master:
   scopes: [cloud-platform]
 pools:
   web: {size: auto, min_size: 3, max_size: 30, surge: 1}
-components:
-  kubelet:
-    config: {serverTLSBootstrap: true}  # metrics-server verifies kubelets' certificates
 addons:
   - storage-class.yaml
