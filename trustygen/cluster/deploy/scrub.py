@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from trustygen.agent.base.keyring import digest_of
-from trustygen.cluster.deploy.master import check_live_secrets, history_of
+from trustygen.cluster.deploy.master import LiveMachine, check_live_secrets, history_of
 from trustygen.cluster.gce.compute import Compute, metadata_of
 from trustygen.cluster.gce.machine_metadata import HISTORY_KEY, has_role, is_reference
 from trustygen.cluster.secrets.model import Secrets
@@ -58,8 +59,8 @@ def scrub(
                 hint = "wait with `trustygen status --wait`, then try again"
                 raise MachineError(SECRETS_NOT_STORED.error(f"{name} {reason}; nothing was removed", hint=hint))
             # After `export metadata`, nothing else records that the master has a key.
-            if (history := history_of(cluster, secrets)).encryption:
-                metadata[HISTORY_KEY] = history.text()
+            if key := LiveMachine(compute, found).encryption_fingerprint:
+                metadata[HISTORY_KEY] = replace(history_of(cluster, secrets), encryption=key).text()
         return {key: text for key, text in metadata.items() if key != SECRETS_KEY}
 
     with progress.task(f"checking that {name} has stored its secrets"):
