@@ -54,6 +54,16 @@ def test_one_up_takes_a_rotation_to_its_end_and_replaces_each_node_once(demo, ru
     assert outcome(demo.json("diff", "--secrets", str(old))) == (0,)
 
 
+def test_the_end_of_a_rotation_is_told_although_an_addon_fails_the_run(demo, running):
+    report, row = running.report, "addon a.yaml failed Service bad: it is invalid"
+    running.report = lambda machine, *lines: report(machine, *lines, *[row] * machine.name.endswith("master"))
+    demo.run("secrets", "rotate")
+    done = demo.run("up", "--yes")
+    assert (done.exit_code, "Every key has been replaced" in done.output) == (4, True), done.output
+    assert "`trustygen backup now`" in done.output
+    assert "Every key" not in demo.run("up", "--yes").output
+
+
 @pytest.mark.parametrize("phases", range(4))
 def test_a_rotation_that_is_cut_off_goes_on_and_an_older_folder_is_refused(demo, running, monkeypatch, phases):
     old = shutil.copytree(demo.folder / "secrets", demo.folder / "old")

@@ -76,7 +76,13 @@ def cli(
             stage(build.bundles, dry_run=True, check_write_access=False)
         return
     chosen = Options(wait, timeout, server, preflight=preflight, selection=selection)
-    outcome = up(build, secrets, approve=approve, options=chosen, progress=run.progress)
+    was_rotating = bool(secrets.phase)  # read now: the last phase is marked only in the folder
+    try:
+        outcome = up(build, secrets, approve=approve, options=chosen, progress=run.progress)
+    finally:
+        # Also when an add-on then fails the run: no later one would say it.
+        if was_rotating and not run.secrets(cluster, allow_stale=True).phase:
+            run.say("\n".join(["", *rotation_advice(cluster, secrets)]))
     run.result.update(api_server=outcome.api_server, kubeconfig=str(secrets.kubeconfig_path), ready=outcome.ready)
     if outcome.ready is None:
         run.say("\nApplied. Run `trustygen up` again to wait for the machines.")
@@ -85,8 +91,6 @@ def cli(
     else:
         masters, nodes = "three masters" if cluster.has_balancer else "the master", outcome.ready - len(cluster.masters)
         run.say(f"\n{cluster.name} is up: {masters} and {counted(nodes, 'node')} are ready.")
-    if secrets.phase and pool is None:
-        run.say("\n".join(rotation_advice(cluster, secrets)))
     private = "" if cluster.gce.api_networks else ", open only inside its network (see gce.api_networks)"
     run.say(f"The API is at {outcome.api_server}{private}.")
     run.say(f"  export KUBECONFIG={shlex.quote(str(secrets.kubeconfig_path.absolute()))}")

@@ -68,6 +68,8 @@ def rotation_advice(cluster: Cluster, secrets: Secrets) -> list[str]:
         f"Every key has been replaced. Commit {fingerprint_path(cluster)}, and back up {secrets.folder} again.",
         "Colleagues need `trustygen secrets pull`, or a new kubeconfig.",
     ]
+    if cluster.backup:
+        lines.append("The old keys still open earlier backups: run `trustygen backup now` before you delete those.")
     if secrets.user:
         lines.append(f"Only you can replace your own secrets, with `secrets add`: {', '.join(secrets.user)}.")
     return lines
