@@ -57,7 +57,9 @@ def rotate(fleet, tmp_path):
     assert_all_is_new()
     assert fleet.succeed("diff")["changed"] is False
 
-    fleet.succeed("backup", "now")
+    until(
+        lambda: max(entry["id"] for entry in fleet.succeed("backup", "list")["backups"]) > backup, what="a new backup"
+    )
     shutil.move(fleet.sandbox.secrets, tmp_path / "new")
     shutil.copytree(old, fleet.sandbox.secrets)
     assert codes(fleet.attempt("up", "--yes")) == ["wrong-secrets"]

@@ -34,7 +34,12 @@ class Publishing(MachineCase):
             self.publisher.publish(Report(self.machine, "booting", "x", "-", str(self.clock.now)))
         self.assertTrue(self.publisher.publish(Report(self.machine, "ready")))
 
+    def test_the_start_of_a_renewal_is_news(self):
+        sent = [self.publisher.publish(Report(self.machine, state)) for state in ("ready", "updating")]
+        self.assertEqual(sent, [True, True])
+
     def test_the_end_of_an_update_is_news_and_its_start_is_not(self):
+        self.write("/var/lib/trustygen/trial", "next former")
         sent = [self.publisher.publish(Report(self.machine, state)) for state in ("ready", "updating", "ready")]
         self.write("/var/lib/trustygen/current", "next")
         sent.append(self.publisher.publish(Report(self.machine, "ready")))

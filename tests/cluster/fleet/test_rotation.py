@@ -60,7 +60,7 @@ def test_the_end_of_a_rotation_is_told_although_an_addon_fails_the_run(demo, run
     demo.run("secrets", "rotate")
     done = demo.run("up", "--yes")
     assert (done.exit_code, "Every key has been replaced" in done.output) == (4, True), done.output
-    assert "`trustygen backup now`" in done.output
+    assert "still open earlier backups" in done.output
     assert "Every key" not in demo.run("up", "--yes").output
 
 
@@ -113,6 +113,19 @@ def test_up_does_not_retire_the_keys_of_a_node_that_it_did_not_make(demo, runnin
     report = demo.json("up", "--yes")
     assert outcome(report) == (4, "rotation-waits") and "worker" in report["findings"][0]["message"]
     assert outcome(demo.json("inject", "--role", "node", "--instance", "worker", "--wait")) == (0,)
+    assert outcome(demo.json("up", "--yes")) == (0,)
+
+
+def test_the_old_keys_stay_while_a_group_would_make_nodes_that_know_only_them(demo, running):
+    """As under Terraform, where the machines are injected and the template is not applied again."""
+    demo.run("secrets", "rotate")
+    for _ in range(3):
+        assert outcome(demo.json("inject", "--role=master", "--instance=demo-master", "--wait")) == (0,)
+        demo.run("secrets", "rotate")
+    for node in running.nodes():
+        assert outcome(demo.json("inject", "--role=node", "--instance", node.name, "--wait")) == (0,)
+    report = demo.json("secrets", "rotate")
+    assert outcome(report) == (4, "rotation-waits") and "templates of demo-pool-web" in str(report["findings"])
     assert outcome(demo.json("up", "--yes")) == (0,)
 
 

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 
+from ..base.keyring import RETIRED
 from ..base.machine import MASTER_DISK, Machine
 from ..base.releases import keyring_of
-from ..base.system import Failure, log, read_text, remove
+from ..base.system import Failure, log, read_text, remove, write_file
 from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, snapshots
 from . import archive, history
@@ -14,6 +15,7 @@ from .archive import BackupId, Keys
 from .bucket import Bucket, Forbidden
 
 _SEALED = MASTER_DISK + "/.outgoing-backup"
+_BACKED_UP_AFTER = MASTER_DISK + "/backed-up-after"  # the last rotation that a backup has followed
 
 
 def keys_of(machine: Machine) -> Keys:
@@ -28,10 +30,22 @@ def back_up(machine: Machine, reason: str = "") -> BackupId:
     began = machine.clock.uptime()
     # A restore raises the revision through the record of the last compaction. This removes nothing, and makes one.
     etcd.client(machine).request("POST", "/v3/kv/compaction", b'{"revision": 1, "physical": true}')
-    snapshot, bucket = snapshots.take(machine), Bucket(machine)
+    retired, snapshot, bucket = _retired_keys(machine), snapshots.take(machine), Bucket(machine)
     backup = BackupId.new(bucket.listing().next_time(machine.clock.uptime() - began), lineage_of(machine), reason)
     _send(machine, bucket, backup, snapshot, machine["KUBERNETES_VERSION"], etcd.data_minor(machine))
+    if retired:
+        write_file(machine.path(_BACKED_UP_AFTER), retired)
     return backup
+
+
+def lacks_backup_since_rotation(machine: Machine) -> bool:
+    """The backups from before one open with keys that may have leaked, so their owner will want to delete them."""
+    return _retired_keys(machine) not in ("", read_text(machine.path(_BACKED_UP_AFTER)))
+
+
+def _retired_keys(machine: Machine) -> str:
+    retired = keyring_of(machine).files.get(RETIRED + "ca.crt")
+    return hashlib.sha256(retired).hexdigest() if retired else ""
 
 
 def back_up_before_upgrade(machine: Machine, *, is_optional: bool) -> None:

@@ -62,6 +62,7 @@ class Worker:
             asked = None  # the schedule goes on
         else:
             request.note_restore(machine, asked)
+        self._is_owed = self._is_owed or saving.lacks_backup_since_rotation(machine)
         with etcd.locked(machine):
             if asked:
                 self._answer(asked)

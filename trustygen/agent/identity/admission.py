@@ -89,7 +89,10 @@ class Admission:
             raise Refused("its name or address is the API server's")
 
     def _is_serving(self, instance: Instance) -> bool:
-        """Whether a kubelet of that name is at work. One that was last heard of before the instance was made is not."""
+        """Whether a kubelet of that name is at work.
+
+        One that was last heard of before the instance was made is not, nor one that has since missed a renewal.
+        """
         api = Api.as_admin(self._machine)
         self._has_served = self._has_served or api.answers("/readyz")
         if not self._has_served:
@@ -99,7 +102,8 @@ class Admission:
             return False
         lease = api.attempt("GET", _LEASES + instance.name) or {"spec": {}}
         heard = max(ready["lastHeartbeatTime"], lease["spec"].get("renewTime") or "")
-        return calendar.timegm(time.strptime(heard[:19], "%Y-%m-%dT%H:%M:%S")) > instance.created
+        renewal = self._machine.clock.time() - self._machine.number("CERTIFICATE_LIFETIME") / 2
+        return calendar.timegm(time.strptime(heard[:19], "%Y-%m-%dT%H:%M:%S")) > max(instance.created, renewal)
 
 
 def _address_of(account: str, instance: Instance) -> str:

@@ -73,7 +73,10 @@ def _nodes_ca(machine: Machine) -> str:
 
 
 def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
-    """A program may read its token and the CA only when it starts. The pods stay, and only their containers restart."""
+    """A program may read its token and the CA only when it starts. The pods stay, and only their containers restart.
+
+    A Job's pod is left alone, as it would take the stop for its end.
+    """
     ca = _nodes_ca(machine)
     if pods_are_current(machine):
         return
@@ -82,7 +85,7 @@ def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
     pods = [
         pod
         for pod in api.items("/api/v1/pods", fieldSelector="status.phase=Running,spec.nodeName=" + machine["NODE_NAME"])
-        if pod["spec"]["restartPolicy"] != "Never" and _token_keys(machine, pod)
+        if pod["spec"]["restartPolicy"] == "Always" and _token_keys(machine, pod)
     ]
     machine.clock.wait_until(_VOLUME_SECONDS, lambda: not any(_token_keys(machine, pod) & stale for pod in pods), 2)
     for_each(machine, lambda pod: _restart(machine, pod), pods)

@@ -1,7 +1,9 @@
 """Sends reports to a guest attribute and to the serial console."""
 
+import os
+
 from ..base.console import write_to_console
-from ..base.machine import RUN, Machine
+from ..base.machine import RUN, STATE, Machine
 from ..base.redactor import Redactor
 from ..base.system import log, read_text, write_file
 from ..clients import metadata
@@ -38,8 +40,9 @@ class Publisher:
         times = [int(word) for word in read_text(self._times_path).split()]
         recent = [moment for moment in times if now - moment <= 61]
         idle = now - times[-1] if times else float("inf")
-        # A reader sees for itself that a machine is not yet on its release.
-        is_news = report.news != self._sent_news and report.state != "updating"
+        # A reader sees for itself that a machine is not yet on its release, but not that it renews its certificates.
+        is_foreseen = report.state == "updating" and os.path.exists(machine.path(STATE, "trial"))
+        is_news = report.news != self._sent_news and not is_foreseen
         if is_news or idle >= machine.number("MONITOR_HEARTBEAT"):
             # The last word of a boot may exceed our share: a reader must not take this boot's report for the next's.
             is_due = report.state == "stopping" or len(recent) < _MOST_A_MINUTE

@@ -69,7 +69,9 @@ def rotation_advice(cluster: Cluster, secrets: Secrets) -> list[str]:
         "Colleagues need `trustygen secrets pull`, or a new kubeconfig.",
     ]
     if cluster.backup:
-        lines.append("The old keys still open earlier backups: run `trustygen backup now` before you delete those.")
+        lines.append(
+            "The old keys still open earlier backups. Delete those once `trustygen backup list` shows a new one."
+        )
     if secrets.user:
         lines.append(f"Only you can replace your own secrets, with `secrets add`: {', '.join(secrets.user)}.")
     return lines
