@@ -6,7 +6,7 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.changes import confirm, show
-from trustygen.cli.deep import deep_options, judge
+from trustygen.cli.deep import deep_options, judge, judge_change
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.master import group_of, master_at
@@ -53,6 +53,7 @@ def cli(
 
     def approve(losses: Sequence[Finding]) -> None:
         releases = pruning_changes(compute, cluster, instance, bundle)
+        judge_change(run, build, releases, [instance])
         losses = (*losses, *blind_pruning(cluster, releases))
         run.result["pruned"] = [name for release in releases for name in release.pruning.deleted]
         show(run, [*pruning_lines(releases), *(f"! loss: {loss.message}" for loss in losses)])

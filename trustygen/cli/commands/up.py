@@ -6,7 +6,7 @@ import click
 
 from trustygen.cli import options
 from trustygen.cli.changes import confirm, show
-from trustygen.cli.deep import deep_options, judge
+from trustygen.cli.deep import deep_options, judge, judge_change
 from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
@@ -59,6 +59,7 @@ def cli(
         proposal = with_bare_pods(proposal, cluster, secrets, server)
         run.result.update(display.plan_json(proposal))
         run.note(proposal.warnings)
+        judge_change(run, build, proposal.releases, [master.name for master in cluster.masters])
         if proposal.is_empty:
             run.say(f"No changes: {'Compute Engine' if pool is None else f'the pool {pool}'} matches the spec.")
             return

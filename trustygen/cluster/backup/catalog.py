@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
@@ -19,7 +20,7 @@ from trustygen.cluster.status import machine_codes
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import Version
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding
+from trustygen.findings import Code, Finding, Origin
 from trustygen.progress import Progress
 
 NO_SUCH_BACKUP = Code(
@@ -102,28 +103,49 @@ class Catalog:
             raise InputError(BACKUP_AMBIGUOUS.error(message, hint=hint))
         return found[0]
 
-    def check(
-        self, backup: Entry, secrets: Secrets, kubernetes: Version, etcd_minor: int | None, progress: Progress
-    ) -> list[Finding]:
-        """Read all of it. Raises InputError unless it is whole, ours, and fit for a master of those versions."""
-        verifier, done = archive.Verifier(archive.Keys(*secrets.keyring.ever("ca.key"))), 0
+    def read(
+        self, backup: Entry, secrets: Secrets, progress: Progress, keep: Callable[[bytes], object] = len
+    ) -> dict[str, Any]:
+        """Pass it to `keep`, still sealed, and return its header. Raises InputError unless it is whole and ours."""
+        verifier, done = archive.Verifier(keys_of(secrets)), 0
         with progress.task(f"checking {backup.id.text}", backup.size) as advance:
 
             def write(block: bytes) -> None:
                 nonlocal done
                 done += verifier.write(block)
+                keep(block)
                 advance(done)
 
             if not self.storage.download(self._folder + backup.name, write):
                 raise InputError(NO_SUCH_BACKUP.error(f"{backup.id.text} has just been deleted"))
         try:
-            header = verifier.header(backup.id.text)
+            return verifier.header(backup.id.text)
+        except Failure as failure:
+            raise InputError(refusal_of(backup, failure)) from failure
+
+    def check(
+        self, backup: Entry, secrets: Secrets, kubernetes: Version, etcd_minor: int | None, progress: Progress
+    ) -> list[Finding]:
+        """Read all of it. Raises InputError unless it is whole, ours, and fit for a master of those versions."""
+        header = self.read(backup, secrets, progress)
+        try:
             check_usable(header, str(kubernetes), etcd_minor, secrets.encryption_fingerprints(self.cluster))
         except Failure as failure:
-            code = machine_codes.known(failure.code)
-            message = f"{backup.id.text}: {failure.message}; nothing was changed"
-            raise InputError(code.error(message, hint=code.cure)) from failure
-        if header["kubernetes"] and kubernetes.minor - int(header["kubernetes"].split(".")[1]) > 1:
-            message = f"{backup.id.text} is of Kubernetes {header['kubernetes']}, and the master has {kubernetes}"
-            return [BACKUP_OLD.warning(message, hint=BACKUP_OLD.cure)]
-        return []
+            raise InputError(refusal_of(backup, failure)) from failure
+        return check_age(backup, header, kubernetes)
+
+
+def keys_of(secrets: Secrets) -> archive.Keys:
+    return archive.Keys(*secrets.keyring.ever("ca.key"))
+
+
+def refusal_of(backup: Entry, failure: Failure, origin: Origin | None = None) -> Finding:
+    code = machine_codes.known(failure.code)
+    return code.error(f"{backup.id.text}: {failure.message}; nothing was changed", origin, code.cure)
+
+
+def check_age(backup: Entry, header: Mapping[str, Any], kubernetes: Version) -> list[Finding]:
+    if header["kubernetes"] and kubernetes.minor - int(header["kubernetes"].split(".")[1]) > 1:
+        message = f"{backup.id.text} is of Kubernetes {header['kubernetes']}, and the master has {kubernetes}"
+        return [BACKUP_OLD.warning(message, hint=BACKUP_OLD.cure)]
+    return []

@@ -49,6 +49,7 @@ class ReleaseChange:
     effect: Effect
     files: tuple[FileChange, ...] | None  # None: the old release cannot be found in the bucket
     pruning: Pruning = field(default_factory=Pruning)
+    running: Bundle | None = field(default=None, compare=False, repr=False)  # the old release, as the bucket has it
 
     @property
     def restarts(self) -> tuple[str, ...]:
@@ -84,7 +85,8 @@ def against_deployed(deployed: Iterable[Deployed]) -> list[ReleaseChange]:
         old = staged.get(item.running)
         contents = contents_of(old) if old else contents_in(item.user_data, new)
         pruning = pruning_between(contents, new, partial(fetch_addon, new))
-        changes.append(ReleaseChange((item.name,), item.effect, _file_changes(old, new) if old else None, pruning))
+        files = _file_changes(old, new) if old else None
+        changes.append(ReleaseChange((item.name,), item.effect, files, pruning, old))
     return _merged(changes)
 
 

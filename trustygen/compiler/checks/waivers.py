@@ -21,6 +21,10 @@ DEEP_CHECK_CODES = (
     "budget-blocks-drain",
     "component-not-ready",
     "component-refuses",
+    "credentials-refused",
+    "data-not-served",
+    "data-refused",
+    "data-unreadable",
     "locks-cluster-out",
     "missing-path",
     "missing-prerequisite",
@@ -32,6 +36,7 @@ DEEP_CHECK_CODES = (
     "pod-not-made",
     "pod-not-placed",
     "sandbox-lost",
+    "update-refused",
 )
 # So does `upgrade`, to what it finds in the running cluster.
 UPGRADE_CODES = (

@@ -91,7 +91,7 @@ def _check(
         built = [(master, make_bundle(cluster, master)), *built]
     try:
         with ExitStack() as stack:
-            secrets = stack.enter_context(ThreadPoolExecutor(1)).submit(_secrets_for, cluster)
+            secrets = stack.enter_context(ThreadPoolExecutor(1)).submit(secrets_for, cluster)
             sandbox = Sandbox("versions", (), {})
             stack.callback(sandbox.release)
             binaries = binaries_for(cluster, built[0][0], folder, progress, may_fetch)
@@ -128,7 +128,7 @@ def _line(finding: Finding) -> tuple[str, int | None] | None:
     return (finding.origin.file, finding.origin.line) if finding.origin else None
 
 
-def _secrets_for(cluster: Cluster) -> Secrets:
+def secrets_for(cluster: Cluster) -> Secrets:
     with TemporaryDirectory() as folder:
         secrets = throwaway_secrets(cluster, Path(folder, "secrets"))
     assert secrets  # the master is not external

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from trustygen.compiler import layout
+from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
 from trustygen.lab.deep.failure import Failure
 from trustygen.lab.deep.guest import CANNOT_START
@@ -55,8 +56,8 @@ _MISSING = re.compile(r"(?i)no such file|does ?n[o']t exist|did not exist|unable
 _PATH = re.compile(r"(?<![\w/:.])/[\w.@+/-]*\w")
 
 
-def is_sandbox_limit(machine: Machine, failure: Failure) -> bool:
-    has_own_servers = bool(machine.cluster.pods or machine.cluster.jobs)
+def is_sandbox_limit(cluster: Cluster, failure: Failure) -> bool:
+    has_own_servers = bool(cluster.pods or cluster.jobs)
     return (
         failure.kind == "overload"
         or _SANDBOX_LIMITS.search(failure.message) is not None
@@ -72,7 +73,7 @@ def explain_setting(machine: Machine, subject: str, setting: Setting, failure: F
     differs = own is not None and series_of(own) != series_of(version)
     origin = named_origin(machine.cluster, setting, words)
     secret_paths = [file.path for file in machine.cluster.secret_files(machine.plan.group)]
-    if is_sandbox_limit(machine, failure):
+    if is_sandbox_limit(machine.cluster, failure):
         notes.skip(name, f"it needs what the sandbox lacks: {words}")
     elif any(path in words for path in secret_paths):
         notes.skip(name, "it reads one of your secrets, which the deep check never opens")
@@ -95,7 +96,7 @@ def explain_setting(machine: Machine, subject: str, setting: Setting, failure: F
 def explain_pod_failure(machine: Machine, component: str, failure: Failure) -> Finding | None:
     """The finding for a failure that no setting causes, if its pod comes from the user's own tree."""
     pod = pod_of(machine.plan, component)
-    if not (pod and machine.cluster.manifests) or failure.kind != "exit" or is_sandbox_limit(machine, failure):
+    if not (pod and machine.cluster.manifests) or failure.kind != "exit" or is_sandbox_limit(machine.cluster, failure):
         return None
     own = own_version(machine.cluster, machine.plan, component)
     if _MISSING.search(failure.message) or series_of(own or "") != series_of(machine.programs[component].version):

@@ -104,6 +104,10 @@ def _serve(connection: socket.socket) -> None:
         if verb == "start":
             _start(argument, *descriptors)
             send(connection, None)
+        elif verb == "create":
+            _write(_MACHINE, {argument: (b"", 0o600)})
+            with _under(_MACHINE, argument).open("r+b") as created:
+                send(connection, None, created.fileno())
         else:
             with socket.socket(socket.AF_UNIX if isinstance(argument, str) else socket.AF_INET) as opened:
                 if isinstance(argument, str):

@@ -39,6 +39,9 @@ class Program(NamedTuple):
     system: Path = Path("/")  # the root filesystem that has its libraries
 
 
+SHELL = Program(Path("/bin/sh").resolve(), "")
+
+
 @dataclass(frozen=True)
 class Identity:
     """A machine's name and address, which it would learn from the metadata server."""

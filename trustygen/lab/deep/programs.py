@@ -41,7 +41,7 @@ def binaries_for(cluster: Cluster, plan: Plan, folder: Path | None, progress: Pr
     )
 
 
-def choose_programs(binaries: Binaries, runtime: str, sandbox: Sandbox) -> dict[str, Program]:
+def choose_programs(binaries: Binaries, runtime: str | None, sandbox: Sandbox) -> dict[str, Program]:
     """Find every component, with kubectl and ctr, and ask each for its version. The runtime may be missing."""
     series = binaries.wanted.series
     if binaries.folder and not binaries.given(KUBERNETES_PROGRAMS):
@@ -52,6 +52,8 @@ def choose_programs(binaries: Binaries, runtime: str, sandbox: Sandbox) -> dict[
         raise binaries.other_minor(version)
     found = {name: Program((binaries.kubernetes / name).resolve(), version) for name in KUBERNETES_PROGRAMS}
     found["etcd"] = _with_version(sandbox, "etcd", Program(binaries.program("etcd"), ""))
+    if runtime is None:
+        return found
     for path, root in binaries.runtimes(runtime):
         with suppress(OperationError):
             found[runtime] = daemon = _with_version(

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from trustygen.errors import OperationError
 from trustygen.findings import Code
@@ -121,6 +122,10 @@ class Sandbox:
             opened.close()
             raise
         return opened
+
+    def create(self, path: str) -> BinaryIO:
+        """A new file of the machine, for what is too large to send at once. It is in memory, and ends with it."""
+        return os.fdopen(self._ask(("create", path))[0], "r+b")
 
     def relay(self, address: tuple[str, int], to: Sandbox) -> None:
         """Pass connections that programs here make to `address` on to the same address in another sandbox."""

@@ -138,7 +138,7 @@ class Session:
         """Whether a setting of one of the step's dependencies explains its failure. This restarts them."""
         upstream = step.upstream()
         owners = {setting: need.machine for need in upstream for setting in self._remaining_settings(need)}
-        if not (step.unexplained and owners) or explain.is_sandbox_limit(step.machine, step.unexplained):
+        if not (step.unexplained and owners) or explain.is_sandbox_limit(step.machine.cluster, step.unexplained):
             return False
 
         def trial(settings: Sequence[Setting]) -> Failure | None:

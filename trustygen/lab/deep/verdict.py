@@ -26,6 +26,17 @@ class Verdict:
     def ok(self) -> bool:
         return not has_errors(self.findings)
 
+    def joined(self, later: Verdict) -> Verdict:
+        """The verdict of this trial and a later one of the same build. A line's finding is not repeated."""
+        known = {(finding.code, finding.origin) for finding in self.findings}
+        return Verdict(
+            (*self.findings, *(finding for finding in later.findings if (finding.code, finding.origin) not in known)),
+            (*self.judged, *later.judged),
+            tuple(dict.fromkeys((*self.not_judged, *later.not_judged))),
+            {**later.versions, **self.versions},
+            self.remembered and later.remembered,
+        )
+
     def as_json(self) -> dict[str, Any]:
         """The verdict as JSON, without the findings, which a report lists with all others."""
         return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import ssl
+from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -49,16 +50,23 @@ class Client:
                 stream.write(credentials)
                 self._context.load_cert_chain(f"/proc/self/fd/{stream.fileno()}")
 
-    def request(self, path: str, method: str = "GET", body: object = None, unix_socket: str | None = None) -> Reply:
+    def request(
+        self,
+        path: str,
+        method: str = "GET",
+        body: object = None,
+        unix_socket: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Reply:
         url = urlsplit(self._base + quote(path, safe="%/:?=&[]"))  # it may hold a name that the server refused
         connection = HTTPConnection(url.netloc)
         try:
             connection.sock = self._sandbox.connect(unix_socket or (str(url.hostname), url.port or 80), _TIMEOUT)
             if url.scheme == "https":
                 connection.sock = self._context.wrap_socket(connection.sock)
-            content = None if body is None else json.dumps(body, default=str).encode()
+            content = body if isinstance(body, bytes | None) else json.dumps(body, default=str).encode()
             kind = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
-            headers = {"Content-Type": kind}
+            headers = {"Content-Type": kind, **(headers or {})}
             connection.request(method, url._replace(scheme="", netloc="").geturl(), content, headers)
             response = connection.getresponse()
             return Reply(response.status, response.read().decode(errors="replace"))
