@@ -64,7 +64,7 @@ class ControlPlane:
         files = {**self._image, **{f"{layout.PKI}/{name}": (content, 0o600) for name, content in pki.items()}}
         self.sandbox = Sandbox(identity.name, list(dict.fromkeys((identity.address, *addresses))), files)
         self.api = self.client("addon-manager")
-        self._etcd = Client(self.sandbox, _ETCD_URL, self._credentials("apiserver-etcd-client"))
+        self.etcd = Client(self.sandbox, _ETCD_URL, self._credentials("apiserver-etcd-client"))
 
     def client(self, certificate: str | None = None) -> Client:
         credentials = self._credentials(certificate) if certificate else b""
@@ -75,7 +75,7 @@ class ControlPlane:
         self.stop()
 
         def refuses() -> str | None:
-            reply = self._etcd.request("/v3/kv/put", "POST", {"key": _encoded(b"trustygen-trial")})
+            reply = self.etcd.request("/v3/kv/put", "POST", {"key": _encoded(b"trustygen-trial")})
             if reply.status == 404:
                 raise NotJudgedError("etcd does not answer requests in JSON")
             if reply.status and re.search("space exceeded|corrupt", reply.text):
@@ -120,7 +120,7 @@ class ControlPlane:
         keys, start = {}, b"\0"
         while True:
             query = {"key": _encoded(start), "range_end": _encoded(b"\0"), "keys_only": True, "limit": _KEYS_AT_ONCE}
-            reply = self._etcd.request("/v3/kv/range", "POST", query)
+            reply = self.etcd.request("/v3/kv/range", "POST", query)
             if not reply.ok:
                 raise NotJudgedError(f"etcd does not list its keys: {tidy(reply.message)}")
             page = reply.data

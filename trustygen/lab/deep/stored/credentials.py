@@ -63,7 +63,9 @@ def token_of_stored_server(plane: ControlPlane, key: bytes) -> list[Credential]:
         "iss": flags[_ISSUER][0],
         "aud": ",".join(flags.get("api-audiences", flags[_ISSUER])).split(","),
         "sub": "system:serviceaccount:default:default",
-        "iat": now, "nbf": now, "exp": now + _TOKEN_SECONDS,
+        "iat": now,
+        "nbf": now,
+        "exp": now + _TOKEN_SECONDS,
         "kubernetes.io": {"namespace": "default", "serviceaccount": {"name": "default", "uid": account["uid"]}},
     }
     signed = b".".join(_encoded(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims))

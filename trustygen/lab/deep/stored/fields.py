@@ -62,8 +62,8 @@ def _undone(wanted: Any, live: Any, paths: list[KeyPath]) -> Any:
 
 def _at(data: Any, path: KeyPath) -> Any:
     for step in path:
-        try:
-            data = data[step] if isinstance(data, dict | list) else _ABSENT
-        except (LookupError, TypeError):
-            return _ABSENT
+        if isinstance(data, list) and isinstance(step, int) and step < len(data):
+            data = data[step]
+        else:
+            data = data.get(step, _ABSENT) if isinstance(data, dict) else _ABSENT
     return data
