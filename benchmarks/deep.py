@@ -39,10 +39,10 @@ ROWS = (
 )
 
 
-def measure(overrides: tuple[str, ...], status: int, binaries: Path) -> tuple[float, float, float]:
+def measure(overrides: tuple[str, ...], status: int, binaries: Path, *arguments: str) -> tuple[float, float, float]:
     """Seconds, processor seconds and peak megabytes, sampled ten times a second."""
     options = [word for override in overrides for word in ("--set", override)]
-    command = [sys.executable, "-m", "trustygen", "check", "--deep", "--binaries", str(binaries), *options]
+    command = [sys.executable, "-m", "trustygen", "check", "--deep", "--binaries", str(binaries), *options, *arguments]
     ticks: dict[int, int] = {}
     peak = 0
     with tempfile.TemporaryDirectory() as folder:

@@ -177,6 +177,10 @@ HARMFUL = {
         """,
         "credentials-refused",
     ),
+    "a wider range of services": (
+        "network:\n  dns: 10.97.0.10\n-|  services: 10.97.0.0/16\n+|  services: 10.96.0.0/15  # error: keeps 10.97.0.1",
+        "data-refused",
+    ),
     "the address of DNS": ("+|network:\n+|  dns: 10.96.0.53  # error: Service kube-dns", "update-refused"),
 }
 

@@ -6,6 +6,7 @@ import struct
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from trustygen.agent.base.system import Failure
 from trustygen.cluster.backup.catalog import Catalog, check_age, keys_of, refusal_of
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler import layout
+from trustygen.compiler.nested import list_at
 from trustygen.compiler.pipeline import Build
 from trustygen.errors import InputError
 from trustygen.findings import Finding
@@ -27,10 +29,10 @@ from trustygen.lab.deep.failure import exit_message
 from trustygen.lab.deep.launches import Program
 from trustygen.lab.deep.programs import series_of
 from trustygen.lab.deep.stored import credentials
-from trustygen.lab.deep.stored.control_plane import NotJudgedError
-from trustygen.lab.deep.stored.edits import likely_causes, settings_as_edits
-from trustygen.lab.deep.stored.setup import ETCD, etcd_version_in
-from trustygen.lab.deep.stored.symptoms import DATA_REFUSED, DATA_UNREADABLE
+from trustygen.lab.deep.stored.control_plane import ControlPlane, NotJudgedError
+from trustygen.lab.deep.stored.edits import edits_between, likely_causes, settings_as_edits
+from trustygen.lab.deep.stored.setup import API_SERVER, ETCD, etcd_version_in, flags_in
+from trustygen.lab.deep.stored.symptoms import DATA_NOT_SERVED, DATA_REFUSED, DATA_UNREADABLE
 from trustygen.lab.deep.stored.trial import Trial, master_of
 from trustygen.lab.deep.verdict import Unjudged, Verdict
 from trustygen.progress import SILENT, Progress
@@ -134,14 +136,31 @@ def _has_older_etcd(trial: Trial, header: Mapping[str, Any]) -> bool:
 
 
 def _judge(trial: Trial, header: Mapping[str, Any]) -> None:
-    plane, cluster = trial.plane, trial.cluster
+    plane, cluster, setup = trial.plane, trial.cluster, trial.setup
     trial.credentials = lambda: [
         credentials.node_certificate(plane),
-        *credentials.token_of_stored_server(plane, trial.pki["sa.key"]),
+        *credentials.token_as_signed_by(plane, flags_in(_stored_command(plane)), trial.pki["sa.key"]),
     ]
-    edits = list(settings_as_edits(cluster, trial.setup))
-    fallback = cluster.origin("kubernetes") if header["kubernetes"] != str(cluster.kubernetes) else None
-    for symptom in trial.judge():
+    symptoms = trial.judge()
+    changed, settings = [], list(settings_as_edits(cluster, setup))
+    if command := _stored_command(plane):
+        former = replace(setup, launches={API_SERVER: setup.launches[API_SERVER]._replace(arguments=command)})
+        changed = edits_between(cluster, former, setup)
+    is_upgrade = bool(header["kubernetes"]) and minor_of(header["kubernetes"]) != cluster.kubernetes.minor
+    for symptom in symptoms:
         if symptom.subject == ETCD and "space exceeded" not in symptom.message and _has_older_etcd(trial, header):
             raise NotJudgedError(f"it is of etcd {header['etcd']}, and with an older one {symptom.message}")
-        trial.report(symptom, next(iter(likely_causes(symptom, edits)), None), fallback)
+        is_known = bool(command) and symptom.code is DATA_NOT_SERVED
+        causes = likely_causes(symptom, changed) or ([] if is_known else likely_causes(symptom, settings))
+        if is_known and not (causes or is_upgrade):
+            hint = "nothing that bears on it has changed, so an earlier change has probably left them in etcd"
+            trial.report(replace(symptom, severity="warning", hint=hint), None, None)
+        else:
+            trial.report(symptom, next(iter(causes), None), cluster.origin("kubernetes") if is_upgrade else None)
+
+
+def _stored_command(plane: ControlPlane) -> tuple[str, ...]:
+    """The command line of the API server that wrote the data, by its mirror pod. Empty if that cannot be read."""
+    pods = plane.api.request(f"/api/v1/namespaces/kube-system/pods?labelSelector=component%3D{API_SERVER}")
+    commands = (list_at(pod["spec"]["containers"][0], "command") for pod in list_at(pods.data, "items"))
+    return tuple(next(commands, ()))

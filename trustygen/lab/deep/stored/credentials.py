@@ -5,16 +5,15 @@ from __future__ import annotations
 import base64
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from trustygen.compiler import layout
-from trustygen.compiler.nested import list_at, value_at
+from trustygen.compiler.nested import value_at
 from trustygen.lab.deep.stored.control_plane import ControlPlane
-from trustygen.lab.deep.stored.setup import API_SERVER, flags_in
 from trustygen.lab.deep.stored.symptoms import CREDENTIALS_REFUSED, Symptom
 
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
@@ -46,11 +45,8 @@ def issued_token(plane: ControlPlane) -> list[Credential]:
     return _as_credential(value_at(reply.data, "status", "token"))
 
 
-def token_of_stored_server(plane: ControlPlane, key: bytes) -> list[Credential]:
-    """Sign a token as did the API server whose mirror pod is in the data, for a backup holds no token of a pod."""
-    pods = plane.api.request(f"/api/v1/namespaces/kube-system/pods?labelSelector=component%3D{API_SERVER}")
-    containers = [each for pod in list_at(pods.data, "items") for each in pod["spec"]["containers"]]
-    flags = flags_in(tuple(list_at(containers[0], "command"))) if containers else {}
+def token_as_signed_by(plane: ControlPlane, flags: Mapping[str, tuple[str, ...]], key: bytes) -> list[Credential]:
+    """Sign a token as an API server with these flags does, for a backup holds no token of a pod."""
     account = plane.api.request(f"{_ACCOUNTS}/default").data.get("metadata", {})
     signer = serialization.load_pem_private_key(key, None)
     has_our_key = flags.get(_SIGNING_KEY) == (f"{layout.PKI}/sa.key",) and isinstance(signer, rsa.RSAPrivateKey)

@@ -12,6 +12,7 @@ from trustygen.artifacts.binaries import Binaries
 from trustygen.cluster.secrets.encryption import new_configuration
 from trustygen.compiler.checks.waivers import without_waived
 from trustygen.compiler.emit.bundle import Bundle
+from trustygen.compiler.nested import value_at
 from trustygen.compiler.pipeline import Build
 from trustygen.compiler.plan.model import Plan
 from trustygen.errors import OperationError
@@ -114,6 +115,7 @@ class Trial:
         symptoms = contents.read_everything(plane, self.stored)
         if not any(symptom.ends_trial for symptom in symptoms):
             symptoms += credentials.refused(plane, self.credentials())
+            symptoms += self._examine_address()
             self.applier.remove_gatekeepers()
         return symptoms
 
@@ -144,6 +146,14 @@ class Trial:
         return Verdict(
             tuple(in_reading_order(standing)), tuple(self.notes.judged), tuple(self.notes.not_judged), versions
         )
+
+    def _examine_address(self) -> Iterator[Symptom]:
+        """Pods reach the API at the address of a stored Service, which does not follow the range."""
+        service = self.plane.api.request("/api/v1/namespaces/default/services/kubernetes")
+        address = value_at(service.data, "spec", "clusterIP")
+        if address and address not in str(self.plan.settings["API_NAMES"]).split():
+            message = f"the Service kubernetes keeps {address}, which the API server's certificate no longer names"
+            yield Symptom(DATA_REFUSED, "address", message, ("service-cluster-ip-range",), "set it back")
 
     def _judge_addons(self, known: list[Symptom]) -> None:
         plane, wanted = self.plane, wanted_by_plan(self.plan)
