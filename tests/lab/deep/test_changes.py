@@ -181,7 +181,7 @@ HARMFUL = {
         "network:\n  dns: 10.97.0.10\n-|  services: 10.97.0.0/16\n+|  services: 10.96.0.0/15  # error: keeps 10.97.0.1",
         "data-refused",
     ),
-    "the address of DNS": ("+|network:\n+|  dns: 10.96.0.53  # error: Service kube-dns", "update-refused"),
+    "the address of DNS": ("+|network:\n+|  dns: 10.96.0.53  # error: Service kube-dns", "change-refused"),
 }
 
 
@@ -214,7 +214,7 @@ def test_one_run_reports_each_harm_on_its_line(project, binaries):
     write_change(project, NOBLE + textwrap.dedent(spec), ADDONS)
     report = tried(project, binaries)
     assert_as_marked(project, report)
-    assert {each["code"] for each in report["findings"]} == {"update-refused", "data-not-served", "credentials-refused"}
+    assert {each["code"] for each in report["findings"]} == {"change-refused", "data-not-served", "credentials-refused"}
     assert (report["deep"]["judged"], report["deep"]["not_judged"]) == (["the change"], [])
 
 
@@ -288,7 +288,7 @@ def test_up_and_inject_judge_the_change_from_the_running_release(demo, cloud, bi
     demo.write("addons.yaml", config % "changed")
     for command in (("up", "--yes"), ("inject", "--role", "master", "--instance", "demo-master")):
         report = demo.json(*command, *options)
-        assert [(each["code"], each["file"]) for each in report["findings"]] == [("update-refused", "addons.yaml")]
+        assert [(each["code"], each["file"]) for each in report["findings"]] == [("change-refused", "addons.yaml")]
         assert (report["status"], "the change" in report["deep"]["judged"]) == (1, True)
     assert cloud.compute.writes == []
     assert demo.json("up", "--dry-run", "--no-deep", *options)["status"] == 0

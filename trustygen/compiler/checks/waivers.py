@@ -19,6 +19,7 @@ IDLE_WAIVER = Code(
 DEEP_CHECK_CODES = (
     "binary-version",
     "budget-blocks-drain",
+    "change-refused",
     "component-not-ready",
     "component-refuses",
     "credentials-refused",
@@ -36,7 +37,6 @@ DEEP_CHECK_CODES = (
     "pod-not-made",
     "pod-not-placed",
     "sandbox-lost",
-    "update-refused",
 )
 # So does `upgrade`, to what it finds in the running cluster.
 UPGRADE_CODES = (

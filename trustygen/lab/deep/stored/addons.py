@@ -33,8 +33,8 @@ from trustygen.lab.deep.stored.fields import field_named_in, refused_field
 from trustygen.lab.deep.stored.setup import documents_in
 from trustygen.lab.deep.web import Client
 
-UPDATE_REFUSED = Code(
-    "update-refused",
+CHANGE_REFUSED = Code(
+    "change-refused",
     cause="The API server would take this object in a new cluster, but refuses it over what the cluster has stored: "
     "usually for a field that cannot change.",
     cure="Take the change back, or give the object another name. Or delete it with kubectl just before `up`, and waive "
@@ -145,7 +145,7 @@ class Applier:
                 live = self._objects.get(each.data)
             message = f"the API server refuses {'to update' if live else 'to add'} {label_of(each.data)}: {words}"
             hint = "take it back, or give the object another name" if live else None
-            yield UPDATE_REFUSED.error(message, self._origin(each, live, words), hint)
+            yield CHANGE_REFUSED.error(message, self._origin(each, live, words), hint)
 
     def _apply_all(self, wanted: list[Wanted]) -> list[tuple[Wanted, ApiError]]:
         """Apply in the master's order, and go on as long as waiting helps. Returns what is refused."""
