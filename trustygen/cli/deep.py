@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trustygen.cli.changes import show
 from trustygen.cli.options import PATH, Option
 from trustygen.cli.run import Run
 from trustygen.compiler.emit.bundle import Bundle
@@ -106,7 +107,10 @@ def judge_change(run: Run, build: Build, changes: Sequence[ReleaseChange], maste
     if verdict.judged and change.running:
         run.say(f"Judged the change from the running release {change.running.release_id}")
     _list_unjudged(run, verdict)
-    run.note(finding for finding in verdict.findings if finding.code != OTHER_VERSION.name)
+    findings = [finding for finding in verdict.findings if finding.code != OTHER_VERSION.name]
+    run.note(findings)
+    # The report comes only at the end, which is too late to say no.
+    show(run, [f"! {finding.message}" for finding in findings], before_asking=True)
 
 
 def judge(run: Run, build: Build) -> None:

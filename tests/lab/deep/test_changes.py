@@ -164,6 +164,7 @@ HARMFUL = {
         +|  kube-apiserver:
         +|    flags:
         +|      authorization-mode: RBAC  # error: refuses nodes' certificates
+        +|waive: [{code: breaks-wiring}]
         """,
         "credentials-refused",
     ),
