@@ -28,7 +28,7 @@ def fill(api):
     """Store what no spec declares, with more than a page of one kind, and a webhook that nothing serves."""
     for number in range(260):
         create(api, "/api/v1/namespaces/default/secrets", {"metadata": {"name": f"s{number}"}, "data": {"a": "YQ=="}})
-    create(api, "/apis/policy/v1/namespaces/default/poddisruptionbudgets", {"metadata": {"name": "budget"}})
+    create(api, "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", {"metadata": {"name": "closed"}})
     create(api, "/api/v1/namespaces/default/configmaps", {"metadata": {"name": "fixed"}, "immutable": True})
     names, versions = {"kind": "Widget", "plural": "widgets"}, [{"name": "v1", "served": True, "storage": True}]
     spec = {"group": "example.com", "scope": "Cluster", "names": names, "versions": [versions[0] | {"schema": SCHEMA}]}
@@ -68,7 +68,7 @@ def test_what_only_the_cluster_holds_is_judged(backed, binaries):
     backed.spec(
         ENCRYPTED
         + "addons: [addons.yaml]\ncomponents:\n  kube-apiserver:\n    flags:\n"
-        + "      runtime-config: policy/v1=false  # error: 1 stored object of poddisruptionbudgets: default/budget\n"
+        + "      runtime-config: networking.k8s.io/v1/networkpolicies=false  # error: networkpolicies: default/closed\n"
         + "      service-account-issuer: https://id.example.com  # warning: refuses service account tokens\n"
     )
     backed.write("addons.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: fixed}\ndata: {a: b}  # error: immu")

@@ -104,7 +104,7 @@ spec:
 -|---
 -|{apiVersion: example.com/v1, kind: Widget, metadata: {name: first}}
 -|---
--|{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: budget}, spec: {maxUnavailable: 1}}
+-|{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}
 """
 
 ENCRYPTION = f"""
@@ -209,7 +209,7 @@ def test_one_run_reports_each_harm_on_its_line(project, binaries):
         +|  kube-apiserver:
         +|    flags:
         +|      event-ttl: 2h
-        +|      runtime-config: policy/v1=false  # error: 1 stored object of poddisruptionbudgets: default/budget
+        +|      runtime-config: networking.k8s.io/v1/networkpolicies=false  # error: networkpolicies: default/closed
         +|      service-account-issuer: https://id.example.com  # warning: refuses service account tokens
     """
     write_change(project, NOBLE + textwrap.dedent(spec), ADDONS)
