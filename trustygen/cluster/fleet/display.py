@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from trustygen.agent.base.redact import redact
@@ -34,11 +34,17 @@ def plan_lines(plan: Proposal, *, offline: bool = False) -> list[str]:
     return [line for section in sections if section for line in ("", *section)][1:]
 
 
+def _release_json(release: ReleaseChange) -> dict[str, Any]:
+    fields = asdict(replace(release, running=None))
+    del fields["running"]
+    return fields | {"restarts": release.restarts}
+
+
 def plan_json(plan: Proposal) -> dict[str, Any]:
     return as_json(plan.changes) | {
         "changed": not plan.is_empty,
         "rollouts": [asdict(rollout) for rollout in plan.rollouts],
-        "releases": [asdict(release) | {"restarts": release.restarts} for release in plan.releases],
+        "releases": [_release_json(release) for release in plan.releases],
         "lags": [asdict(lag) for lag in plan.lags],
         "settings": [asdict(setting) for setting in plan.settings],
         "rotation": asdict(plan.rotation) if plan.rotation else None,
