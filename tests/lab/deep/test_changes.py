@@ -287,6 +287,7 @@ def test_up_and_inject_judge_the_change_from_the_running_release(demo, cloud, bi
     cloud.compute.writes.clear()
     monkeypatch.delenv("TRUSTYGEN_DEEP")
     demo.write("addons.yaml", config % "changed")
+    assert demo.json("stage", *options)["status"] == 0
     for command in (("up", "--yes"), ("inject", "--role", "master", "--instance", "demo-master")):
         report = demo.json(*command, *options)
         assert [(each["code"], each["file"]) for each in report["findings"]] == [("change-refused", "addons.yaml")]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trustygen.cluster.deploy.guards import CANNOT_CHANGE, ETCD_UPGRADE
+from trustygen.cluster.deploy import guards
 from trustygen.cluster.deploy.versions import check_master_change, parse_version
 from trustygen.compiler import known_bad
 from trustygen.compiler.emit.bundle import Bundle
@@ -93,7 +93,7 @@ def check_rules(build: Build, earlier: Sequence[Bundle]) -> Iterator[Finding]:
     for name, key in _FIXED_SETTINGS.items():
         if name in before and before[name] != after.get(name) and not _is_widened(name, before, after):
             message = f"the earlier build has {'.'.join(key)}: {before[name]}, which a running cluster cannot change"
-            yield CANNOT_CHANGE.error(message, cluster.origin(*key), "set it back")
+            yield guards.CANNOT_CHANGE.error(message, cluster.origin(*key), "set it back")
     yield from _check_etcd(cluster, etcd_version_in(old), etcd_version_in(master[1]))
 
 
@@ -111,7 +111,7 @@ def _check_etcd(cluster: Cluster, old: str | None, new: str | None) -> Iterator[
     if old and least and known_bad.ordinal(old) < known_bad.ordinal(least):
         origin = cluster.origin("components", "etcd", "image") or cluster.origin("kubernetes")
         message = f"the earlier build has etcd {old}, and etcd {new} may only follow {least} or later"
-        yield ETCD_UPGRADE.error(message, origin, f"first apply an etcd {series_of(least)} of {least} or later")
+        yield guards.ETCD_UPGRADE.error(message, origin, f"first apply an etcd {series_of(least)} of {least} or later")
 
 
 def _same_master(earlier: Sequence[Bundle], new: Bundle) -> Bundle | None:
