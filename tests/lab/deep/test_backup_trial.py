@@ -16,6 +16,8 @@ from tests.cluster.fleet.conftest import cloud, demo, made_secrets, new_cloud  #
 from tests.lab.deep.backups import ID, create, make_backup
 from tests.lab.deep.real import assert_as_marked, deep
 from tests.lab.deep.test_commands import name_of
+from trustygen.cli.commands import upgrade
+from trustygen.cli.run import Run
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.lab import linux
 from trustygen.lab.deep.backup_trial import try_on_backup
@@ -86,6 +88,14 @@ def test_a_backup_restores_also_after_a_rotation_has_begun(backed, binaries):
     assert [each["subject"] for each in report["deep"]["not_judged"]] == [
         "what the stored admission webhooks and policies would say"
     ]
+
+
+@pytest.mark.lengthy
+def test_upgrade_tries_a_step_on_its_backup(backed, binaries):
+    build = trustygen.build(overrides=["components.kube-apiserver.flags.etcd-prefix=/other"])
+    run = Run((), (), None, "json", strict=False, deep=None, binaries=binaries)
+    findings = upgrade._try(run, open_secrets(build.cluster, Path("secrets")), build, ID)
+    assert [finding.code for finding in findings if finding.severity == "error"] == ["data-not-served"]
 
 
 @pytest.mark.lengthy

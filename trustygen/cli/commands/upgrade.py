@@ -23,6 +23,7 @@ from trustygen.cluster.upgrade.steps import Upgrade
 from trustygen.compiler.pipeline import Build, load_cluster
 from trustygen.errors import OperationError, TrustygenError
 from trustygen.findings import Finding
+from trustygen.lab.deep.backup_trial import try_on_backup
 from trustygen.lab.deep.check import check_build
 from trustygen.wording import counted
 
@@ -85,6 +86,9 @@ def _try(run: Run, secrets: Secrets, build: Build, backup: str | None) -> list[F
         return None
     try:
         verdict = check_build(build, run.binaries, run.progress, may_fetch=bool(run.deep))
+        if verdict.ok and backup:
+            on_data = try_on_backup(build, secrets, backup, run.binaries, run.progress, may_fetch=bool(run.deep))
+            verdict = verdict.joined(on_data)
     except TrustygenError as error:
         lacks_binaries = error.findings[0].code in (BINARY_VERSION.name, MISSING_PROGRAM.name)  # in --binaries
         if run.deep or not (lacks_binaries or isinstance(error, OperationError)):
