@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from trustygen.cli.changes import show
 from trustygen.cli.options import PATH, Option
 from trustygen.cli.run import Run
 from trustygen.compiler.emit.bundle import Bundle
@@ -90,6 +89,7 @@ def judge_change(run: Run, build: Build, changes: Sequence[ReleaseChange], maste
     change = next((change for change in changes if set(change.machines) & set(masters)), None)
     if not (run.result.get("deep") and change) or change.effect in ("added", "removed"):
         return
+    from trustygen.cli.changes import show  # loads the clients of Google
     from trustygen.lab.deep.change_trial import try_change, unjudged
     from trustygen.lab.deep.programs import OTHER_VERSION
 
