@@ -1,5 +1,7 @@
 """Certificates that renew themselves, and three masters whose keys are replaced."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.boot import keys
@@ -7,7 +9,8 @@ from tests.boot.cluster import until
 from tests.boot.fleet import BootedFleet
 from tests.boot.rotation import rotate
 from tests.boot.systems import DEFAULT, SPECS, both
-from tests.boot.writer import writing
+from tests.boot.writer import Writer, writing
+from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.store import init_secrets
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy, pytest.mark.any_system]
@@ -18,7 +21,8 @@ HAS_EXPIRED = "! openssl x509 -checkend 0 -in /etc/kubernetes/pki/kubelet.crt"
 @pytest.mark.parametrize("system", both(DEFAULT))
 def test_certificates_renew_themselves_and_a_machine_that_missed_it_comes_back(system, tmp_path):
     spec = SPECS[system] | {"name": "demo", "certificate_lifetime": "2m", "pools": {"web": {"size": 1}}}
-    with BootedFleet.start(tmp_path, spec) as fleet:
+    with BootedFleet.empty(tmp_path, spec) as fleet:
+        fleet.up()  # without `verify`, which would meet the first renewal
         ports = {name: 6443 if name == fleet.master else 10250 for name in fleet.instances()}
         seen = {name: set() for name in ports}
 
@@ -30,8 +34,15 @@ def test_certificates_renew_themselves_and_a_machine_that_missed_it_comes_back(s
                     continue  # it is restarting
             return all(len(certificates) > 3 for certificates in seen.values())
 
-        with writing(fleet, "renewals"):
+        def has_lost_nothing():
+            with suppress(KubeError):  # the master is renewing again
+                assert writer.lost() == []
+                return True
+            return False
+
+        with Writer(fleet, "renewals").running() as writer:
             until(have_renewed_thrice, 420, what=seen)
+        until(has_lost_nothing)
         (node,) = fleet.nodes()
         last = fleet.sh(node, "cat /etc/kubernetes/pki/kubelet.crt")
         fleet.sandbox.power_off(node)
