@@ -46,7 +46,7 @@ def test_of_the_folder_only_certificates_and_bookkeeping_may_be_built_in(project
 
 
 @pytest.mark.parametrize("place", [os.symlink, os.link, shutil.copy])
-@pytest.mark.parametrize("name", ["sa.key", "user.short"])
+@pytest.mark.parametrize("name", ["encryption.json", "user.short"])
 def test_a_link_or_a_copy_is_refused(project, secrets, place, name):
     place(secrets / name, "innocent")
     project.spec("files:\n  - {path: /srv/a, file: innocent}")
@@ -71,7 +71,7 @@ def test_so_is_an_add_on_or_a_setting_that_holds_one(project, secrets, spec):
 
 def test_another_folder_is_known_by_the_option_or_by_its_index(project, secrets):
     secrets.rename("vault")
-    Path("link").symlink_to("vault/sa.key")
+    Path("link").symlink_to("vault/user.phrase")
     project.spec("files:\n  - {path: /srv/a, file: link}")
     assert refused_lines(project) == [2]
     project.write("copy", PASSWORD)

@@ -72,7 +72,7 @@ REFUSED = """
 23 kube-apiserver flags | authorization-mode: null | error breaks-wiring | without --authorization-mode
 23 kube-apiserver flags | anonymous-auth: false | error breaks-wiring | /readyz
 23 kube-apiserver flags | service-cluster-ip-range: 10.200.0.0/16 | error breaks-wiring | network.services
-23 kube-controller-manager flags | controllers: "*,-csrsigning" | error breaks-wiring | csrsigning
+23 kube-controller-manager flags | controllers: "*,-serviceaccount" | error breaks-wiring | serviceaccount
 23 etcd flags | data-dir: /data | error breaks-wiring | master's disk
 23 kube-proxy flags | conntrack-max-per-core: 1000 | error breaks-wiring | sysctl
 23 kube-proxy config | healthzBindAddress: 0.0.0.0:1 | error breaks-wiring | healthy

@@ -144,12 +144,11 @@ def test_mistakes(project, spec, code):
     assert [finding.code for finding in trustygen.check() if finding.severity == "error"] == [code]
 
 
-def test_secrets_at_rest_and_serving_certificates_are_switched_on_the_master(project):
-    settings = ("ENCRYPT_SECRETS", "SIGN_SERVING_CERTIFICATES")
-    assert [variables(released("master"))[name] for name in settings] == ["false", "false"]
-    project.spec("encrypt_secrets: true\npools: {a: {components: {kubelet: {config: {serverTLSBootstrap: true}}}}}")
+def test_secrets_at_rest_are_switched_on_the_master(project):
+    assert variables(released("master"))["ENCRYPT_SECRETS"] == "false"
+    project.spec("encrypt_secrets: true")
     files = released("master")
-    assert [variables(files)[name] for name in settings] == ["true", "true"]
+    assert variables(files)["ENCRYPT_SECRETS"] == "true"
     assert "--encryption-provider-config=/etc/kubernetes/pki/encryption.json" in pod(files)["containers"][0]["command"]
 
 

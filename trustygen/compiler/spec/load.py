@@ -96,8 +96,10 @@ def _read_file(path: Path, findings: list[Finding], *, is_layer: bool) -> Node |
     if document is None:
         return None
     if not isinstance(document.value, dict):
-        message = f"a spec must be a mapping of keys to values, not {document.shown}"
-        raise InputError(BAD_VALUE.error(message, document.origin, "write KEY: VALUE, with a colon and a space"))
+        # Its text is not shown: it may be a secret, given by mistake.
+        kind = "a list" if isinstance(document.value, list) else "a single value"
+        message = f"a spec must be a mapping of keys to values, not {kind}"
+        raise InputError(BAD_VALUE.error(message, Origin(str(path), 1), "write KEY: VALUE, with a colon and a space"))
     declared = document.value.get("format")
     if declared and re.fullmatch(r"[0-9]{1,9}", version := str(declared.value)):
         require_format("this spec", int(version), SPEC_FORMAT, declared.origin)
