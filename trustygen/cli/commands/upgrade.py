@@ -25,6 +25,7 @@ from trustygen.errors import OperationError, TrustygenError
 from trustygen.findings import Finding
 from trustygen.lab.deep.backup_trial import try_on_backup
 from trustygen.lab.deep.check import check_build
+from trustygen.lab.deep.programs import OTHER_VERSION
 from trustygen.wording import counted
 
 
@@ -87,12 +88,16 @@ def _try(run: Run, secrets: Secrets, build: Build, backup: str | None) -> list[F
     try:
         verdict = check_build(build, run.binaries, run.progress, may_fetch=bool(run.deep))
         if verdict.ok and backup:
-            on_data = try_on_backup(build, secrets, backup, run.binaries, run.progress, may_fetch=bool(run.deep))
-            verdict = verdict.joined(on_data)
+            verdict = try_on_backup(build, secrets, backup, run.binaries, run.progress, may_fetch=bool(run.deep))
     except TrustygenError as error:
         lacks_binaries = error.findings[0].code in (BINARY_VERSION.name, MISSING_PROGRAM.name)  # in --binaries
         if run.deep or not (lacks_binaries or isinstance(error, OperationError)):
             raise
         run.say(f"The step to {build.cluster.kubernetes} is not tried: {error.findings[0].message}.")
         return None
+    if verdict.ok and not verdict.judged:
+        reason = next((reason for _, reason in verdict.not_judged), "nothing could be judged")
+        run.say(f"The step to {build.cluster.kubernetes} is not tried: {reason}.")
+        return None
+    run.findings += (f for f in verdict.findings if f.severity == "warning" and f.code != OTHER_VERSION.name)
     return list(verdict.findings)
