@@ -143,7 +143,7 @@ def test_any_text_arrives_unchanged(project):
         ("name:\u00a0a\nos: noble\n".encode(), "bad-yaml", "1:6", "ordinary space"),
         (b"components: {etcd: {flags: {a: B,C}}}", "bad-yaml", "1:34", "quotes"),
         (b"components: {etcd: {flags: {a: b, c: }}}", "flag-without-value", "1:35", "true"),
-        (b"- a\n", "bad-value", "1:1", "mapping"),
+        (b"- a\n", "bad-value", "1", "mapping"),
         (b"format: 2\nfuture: 1\n", "newer-format", "1:1", "upgrade"),
     ],
 )
