@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import time
 from functools import cache
 from typing import Any
@@ -16,11 +17,17 @@ from trustygen.lab.localcloud.machines import Machine
 
 KEYS_PATH = "/oauth2/v1/certs"
 _LIFETIME_SECONDS = 3600
+_LOCK = threading.Lock()
+
+
+def _signer() -> tuple[Any, str]:
+    """One key serves all the servers of a process."""
+    with _LOCK:  # or two first callers would each make one
+        return _make_signer()
 
 
 @cache
-def _signer() -> tuple[Any, str]:
-    """One key serves all the servers of a process."""
+def _make_signer() -> tuple[Any, str]:
     key = pki.new_rsa_key()
     certificate = pki.pem_of(pki.self_signed("local cloud", key))
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
