@@ -197,7 +197,6 @@ def test_two_lost_disks_take_a_restore(demo, three):
         ((ZONES, "--set=master.balancer_address=10.0.0.9"), "cannot-resize"),
         (("--set=master.count=3", "--set=waive=[masters-in-one-zone]"), "cannot-change"),
         ((*THREE, "--set=master.balancer_address=10.0.0.9"), "cannot-change"),
-        ((*THREE, "--set=encrypt_secrets=true"), "cannot-change"),
     ],
 )
 def test_what_would_endanger_the_cluster_is_refused(demo, three, options, code):

@@ -117,11 +117,6 @@ def _check_fixed_settings(cluster: Cluster, bundle: Bundle, master: LiveMachine)
         message = f"the running cluster has network.cni: {cni}, and its pods would lose their network"
         hint = "set it back; or run `trustygen down`, which keeps the cluster's data, and then `up`"
         yield CANNOT_CHANGE.error(message, cluster.origin("network", "cni"), hint)
-    was_plain = setting_of(running, "ENCRYPT_SECRETS") == "false"
-    if report.etcd and cluster.has_balancer and cluster.encrypt_secrets and was_plain:
-        message = "the first of three masters to encrypt Secrets would write what the other two cannot read"
-        hint = "shrink to one master, then set encrypt_secrets and master.count: 3 together"
-        yield CANNOT_CHANGE.error(message, cluster.origin("encrypt_secrets"), hint)
 
 
 def _dns_address(files: Mapping[str, str]) -> str | None:
