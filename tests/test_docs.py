@@ -15,7 +15,7 @@ from tools.reference import pages
 from trustygen.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def blocks(page, language):
@@ -48,7 +48,7 @@ def specs_of(project, page):
 
 
 def test_the_python_example_runs(project, capsys):
-    (example,) = blocks(ROOT / "docs/python-api.md", "python")
+    (example,) = blocks(ROOT / "docs/reference/python-api.md", "python")
     runpy.run_path(str(project.write("example.py", example)))
     assert capsys.readouterr().out.startswith("master ")
 
@@ -61,6 +61,22 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [
+        path for pattern in ("trustygen/**/*.py", "schemas/*.json", "examples/**/*.yaml") for path in ROOT.glob(pattern)
+    ]
+    named = {
+        name for path in files for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))
+    }
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize(

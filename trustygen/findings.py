@@ -52,7 +52,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Code:
-    """A kind of finding. Declare one as a module's constant: docs/codes.md is generated from those."""
+    """A kind of finding. Declare one as a module's constant: docs/reference/codes.md is generated from those."""
 
     name: str
     cause: str

@@ -1,4 +1,4 @@
-# A cluster for the standard add-ons. docs/addons.md explains it. Build it with publishers.yaml as a second layer.
+# A cluster for the standard add-ons. See docs/how-to/addons.md. Build it with publishers.yaml as a second layer.
 name: demo
 os: noble
 cloud_provider: external

@@ -1,4 +1,4 @@
-# A cluster with its own add-ons, jobs, host settings and secrets. docs/production.md explains each key.
+# A cluster with its own add-ons, jobs, host settings and secrets. See docs/how-to/production.md.
 # Before the first boot: trustygen secrets init && trustygen secrets add registry-login config.json
 format: 1
 name: production

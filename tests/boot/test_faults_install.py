@@ -1,4 +1,4 @@
-"""Faults that meet a machine on its first boot. docs/monitoring.md has their table."""
+"""Faults that meet a machine on its first boot."""
 
 import struct
 

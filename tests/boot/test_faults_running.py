@@ -1,4 +1,4 @@
-"""Faults in a running cluster, with the monitor's default thresholds. docs/monitoring.md has their table.
+"""Faults in a running cluster, with the monitor's default thresholds.
 
 The tests share one cluster, and each leaves it healthy.
 """

@@ -1,4 +1,4 @@
-"""Serves what the monitor knows in Prometheus' text format. docs/metrics.md lists the metrics."""
+"""Serves what the monitor knows in Prometheus' text format. docs/how-to/prometheus.md lists the metrics."""
 
 import socketserver
 

@@ -1,4 +1,4 @@
-"""Composes the machine's report. docs/monitoring.md gives its format, and cluster/status/report.py reads it."""
+"""Composes the machine's report. docs/reference/formats.md gives its format; cluster/status/report.py reads it."""
 
 from ..addons import addon_states
 from ..base.machine import BACKUP_LINES, ETCD_LINES, RUN, STATE, Machine

@@ -137,7 +137,7 @@ def remove(run: Run, name: str) -> None:
 
 
 @cli.command("renew")
-@click.option("--forget-tokens", is_flag=True, help="Drop the join tokens that trustygen 0.2 made.")
+@click.option("--forget-tokens", is_flag=True, help="Drop any join tokens that the folder still holds.")
 @common()
 def renew(run: Run, forget_tokens: bool) -> None:
     """Replace every certificate now, without waiting for the machines to renew them.

@@ -26,7 +26,8 @@ _TO_READ = (
 _TO_LOCK_AND_STAGE = ("storage.objects.get", "storage.objects.create", "storage.objects.delete")
 _TO_GRANT = "storage.buckets.setIamPolicy"
 _HINT = (
-    "docs/fleet.md and team.md list the roles; a grant with a condition does not show here, and takes --no-preflight"
+    "docs/reference/permissions.md lists the roles; "
+    "a grant with a condition does not show here, and takes --no-preflight"
 )
 
 
@@ -55,7 +56,7 @@ def check_permissions(
 def check_grant_permissions(storage: Storage, changes: Iterable[Change]) -> Iterator[Finding]:
     if any(change.resource.kind == GRANT for change in changes) and storage.missing_permissions([_TO_GRANT]):
         message = f"you lack {_TO_GRANT} on gs://{storage.bucket_name}, to grant the machines' accounts its folders"
-        yield API_DENIED.error(message, hint="docs/team.md lists the roles")
+        yield API_DENIED.error(message, hint="docs/reference/permissions.md lists the roles")
 
 
 def check_bucket_permissions(storage: Storage) -> Iterator[Finding]:

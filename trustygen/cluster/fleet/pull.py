@@ -37,7 +37,7 @@ def pull_secrets(cluster: Cluster, folder: Path, progress: Progress) -> tuple[Se
 def _of_master(compute: Compute, cluster: Cluster, progress: Progress) -> dict[str, bytes]:
     master = find_master(compute, cluster)
     if not (master and master.is_running):
-        hint = "start one; if it is deleted and its disk is kept, see docs/backups.md"
+        hint = "start one; if it is deleted and its disk is kept, see docs/how-to/backups.md"
         raise OperationError(NO_TEAM_COPY.error(f"no master of {cluster.name} is running", hint=hint))
     with progress.task(f"asking {master.name} for the secrets folder"):
         return files_of_master(cluster, fetch_from_master(compute, master.name, _ANSWER_SECONDS))

@@ -49,7 +49,7 @@ from trustygen.progress import SILENT, Progress
 
 _REACH_THE_API = (
     "nodes are drained through it: add this computer's address to gce.api_networks, or give --server a tunnel "
-    "(docs/fleet.md); then run `trustygen up` again"
+    "(docs/how-to/fleet.md); then run `trustygen up` again"
 )
 
 

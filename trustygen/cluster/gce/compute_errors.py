@@ -23,7 +23,7 @@ ZONE_EXHAUSTED = Code(
 COMPUTE_DENIED = Code(
     "compute-denied",
     cause="Compute Engine does not accept the credentials, or they lack a permission.",
-    cure="Log in again, or grant the permission that the message names. docs/fleet.md lists the roles.",
+    cure="Log in again, or grant the permission that the message names. See docs/reference/permissions.md.",
 )
 COMPUTE_DISABLED = Code(
     "compute-disabled",
@@ -110,7 +110,7 @@ def _explain(doing: str, status: int, reason: str, detail: str) -> Finding:
     if status == 403 or reason == "SERVICE_ACCOUNT_ACCESS_DENIED":
         if permission := re.search(r"Required '([\w.]+)' permission", detail):
             detail = f"your account lacks the permission {permission[1]}"
-        return COMPUTE_DENIED.error(f"{start}: {detail}", hint="docs/fleet.md lists the roles that trustygen needs")
+        return COMPUTE_DENIED.error(f"{start}: {detail}", hint="docs/reference/permissions.md lists the roles")
     if status == 404:
         if missing := re.search(r"The resource '([^']+)' was not found", detail):
             detail = f"{missing[1]} does not exist"

@@ -23,7 +23,7 @@ API_DISABLED = Code(
 API_DENIED = Code(
     "api-denied",
     cause="The credentials lack a permission of IAM, of the bucket or of Secret Manager.",
-    cure="Grant the permission that the message names. docs/team.md lists the roles.",
+    cure="Grant the permission that the message names. docs/reference/permissions.md lists the roles.",
 )
 API_FAILED = Code(
     "api-failed",
@@ -75,7 +75,9 @@ class GoogleApi(Transport):
         elif forbidden := policy_refusal(API_DENIED, doing, detail):
             finding = forbidden
         elif status == 403:
-            finding = API_DENIED.error(f"cannot {doing}: {detail}", hint="docs/team.md lists the roles")
+            finding = API_DENIED.error(
+                f"cannot {doing}: {detail}", hint="docs/reference/permissions.md lists the roles"
+            )
         else:
             finding = API_FAILED.error(f"cannot {doing}: {detail}")
         return ApiError(finding, status=status, reason=refusal.get("status", ""))

@@ -11,7 +11,7 @@ _EXEMPT = "have the organisation's administrators exempt the project"
 _CURES = {
     "vmExternalIpAccess": (
         "set gce.egress: nat, keep public ranges out of gce.api_networks, and reach the API through a tunnel "
-        "(docs/fleet.md)"
+        "(docs/how-to/fleet.md)"
     ),
     "requireShieldedVm": "set secure_boot: true for the master and each pool, with an image that is UEFI-compatible",
     "trustedImageProjects": "name an image of a trusted project in gce.image",

@@ -34,7 +34,7 @@ NO_BACKUP_BEFORE_STEP = Code(
 
 # What `up` says of a new minor that needs a step at the running one first.
 _NEEDS_PREPARING = {TWO_CHANGES.name, ETCD_UPGRADE.name}
-_REACH_THE_API = "add this computer's address to gce.api_networks, or give --server a tunnel (docs/fleet.md)"
+_REACH_THE_API = "add this computer's address to gce.api_networks, or give --server a tunnel (docs/how-to/fleet.md)"
 
 
 @dataclass(frozen=True)

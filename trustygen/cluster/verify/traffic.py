@@ -38,7 +38,7 @@ DNS_FAILED = Code(
 )
 METADATA_ACCESS_WRONG = Code(
     "metadata-access-wrong",
-    cause="Whether pods can read the metadata server, and with it the machine's secrets, is not as the spec says.",
+    cause="Whether pods can read the metadata server, and with it the machine's token, is not as the spec says.",
     cure="Check network.pod_metadata_access, and look for whatever changed the machine's firewall rules.",
 )
 

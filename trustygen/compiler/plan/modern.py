@@ -75,7 +75,7 @@ def modern_recipe(cluster: Cluster, group: Group, tree: Tree, kubernetes_digest:
 
 
 def _pillar(cluster: Cluster) -> dict[str, Any]:
-    """The values under pillar.trustygen, which docs/templates.md lists."""
+    """The values under pillar.trustygen, which docs/how-to/templates.md lists."""
     network = cluster.network
     return {
         "name": cluster.name,

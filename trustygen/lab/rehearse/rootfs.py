@@ -27,7 +27,7 @@ NEEDS_ROOTFS = Code(
 BAD_ROOTFS = Code(
     "bad-rootfs",
     cause="The given folder or tarball is not a root filesystem that can boot this build.",
-    cure="docs/images.md lists what it must hold.",
+    cure="docs/reference/images.md lists what it must hold.",
 )
 _PACKAGES = (
     *("systemd", "systemd-sysv", "dbus", "cloud-init", "containerd", "docker.io", "curl", "ca-certificates"),

@@ -66,7 +66,7 @@ def _cloud_provider(cluster: Cluster) -> Iterator[Finding]:
         yield CLOUD_PROVIDER_UNSUPPORTED.error(CLOUD_PROVIDER_UNSUPPORTED.cause.rstrip("."), origin)
     elif not (cluster.addons or cluster.pods or cluster.manifests):
         message = "no add-on brings a cloud controller manager, so every Node will keep its taint and take no pods"
-        yield NO_CLOUD_CONTROLLER.warning(message, origin, "see docs/addons.md")
+        yield NO_CLOUD_CONTROLLER.warning(message, origin, "see docs/how-to/addons.md")
 
 
 def _regions(cluster: Cluster) -> Iterator[Finding]:

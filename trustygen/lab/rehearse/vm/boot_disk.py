@@ -22,7 +22,7 @@ from trustygen.progress import SILENT, Progress
 BAD_IMAGE = Code(
     "bad-image",
     cause="The disk image cannot be read, or it or the root filesystem lacks what a virtual machine needs.",
-    cure="The message names all that is missing. docs/virtual-machines.md lists what a disk must hold.",
+    cure="The message names all that is missing. docs/reference/images.md lists what a disk must hold.",
 )
 _FORMATS = "give a whole disk: raw, qcow2, or a .tar.gz that holds disk.raw"
 _SECTOR = 512
