@@ -1,4 +1,4 @@
-"""Times the scenarios of three masters and of restores. As root: python -m benchmarks.masters [PYTEST OPTIONS]
+"""Times the scenarios of three masters, restores and rotations. As root: python -m benchmarks.masters [PYTEST OPTIONS]
 
 The boot tests play the scenarios. This only holds a clock beside them, and a missed goal is not an error.
 """
@@ -14,7 +14,7 @@ import pytest
 from tests.boot.fleet import BootedFleet
 from tests.boot.writer import Writer
 
-SCENARIOS = ("tests/boot/test_masters.py", "tests/boot/test_growing.py", "tests/boot/test_backups.py")
+SCENARIOS = [f"tests/boot/test_{name}.py" for name in ("masters", "growing", "backups", "identity", "keys_over_time")]
 LONGEST_PAUSE = 15
 
 
@@ -47,7 +47,9 @@ class Timing:
         yield
         writes.pop("fenced", None)  # a restore stops all writes on purpose
         for label, times in writes.items():
-            pause = max((later - earlier for earlier, later in itertools.pairwise(times)), default=0)
+            gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+            pause = max(gaps, default=0)
+            note(f"the whole of: {label}", sum(gaps), f", with {sum(gap > 2 for gap in gaps)} pauses over 2 s")
             note(f"longest pause: {label}", pause, ", **a miss**" if pause >= LONGEST_PAUSE else "")
 
 
