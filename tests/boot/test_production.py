@@ -116,7 +116,8 @@ def test_secrets_are_encrypted_and_have_no_copy_outside_the_private_folders(clus
     search = (
         f'grep -rlsF -D skip "{key}" /run/cloud-init /run/trustygen /var/lib/cloud /var/log /tmp /mnt/master-pd/secrets'
     )
-    assert cluster.run("master", search).stdout.split() == ["/mnt/master-pd/secrets"]
+    copies = cluster.run("master", f"{search} | xargs stat -c %n=%a").stdout.split()
+    assert copies == ["/run/trustygen/pki=600", "/mnt/master-pd/secrets=600"]
 
 
 @pytest.mark.any_system
