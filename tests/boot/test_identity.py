@@ -75,11 +75,15 @@ def signing_request():
     return openssl.new_request()[1].decode()
 
 
-def ask(fleet, instance, *, age=0, spoil=lambda token: token, **claimed):
+def ask(fleet, instance, **options):
+    with fleet.sandbox.entered():
+        return ask_with(tls_context(str(fleet.sandbox.secrets / "ca.crt")), fleet, instance, **options)
+
+
+def ask_with(context, fleet, instance, *, age=0, spoil=lambda token: token, **claimed):
     """The master's answer to a request from here, with the token of `instance`; and that token."""
-    context = tls_context(str(fleet.sandbox.secrets / "ca.crt"))
     address = str(fleet.rehearsal.cluster.masters[0].address)
-    with fleet.sandbox.entered(), connect(address, protocol.PORT, context, 20, 20) as connection:
+    with connect(address, protocol.PORT, context, 20, 20) as connection:
         request = {"name": instance["name"], "address": connection.getsockname()[0], "enrolment": ""} | claimed
         request |= dict.fromkeys(("kubelet", "kube-proxy"), signing_request())
         audience = protocol.audience(protocol.receive(connection, 1000)["nonce"], request)
@@ -120,12 +124,13 @@ def test_each_request_that_is_not_a_members_own_is_refused_and_named(fleet):
 @pytest.mark.lengthy
 def test_a_thousand_nodes_at_once_are_all_admitted_while_the_api_serves(fleet):
     (node,) = fleet.nodes()
+    context = tls_context(str(fleet.sandbox.secrets / "ca.crt"))
 
     def join(number):
         """Like a node, it comes again if the master is too busy to answer."""
         for _ in range(100):
             with suppress(Unreachable, OSError):
-                return ask(fleet, {"like": node, "name": f"demo-pool-web-{number:04}"})[0]
+                return ask_with(context, fleet, {"like": node, "name": f"demo-pool-web-{number:04}"})[0]
             time.sleep(2)
         return {}
 
