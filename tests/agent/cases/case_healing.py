@@ -9,8 +9,8 @@ import time
 from agent.base import processes, records
 from agent.base.keyring import format_secrets
 from agent.base.machine import PKI, RUN
-from agent.base.system import read_bytes
-from agent.boot import pki
+from agent.base.system import lock, read_bytes
+from agent.boot import pki, secrets
 from support import BUILT, MonitorCase
 
 
@@ -122,6 +122,15 @@ class Repairs(MonitorCase):
         self.assertEqual(len([line for line in self.lines("warning") if line.startswith("repaired")]), len(good))
         self.assertEqual(self.init.calls, ["reload", "reload"])
         self.assertEqual((good["/etc/login"], os.stat(self.root + "/etc/login").st_mode & 0o777), ("hunter2", 0o600))
+
+    def test_a_certificate_that_is_being_replaced_is_not_called_damaged(self):
+        self.boot("node")
+        with lock(self.root + secrets.LOCK):
+            self.write(pki.INSTALLED, format_secrets({"ca.crt": b"the CA"}))
+            self.look()
+            self.assertNotIn("repaired", self.warnings())
+        self.look()
+        self.assertEqual(self.read(PKI + "/ca.crt"), "the CA")
 
     def test_a_manifest_that_its_task_is_about_to_install_is_not_missed(self):
         self.boot()

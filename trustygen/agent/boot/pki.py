@@ -6,7 +6,7 @@ import os
 from ..base.keyring import USER_PREFIX, digest_of, format_secrets, parse_secrets
 from ..base.machine import PKI, RUN, UPDATING, Machine
 from ..base.releases import replaced_secrets_path, secrets_path
-from ..base.system import Failure, lock, read_bytes, read_text, remove, write_file
+from ..base.system import Failure, lock, read_bytes, read_text, remove, try_lock, write_file
 from ..identity import credentials, rotation
 from . import legacy, secrets
 from .install import put
@@ -30,6 +30,13 @@ def unpack(machine: Machine) -> None:
         legacy.write_credentials(machine)
     else:
         rotation.note_pods_ca(machine)
+
+
+def is_changing(machine: Machine) -> bool:
+    held = try_lock(machine.path(secrets.LOCK))
+    if held:
+        held.close()
+    return not held
 
 
 def is_outdated(machine: Machine) -> bool:

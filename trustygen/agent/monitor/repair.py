@@ -100,6 +100,8 @@ class Repairer:
             return False  # the kept copy is damaged too
         if machine.is_updating or self._source_versions() != self._sources:
             return False
+        if file.path.startswith(PKI) and (pki.is_changing(machine) or not self._is_damaged(file)):
+            return False  # a node that has just been admitted is writing it
         try:
             write_file(machine.path(file.path), content, file.mode)
         except OSError as error:
