@@ -79,6 +79,7 @@ def set_policy(fleet, content):
     add_secret(fleet.sandbox.localize(fleet.rehearsal.cluster), fleet.sandbox.secrets, "policy", content)
 
 
+@pytest.mark.lengthy
 def test_a_bad_secret_is_rolled_back_also_across_a_reboot(fleet):
     set_policy(fleet, POLICY)
     components = with_flags(fleet, "kube-apiserver", {"audit-policy-file": POLICY_PATH, "audit-log-path": "-"})
