@@ -130,7 +130,7 @@ def test_a_thousand_nodes_at_once_are_all_admitted_while_the_api_serves(fleet):
         """Like a node, it comes again if the master is too busy to answer."""
         for _ in range(100):
             with suppress(Unreachable, OSError):
-                return ask_with(context, fleet, {"like": node, "name": f"demo-pool-web-{number:04}"})[0]
+                return ask_with(context, fleet, {"like": node, "name": f"demo-pool-web-x{number:03}"})[0]
             time.sleep(2)
         return {}
 
