@@ -48,7 +48,7 @@ def _is_master(machine: Machine) -> bool:
 
 
 def _has_external_master(machine: Machine) -> bool:
-    return not (machine.is_master or machine.asks_master)
+    return machine.has_external_master
 
 
 def _is_legacy(machine: Machine) -> bool:

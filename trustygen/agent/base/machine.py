@@ -111,6 +111,10 @@ class Machine:
         return bool(self["MASTER_ADDRESSES"])
 
     @property
+    def has_external_master(self) -> bool:
+        return not (self.is_master or self.asks_master)
+
+    @property
     def minor(self) -> int:
         return minor_of(self["KUBERNETES_VERSION"])
 

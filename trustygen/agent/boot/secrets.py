@@ -152,7 +152,7 @@ def _store(machine: Machine, value: str) -> None:
     if value == stored:
         return
     has_new_ca = stored and parse_secrets(value).get("ca.crt") != parse_secrets(stored).get("ca.crt")
-    if has_new_ca and not (machine.is_master or machine.asks_master):
+    if has_new_ca and machine.has_external_master:
         forget_former_cluster(machine)
     may_roll_back = os.path.exists(machine.path(UPDATING)) or os.path.exists(machine.path(STATE, "trial"))
     if stored and may_roll_back and not read_text(replaced_secrets_path(machine)):

@@ -29,7 +29,7 @@ def kubelet_certificate(machine: Machine) -> "tuple[str, str] | None":
     own = machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client")
     given = [(machine.path(PKI, "kubelet.crt"), machine.path(PKI, "kubelet.key"))]
     requested = [(own + "-current.pem", own + "-current.pem"), (own + ".crt", own + ".key")]
-    pairs = given + requested if machine.is_master or machine.asks_master else requested + given
+    pairs = requested + given if machine.has_external_master else given + requested
     return next((pair for pair in pairs if read_text(pair[0])), None)
 
 

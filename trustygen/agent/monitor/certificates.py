@@ -33,7 +33,7 @@ class Certificates:
     def warnings(self) -> "list[tuple[str, str]]":
         machine = self._machine
         paths, seconds = self._issued(), machine.number("MONITOR_CERTIFICATE_WARNING_DAYS") * 86400
-        if machine.is_master or machine.asks_master:  # then all but the CAs are renewed at half their lifetime
+        if not machine.has_external_master:  # then all but the CAs are renewed at half their lifetime
             leaves = [path for path in paths if not path.endswith("ca.crt")]
             soon = self._ending_within(min(seconds, machine.number("CERTIFICATE_LIFETIME") // 4), leaves)
             soon += self._ending_within(seconds, sorted(set(paths) - set(leaves)))
@@ -45,7 +45,7 @@ class Certificates:
     def ends(self) -> "list[tuple[int, str]]":
         """The end and the name of every certificate."""
         machine, paths = self._machine, self._issued()
-        if not (machine.is_master or machine.asks_master):
+        if machine.has_external_master:
             paths.append(machine.path(machine["KUBELET_CERT_DIR"], "kubelet-client-current.pem"))
         return self._ending_within(float("inf"), paths)
 

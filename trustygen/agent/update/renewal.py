@@ -34,7 +34,7 @@ def renew(machine: Machine) -> bool:
 
 
 def seconds_until_next(machine: Machine) -> float:
-    if not (machine.is_master or machine.asks_master):
+    if machine.has_external_master:
         return float("inf")
     if not _applies(machine):
         return _RETRY_SECONDS
