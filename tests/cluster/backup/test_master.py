@@ -236,7 +236,7 @@ def test_snapshots_on_the_disk_keep_their_pace_and_order_when_the_clock_jumps(ma
     folder.mkdir()
     (folder / "20990101T000000Z.db").touch()
     for clock.jump in (YEAR, 0, -YEAR, 0):
-        clock.ahead += 3600
+        clock.ahead += 3660
         for _ in range(2):
             snapshots.take_if_due(master.machine)
     assert sorted(path.name[:6] for path in folder.iterdir()) == ["000002", "000003", "000004"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from urllib.parse import quote
 
@@ -19,18 +20,21 @@ def judge_budgets(live: LiveCluster, running: Sequence[Workload]) -> None:
     # A drain leaves a DaemonSet's pods alone, and a Job's end by themselves.
     drained = {workload.key: workload for workload in running if workload.kind not in ("DaemonSet", "Job")}
     reported: set[Workload] = set()
-    for declared in sorted(live.declared("policy", "PodDisruptionBudget"), key=live.is_ours):
-        pods = _selected(live, declared)
+    budgets = sorted(live.declared("policy", "PodDisruptionBudget"), key=live.is_ours)
+    selections = [_selected(live, declared) for declared in budgets]
+    budget_counts = Counter(pod_path(pod) for pods in selections for pod in pods)
+    for declared, pods in zip(budgets, selections, strict=True):
         pod = next((pod for pod in pods if key_of(pod) in drained), None)
         if pod is None or (workload := drained[key_of(pod)]) in reported:
             continue
-        if not _has_counted(live, declared, sum(pod["status"]["phase"] == "Running" for pod in pods)):
+        # The controller tells only one of a pod's budgets of its changes, and the eviction fails whatever they count.
+        is_doubled = budget_counts[pod_path(pod)] > 1
+        if not is_doubled and not _has_counted(live, declared, sum(p["status"]["phase"] == "Running" for p in pods)):
             live.notes.skip(str(declared), "its controller did not count its pods in time")
         elif words := _why_not_evicted(live, pod):
             reported.add(workload)
             message = f"under {declared}, no pod of {workload} can be evicted, so a drain of its node hangs: {words}"
             limits = [key for key in ("minAvailable", "maxUnavailable") if key in value_at(declared.data, "spec")]
-            is_doubled = "more than one" in words
             origin = declared.origin("spec", *(["selector"] if is_doubled else limits[:1]))
             hint = "keep one budget for these pods" if is_doubled else "run more replicas, or set maxUnavailable: 1"
             live.notes.add(BUDGET_BLOCKS_DRAIN.warning(message, None if live.is_ours(declared) else origin, hint))
