@@ -13,7 +13,7 @@ import pytest
 from tests.boot.fleet import BootedFleet
 from tests.boot.systems import SPECS
 from tests.boot.test_fleet_rehearsal import WORKLOAD, assert_kubernetes_lists_the_instances, await_service
-from tests.boot.test_masters import logs_on_failure
+from tests.boot.test_masters import ZONES, logs_on_failure
 from tests.boot.writer import writing
 from trustygen.compiler.downloads import image_for
 from trustygen.errors import TrustygenError
@@ -97,3 +97,23 @@ def test_from_trusty_to_systemd_and_containerd_at_1_25(tmp_path):
             steps = upgrade(fleet, "--no-deep", os="bookworm", kubernetes="1.25", gce={"image": "bookworm"})
         assert route(steps) == [("v1.23", []), ("v1.24", []), ("v1.25", ["web"])]
         assert {fleet.sh(name, "cat /proc/1/comm") for name in fleet.instances()} == {"systemd"}
+
+
+def test_from_docker_to_containerd_and_the_next_minor(tmp_path):
+    with serving(tmp_path, SPECS["docker"], (23, 24), nodes=1) as fleet:
+        fleet.kubectl("delete poddisruptionbudget web")  # its pods have only one node
+        steps = upgrade(fleet, "--no-deep", runtime=None, kubernetes="1.24")
+        assert route(steps) == [("v1.23", []), ("v1.24", ["web"])]
+        await_service(fleet)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("masters", "trial"), [(1, "--deep"), (3, "--no-deep")])
+def test_from_1_29_to_1_34(tmp_path, masters, trial):
+    spec = SPECS["bookworm"] | {"gce": ZONES, "master": {"count": masters}}
+    with serving(tmp_path, spec, range(29, 35)) as fleet:
+        given = [f"--binaries={folder}" for folder in [binaries_of(range(29, 35))] if folder]
+        with service_always_answers(fleet):
+            steps = upgrade(fleet, trial, *given, kubernetes="1.34")
+        assert route(steps) == [("v1.30", []), ("v1.31", []), ("v1.32", ["web"]), ("v1.33", []), ("v1.34", ["web"])]
+        assert {step["tried"] for step in steps} == {trial == "--deep"}

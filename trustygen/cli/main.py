@@ -27,7 +27,7 @@ SECTIONS = {
         "rehearse": "Boot the build in a local sandbox.",
     },
     "Deploy": {
-        "secrets": "Make and look after keys, certificates and the join token.",
+        "secrets": "Make and look after the cluster's keys and your own secrets.",
         "kubeconfig": "Print a short-lived kubeconfig for a colleague.",
         "stage": "Upload releases and local artifacts to Cloud Storage.",
         "inject": "Merge a role's metadata into an existing instance.",
@@ -43,6 +43,7 @@ SECTIONS = {
         "status": "Show how far each machine has come, and why it stopped.",
         "logs": "Collect a machine's evidence into one redacted archive.",
         "verify": "Test the running cluster.",
+        "acceptance": "Take a throwaway cluster through its whole life, and report.",
     },
 }
 SUMMARIES = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}

@@ -170,6 +170,14 @@ class Storage:
             return True
         return False
 
+    def delete_bucket(self) -> None:
+        """Delete the bucket, if it exists, with every object under the prefix."""
+        with ignoring(404):
+            for name in self.names():
+                self.delete(name)
+            with self._calling(f"delete gs://{self.bucket_name}", "storage.buckets.delete"):
+                self._bucket.delete(retry=self._retry)
+
     def missing_permissions(self, permissions: Iterable[str]) -> list[str]:
         """The permissions, of those given, that the user lacks on the bucket. The query needs none itself."""
         wanted = list(permissions)

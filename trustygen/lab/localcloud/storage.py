@@ -129,6 +129,12 @@ class StorageServer(Server):
             case "GET", "":
                 bucket.require("storage.buckets.get")
                 return json_response(bucket.resource(full=request.query.get("projection") == "full"))
+            case "DELETE", "":
+                bucket.require("storage.buckets.delete")
+                if bucket.objects:
+                    raise HttpError(409, "conflict", "The bucket you tried to delete is not empty.")
+                del self.buckets[bucket.name]
+                return Response(204)
             case "GET", "/o":
                 bucket.require("storage.objects.list")
                 return self._list(request, bucket)

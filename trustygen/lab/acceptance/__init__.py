@@ -1,0 +1,1 @@
+"""One scenario of a cluster's life, played with the public commands and kubectl."""
