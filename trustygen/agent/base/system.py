@@ -23,7 +23,7 @@ _F_SETPIPE_SZ = 1031
 
 
 class Failure(Exception):
-    """Something that the machine reports. The codes are listed in cluster/status/machine_codes.py."""
+    """Something that the machine reports. The codes are listed in cluster/status/machine_codes/."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
