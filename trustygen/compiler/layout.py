@@ -53,6 +53,7 @@ HELD_ETCD = f"{SETTINGS}/etcd.manifest"  # with three masters, until the agent h
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 POD_COMPONENTS = (*CONTROL_PLANE, "kube-proxy")
 COMPONENTS = (*POD_COMPONENTS, "kubelet", "docker", "containerd")
+PROGRAM_NAMES = {"docker": "dockerd"}  # of the components that are not named after their program
 
 MASTER_GROUP = "master"
 DEFAULT_POOL = "default"

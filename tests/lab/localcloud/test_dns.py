@@ -13,7 +13,7 @@ A, PTR, AAAA = 1, 12, 28
 
 @pytest.fixture(scope="module")
 def server():
-    with DnsServer(Machines(Machine("node", "10.0.0.11")), names={"www.example.com": "192.0.2.7"}) as server:
+    with DnsServer(Machines(Machine("node", "10.0.0.11"))) as server:
         yield server
 
 
@@ -39,7 +39,7 @@ def ask(server, transport, name, kind):
         ("node", "10.0.0.11"),
         ("node.us-central1-b.c.local-project.internal", "10.0.0.11"),
         ("metadata.google.internal", "127.0.0.1"),
-        ("WWW.Example.com", "192.0.2.7"),
+        ("Metadata.Google.INTERNAL", "127.0.0.1"),
     ],
 )
 def test_known_names(server, transport, name, address):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 PRUNING = "pruning"  # the subject of a problem that is none of any add-on's own
 _CLAIMED = RUN + "/addons-claimed"
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 _NAMESPACES = "/api/v1/namespaces"
 
 
@@ -113,7 +113,7 @@ class Pass:
 
     def _lay_foundations(self, addon: Addon) -> None:
         """Make the namespaces and definitions that any add-on may need. An error comes again with the whole add-on."""
-        for item in (item for item in addon.objects if item["kind"] in _FOUNDATIONS):
+        for item in (item for item in addon.objects if item["kind"] in FOUNDATIONS):
             with contextlib.suppress(Unreachable):
                 if digest_of(self._objects.identity(item)) not in self._inventory.digests:
                     self._keeper.keep(addon, item)
@@ -137,7 +137,7 @@ class Pass:
             hooks.run(POST, self._leads)
 
     def _hooks_of(self, addon: Addon) -> Hooks:
-        own = (item for item in addon.objects if item["kind"] not in _FOUNDATIONS and not _is_gatekeeper(item))
+        own = (item for item in addon.objects if item["kind"] not in FOUNDATIONS and not _is_gatekeeper(item))
         is_installed = not self._inventory.identities().isdisjoint(map(self._objects.identity, own))
         return Hooks(self._objects, self._inventory, addon.name, addon.digest, addon.hooks, is_installed)
 

@@ -20,8 +20,6 @@ from trustygen.data_folders import data_folder
 
 ADDON_TABLE_FORMAT = 1
 
-_PROGRAMS = {"docker": "dockerd"}
-
 
 def machine_files(cluster: Cluster, plan: Plan) -> tuple[File, ...]:
     """Every file, sorted by path. Two may have the same path until the checks have passed."""
@@ -105,7 +103,7 @@ def user_command_file(job: Job) -> File:
 def daemon_files(daemon: Daemon, programs: Sequence[Artifact], faults: str = "") -> list[File]:
     """The command line that job.sh runs, and the configuration file."""
     words = [
-        _PROGRAMS.get(daemon.component, daemon.component),
+        layout.PROGRAM_NAMES.get(daemon.component, daemon.component),
         *(f'--{flag}="${fact}"' for flag, fact in daemon.fact_flags.items()),
         *map(shlex.quote, as_arguments(daemon.flags)),
     ]

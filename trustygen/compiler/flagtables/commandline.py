@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS
+from trustygen.compiler.flagtables.table import COMPONENTS
 from trustygen.compiler.flagtables.values import NEEDS_NO_VALUE
 
-_COMPONENTS = (*KUBERNETES_COMPONENTS, "etcd")
 _SHELLS = ("sh", "bash", "ash", "dash")
 # Words that may stand before the program's name.
 _PRELUDE = re.compile(
@@ -68,8 +67,8 @@ def find_components(words: Sequence[Word]) -> Iterator[tuple[str, Sequence[Word]
     program, rest = posixpath.basename(words[start].text), words[start + 1 :]
     if program == "hyperkube" and rest:
         name, rest = rest[0].text, rest[1:]
-        program = name if name in _COMPONENTS else f"kube-{name}"
-    if program in _COMPONENTS:
+        program = name if name in COMPONENTS else f"kube-{name}"
+    if program in COMPONENTS:
         if not (program == "etcd" and rest and rest[0].text in ("gateway", "grpc-proxy")):
             yield program, rest
     elif program in _SHELLS:

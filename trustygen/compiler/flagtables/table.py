@@ -19,6 +19,7 @@ BAD_FLAG_TABLE = Code(
 
 FORMAT = 1
 KUBERNETES_COMPONENTS = ("kubelet", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+COMPONENTS = (*KUBERNETES_COMPONENTS, "etcd")
 
 # A gate's state. A binary does not show the default of a gate that its help leaves out, unless it is locked.
 ON, OFF, SETTABLE = "on", "off", "settable"

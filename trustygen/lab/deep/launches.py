@@ -14,8 +14,6 @@ from trustygen.compiler.plan.model import File, Plan, Pod
 from trustygen.compiler.targets import NO_CLOUD_PROBES
 from trustygen.lab.deep.guest import PROGRAMS, Files, Launch, Mount
 
-PROGRAM_NAMES = {"docker": "dockerd"}
-
 _PATH = "/.stand-ins:/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Packet filtering is the kernel's work and says nothing about a spec, so these tools accept everything.
 _FILTER_TOOL = b"""#!/bin/sh
@@ -79,7 +77,7 @@ def daemon_launch(
     component: str, program: Program, identity: Identity, files: Files, extra: Sequence[str] = ()
 ) -> Launch:
     """The launch of a daemon, through a shell that reads its command file as the machine's job does."""
-    name = PROGRAM_NAMES.get(component, component)
+    name = layout.PROGRAM_NAMES.get(component, component)
     facts = {"NODE_NAME": identity.name, "NODE_ADDRESS": identity.address, "RESOLV_CONF": "/etc/resolv.conf"}
     facts["RESERVATION"] = ""  # no pod runs here
     script = f'. {layout.command_path(component)} && exec "$@" {shlex.join(extra)}'

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from trustygen.agent.addons.applier import FOUNDATIONS
 from trustygen.compiler.nested import value_at
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.plan.model import Addon, Plan, Pod
@@ -35,7 +36,6 @@ WEBHOOK_PATHS = {
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 }
 
-_PREREQUISITES = ("Namespace", "CustomResourceDefinition")
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
 _NO_KIND = re.compile(r'no matches for kind "([^"]*)" in version "([^"]*)"')
 _NO_OBJECT = re.compile(r"not found|no \w+ with name \S+ was found")
@@ -100,7 +100,7 @@ class AddonJudge:
         self.webhooks: dict[tuple[str, str], dict[str, Any]] = {}  # as the server had them, by kind and name
 
     def apply_prerequisites(self) -> None:
-        first = [each for addon in self._addons for each in addon.documents if _field(each, "kind") in _PREREQUISITES]
+        first = [each for addon in self._addons for each in addon.documents if _field(each, "kind") in FOUNDATIONS]
         # An error comes again with the whole add-on.
         if not kubectl.apply(self._master, kubectl.manifest_of(first), validate=False).ok and len(first) > 1:
             for addon in self._addons:

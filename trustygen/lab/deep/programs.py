@@ -9,12 +9,12 @@ from pathlib import Path
 
 from trustygen.artifacts.binaries import KUBERNETES_PROGRAMS, Binaries
 from trustygen.artifacts.unpack import NO_BINARIES
-from trustygen.compiler import downloads
+from trustygen.compiler import downloads, layout
 from trustygen.compiler.plan.model import Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError, OperationError
 from trustygen.findings import Code, Finding
-from trustygen.lab.deep.launches import PROGRAM_NAMES, Program, pod_of, tool_launch
+from trustygen.lab.deep.launches import Program, pod_of, tool_launch
 from trustygen.lab.deep.sandbox import Sandbox
 from trustygen.progress import Progress
 
@@ -57,7 +57,7 @@ def choose_programs(binaries: Binaries, runtime: str | None, sandbox: Sandbox) -
     for path, root in binaries.runtimes(runtime):
         with suppress(OperationError):
             found[runtime] = daemon = _with_version(
-                sandbox, PROGRAM_NAMES.get(runtime, runtime), Program(path, "", root)
+                sandbox, layout.PROGRAM_NAMES.get(runtime, runtime), Program(path, "", root)
             )
             if runtime == "containerd":
                 found["ctr"] = daemon._replace(path=daemon.path.with_name("ctr"))

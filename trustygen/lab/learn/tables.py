@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trustygen.atomic import write_files
 from trustygen.compiler.flagtables.catalog import Catalog
-from trustygen.compiler.flagtables.table import KUBERNETES_COMPONENTS, Table, dump_tables, file_name, load_tables
+from trustygen.compiler.flagtables.table import COMPONENTS, Table, dump_tables, file_name, load_tables
 from trustygen.errors import InputError
 from trustygen.lab.learn.binary import CANNOT_LEARN, STOP, Binary
 from trustygen.lab.learn.helptext import listed_flags, listed_plugins
@@ -20,7 +20,6 @@ from trustygen.lab.learn.probe_gates import probe_gates
 from trustygen.lab.learn.probe_values import file_versions, probe_words
 from trustygen.progress import SILENT, Progress
 
-COMPONENTS = (*KUBERNETES_COMPONENTS, "etcd")
 # Where binaries lie in a plain folder, a conda environment, and an unpacked release tarball.
 _SUBFOLDERS = (".", "bin", "server/bin", "kubernetes/server/bin", "node/bin", "kubernetes/node/bin")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import socket
 import socketserver
-from collections.abc import Mapping
 from ipaddress import IPv4Address
 
 from dnslib import PTR, QTYPE, RCODE, RD, RR, A, DNSBuffer, DNSError, DNSHeader, DNSLabelError, DNSRecord
@@ -17,14 +16,11 @@ _TTL = 30
 
 
 class DnsServer(BackgroundServer):
-    """A resolver for the machines, the metadata server, and `names`, which stand for the outside world."""
+    """A resolver for the machines and the metadata server."""
 
-    def __init__(
-        self, machines: Machines, address: str = "127.0.0.1", port: int = 0, names: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, machines: Machines, address: str = "127.0.0.1", port: int = 0) -> None:
         super().__init__(address, port)
         self.machines = machines
-        self.names = dict(names or {})
 
     def answer(self, query: bytes) -> bytes | None:
         """The reply to a DNS message, or None if it is not a query."""
@@ -57,7 +53,7 @@ class DnsServer(BackgroundServer):
             for name in (machine.name, machine.hostname, f"{machine.name}.c.{machine.project}.internal"):
                 addresses[name] = machine.address
             records[IPv4Address(machine.address).reverse_pointer] = {QTYPE.PTR: PTR(machine.hostname)}
-        for name, address in (addresses | self.names).items():
+        for name, address in addresses.items():
             records[name.lower().rstrip(".")] = {QTYPE.A: A(address)}
         return records
 

@@ -56,6 +56,10 @@ class Machine:
     def hostname(self) -> str:
         return f"{self.name}.{self.zone}.c.{self.project}.internal"
 
+    @property
+    def has_guest_attributes(self) -> bool:
+        return self.metadata.get("enable-guest-attributes", "").upper() == "TRUE"
+
     def admit_guest_query(self, now: float, per_minute: float) -> bool:
         """Count a query of its guest attributes, unless the last minute has had as many as are allowed."""
         with self._lock:
@@ -91,7 +95,6 @@ class Machines:
     """The instances of one project."""
 
     def __init__(self, *machines: Machine) -> None:
-        self.project_metadata: dict[str, str] = {}
         self._by_name = {machine.name: machine for machine in machines}
 
     def add(self, machine: Machine) -> Machine:
@@ -113,10 +116,6 @@ class Machines:
 
     def with_token(self, token: str) -> Machine | None:
         return next((machine for machine in self if machine.token == token), None)
-
-    def guest_attributes_enabled(self, machine: Machine) -> bool:
-        metadata = {**self.project_metadata, **machine.metadata}
-        return metadata.get("enable-guest-attributes", "").upper() == "TRUE"
 
     def __iter__(self) -> Iterator[Machine]:
         return iter(list(self._by_name.values()))

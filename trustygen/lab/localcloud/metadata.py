@@ -75,7 +75,7 @@ class MetadataServer(Server):
         return machine
 
     def _value(self, request: Request, path: str) -> Any:
-        return find(tree_of(self._machine(request), self.machines.project_metadata), path)
+        return find(tree_of(self._machine(request)), path)
 
     def _wait_for_change(self, request: Request, path: str) -> None:
         timeout = request.query.get("timeout_sec")
@@ -90,7 +90,7 @@ class MetadataServer(Server):
                 return
 
     def _guest_attribute(self, request: Request, machine: Machine, key: str) -> Response:
-        if not self.machines.guest_attributes_enabled(machine):
+        if not machine.has_guest_attributes:
             raise HttpError(403, "forbidden", "Guest attributes are disabled.")
         if not machine.admit_guest_query(self.clock(), self.guest_queries_per_minute):
             raise machine.throttled(429)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from trustygen.lab.localcloud.iam import PROJECT_NUMBER
@@ -15,7 +14,7 @@ class _Verbatim(dict[str, Any]):
     """A folder whose names are data, and so keep their spelling in JSON."""
 
 
-def tree_of(machine: Machine, project_metadata: Mapping[str, str]) -> dict[str, Any]:
+def tree_of(machine: Machine) -> dict[str, Any]:
     account = {"aliases": ("default",), "email": machine.service_account, "scopes": tuple(machine.scopes)}
     interface = {
         "access-configs": [],
@@ -45,7 +44,7 @@ def tree_of(machine: Machine, project_metadata: Mapping[str, str]) -> dict[str, 
             "zone": f"projects/{PROJECT_NUMBER}/zones/{machine.zone}",
         },
         "project": {
-            "attributes": _Verbatim(project_metadata),
+            "attributes": _Verbatim(),
             "numeric-project-id": int(PROJECT_NUMBER),
             "project-id": machine.project,
         },

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 from urllib.parse import quote
 
+from trustygen.agent.addons.applier import FOUNDATIONS
 from trustygen.agent.addons.inventory import Inventory
 from trustygen.agent.addons.keeper import Keeper
 from trustygen.agent.addons.objects import FIELD_MANAGER, Objects, Problem, label_of
@@ -41,7 +42,6 @@ CHANGE_REFUSED = Code(
     "the finding for that run.",
 )
 
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 _PATIENCE = 2.0  # for a definition to be served, or a webhook to be forgotten
 _NEEDS_MORE = re.compile(r"only dynamically provisioned|typed (patch|live) object")
 
@@ -150,7 +150,7 @@ class Applier:
     def _apply_all(self, wanted: list[Wanted]) -> list[tuple[Wanted, ApiError]]:
         """Apply in the master's order, and go on as long as waiting helps. Returns what is refused."""
         last = {(each.data["apiVersion"].rpartition("/")[0], each.data["kind"], *_name(each)): each for each in wanted}
-        pending = sorted(last.values(), key=lambda each: each.data["kind"] not in _FOUNDATIONS)
+        pending = sorted(last.values(), key=lambda each: each.data["kind"] not in FOUNDATIONS)
         declared = {each.data["metadata"]["name"] for each in pending if each.data["kind"] == "Namespace"}
         for name in {_name(each)[0] for each in pending} - declared:
             self._plane.api.request("/api/v1/namespaces", "POST", {"metadata": {"name": name}})

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from trustygen.lab.deep.failure import tidy
 from trustygen.lab.deep.kubectl import is_timeout
-from trustygen.lab.deep.stored.control_plane import ControlPlane, Key, NotJudgedError
+from trustygen.lab.deep.stored.control_plane import ControlPlane, NotJudgedError
 from trustygen.lab.deep.stored.symptoms import DATA_NOT_SERVED, DATA_UNREADABLE, ENCRYPTION_FLAGS, Symptom
 from trustygen.lab.deep.web import Reply
 from trustygen.wording import abridged, counted
@@ -29,13 +29,13 @@ _PAGE = 250
 _PATIENCE = 5.0  # for a definition to be served, or a cache to fill
 
 
-def stored_objects(keys: Mapping[str, Key]) -> dict[str, tuple[str, str]]:
+def stored_objects(keys: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     """The keys that are objects of Kubernetes, each with its kind and name as the key spells them."""
     prefixes = [key.removesuffix(_ALWAYS_STORED) for key in keys if key.endswith(_ALWAYS_STORED)]
     if not prefixes:
         return {}
     # A cluster that has had another prefix uses the one that it wrote to last.
-    prefix = max(prefixes, key=lambda each: (-each.count("/"), int(keys[each + _ALWAYS_STORED].revision))) + "/"
+    prefix = max(prefixes, key=lambda each: (-each.count("/"), int(keys[each + _ALWAYS_STORED]))) + "/"
     objects = {}
     for key in (key for key in keys if key.startswith(prefix)):
         kind, _, name = key.removeprefix(prefix).partition("/")
@@ -47,7 +47,7 @@ def stored_objects(keys: Mapping[str, Key]) -> dict[str, tuple[str, str]]:
     return objects
 
 
-def read_everything(plane: ControlPlane, before: Mapping[str, Key]) -> list[Symptom]:
+def read_everything(plane: ControlPlane, before: Mapping[str, str]) -> list[Symptom]:
     """List every kind, and report what cannot be read, and what etcd had `before` and no list has."""
     served: set[str] = set()
     failed: dict[str, Reply] = {}
@@ -73,7 +73,7 @@ def read_everything(plane: ControlPlane, before: Mapping[str, Key]) -> list[Symp
     missing = [
         (kind, name)
         for key, (kind, name) in stored_objects(before).items()
-        if now.get(key) == before[key] and before[key].revision not in served and kind not in excused
+        if now.get(key) == before[key] and before[key] not in served and kind not in excused
     ]
     return list(_not_served(missing))
 

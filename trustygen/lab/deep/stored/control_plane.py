@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from trustygen.compiler import layout
 from trustygen.compiler.plan.model import Plan
@@ -30,13 +29,6 @@ _KEYS_AT_ONCE = 10_000
 _WALL_LIMIT = 300.0
 _UNKNOWN_FLAG = re.compile(r"(?:provided but not defined|unknown flag): --?([\w-]+)")
 _SYSTEM = "namespaces/kube-system"
-
-
-class Key(NamedTuple):
-    """What etcd knows of a key, beside its value."""
-
-    revision: str  # the object's resourceVersion
-    expires: bool
 
 
 class NotJudgedError(Exception):
@@ -115,8 +107,8 @@ class ControlPlane:
             if process := self._running.pop(name, None):
                 process.stop()
 
-    def keys(self) -> dict[str, Key]:
-        """Every key in etcd."""
+    def keys(self) -> dict[str, str]:
+        """Every key in etcd, with the revision of its last write, which is its object's resourceVersion."""
         keys, start = {}, b"\0"
         while True:
             query = {"key": _encoded(start), "range_end": _encoded(b"\0"), "keys_only": True, "limit": _KEYS_AT_ONCE}
@@ -126,7 +118,7 @@ class ControlPlane:
             page = reply.data
             for item in page.get("kvs", ()):
                 start = base64.b64decode(item["key"])
-                keys[start.decode(errors="replace")] = Key(item["mod_revision"], "lease" in item)
+                keys[start.decode(errors="replace")] = item["mod_revision"]
             if not page.get("more"):
                 return keys
             start += b"\0"

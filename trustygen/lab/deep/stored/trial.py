@@ -25,7 +25,7 @@ from trustygen.lab.deep.programs import binaries_for, choose_programs, version_w
 from trustygen.lab.deep.sandbox import ClosedError, Sandbox
 from trustygen.lab.deep.stored import contents, credentials
 from trustygen.lab.deep.stored.addons import Applier, wanted_by_plan
-from trustygen.lab.deep.stored.control_plane import CANNOT_READ, ControlPlane, Key, NotJudgedError
+from trustygen.lab.deep.stored.control_plane import CANNOT_READ, ControlPlane, NotJudgedError
 from trustygen.lab.deep.stored.credentials import Credential
 from trustygen.lab.deep.stored.edits import Edit
 from trustygen.lab.deep.stored.setup import API_SERVER, CONTROLLERS, ETCD, Setup, setup_of
@@ -73,7 +73,7 @@ class Trial:
         self.programs = control_plane_programs(self.binaries)
         self.identity = Identity(self.plan.group.resource_name, str(self.plan.group.address))
         self.setup = setup_of(self.bundle, self.programs, self.identity)
-        self.stored: Mapping[str, Key] = {}  # etcd's keys before the new build
+        self.stored: Mapping[str, str] = {}  # etcd's keys before the new build
         self.credentials: Callable[[], list[Credential]] = list  # those that worked before it
         self.tries_controllers = True
 

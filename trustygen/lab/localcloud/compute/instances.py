@@ -289,7 +289,7 @@ class Instances:
         self.on_boot(machine)
 
     def _guest_attributes(self, machine: Machine, prefix: str) -> Json:
-        if not self.store.machines.guest_attributes_enabled(machine):
+        if not machine.has_guest_attributes:
             raise HttpError(400, "badRequest", "Guest attributes endpoint access is disabled.")
         machine.guest_attribute_reads += 1
         if self.limits_guest_reads and not machine.admit_guest_query(time.monotonic(), GUEST_QUERIES_PER_MINUTE):
