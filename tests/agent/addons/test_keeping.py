@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from tests.compiler.plan.test_coredns import until
+from tests.compiler.plan.test_coredns import MINORS
+from tests.loopback import until
 from trustygen.agent.base.machine import PAUSED
 from trustygen.agent.base.releases import secrets_path
 from trustygen.agent.clients.kube import ApiError
@@ -17,6 +18,10 @@ MAPS, JOBS = "/api/v1/namespaces/default/configmaps", "/apis/batch/v1/namespaces
 WEB = "/apis/apps/v1/namespaces/default/deployments/web"
 INVENTORY = "/api/v1/namespaces/kube-system/configmaps/trustygen-addons"
 GUARDS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+# For logic of our own, which is the same with every API server. CI runs the other tests on each minor.
+ONE_MINOR_IN_CI = pytest.mark.parametrize(
+    "api", [pytest.param(minor, marks=() if minor == 23 else pytest.mark.lengthy) for minor in MINORS], indirect=True
+)
 
 
 def thing(version, kind, name, annotations=None, **fields):
@@ -83,6 +88,7 @@ def test_the_table_of_kinds_is_what_the_server_serves(master):
     assert cluster_wide_kinds() & served.keys() == {key for key, has_namespace in served.items() if not has_namespace}
 
 
+@ONE_MINOR_IN_CI
 def test_a_namespace_is_made_and_a_definition_comes_before_its_objects(master):
     version = {"name": "v1", "served": True, "storage": True}
     version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -138,6 +144,7 @@ def test_an_autoscaled_size_and_a_controllers_field_are_left_alone(master):
     assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["image"]) == (7, "web:2")
 
 
+@ONE_MINOR_IN_CI
 def test_an_object_in_two_add_ons_is_the_laters(master):
     master.install([config_map("a", key="first")], [config_map("a", key="last")])
     before = master.api.send("GET", f"{MAPS}/a")
@@ -145,6 +152,7 @@ def test_an_object_in_two_add_ons_is_the_laters(master):
     assert (master.api.send("GET", f"{MAPS}/a"), before["data"]) == (before, {"key": "last"})
 
 
+@ONE_MINOR_IN_CI
 def test_a_changed_job_is_made_anew_and_an_expired_one_stays_gone(master):
     def uid():
         return master.api.send("GET", f"{JOBS}/a")["metadata"]["uid"]
@@ -160,6 +168,7 @@ def test_a_changed_job_is_made_anew_and_an_expired_one_stays_gone(master):
     assert uid() != first
 
 
+@ONE_MINOR_IN_CI
 def test_a_refused_object_fails_its_add_on_alone_and_holds_back_pruning(master):
     master.install([config_map("old")])
     service = thing("v1", "Service", "bad", spec={"type": "Odd", "ports": [{"port": 80}]})
@@ -172,6 +181,7 @@ def test_a_refused_object_fails_its_add_on_alone_and_holds_back_pruning(master):
     assert master.keep()[2]["state"] == "failed"
 
 
+@ONE_MINOR_IN_CI
 def test_hooks_run_once_in_their_order_for_an_install_and_for_an_upgrade(master):
     hooks = [
         job("a-second", annotations=hook("pre-install", 10, "hook-succeeded")),
@@ -244,6 +254,7 @@ def is_locked(master):
 
 
 @pytest.mark.parametrize("cure", ["remove", "remove without pruning", "remove an earlier version's", "narrow"])
+@ONE_MINOR_IN_CI
 def test_a_webhook_that_locks_the_cluster_out_can_be_removed(master, cure):
     theirs = guard(["limitranges"]) | {"metadata": {"name": "theirs"}}
     master.api.attempt("POST", GUARDS, theirs)
@@ -262,6 +273,7 @@ def test_a_webhook_that_locks_the_cluster_out_can_be_removed(master, cure):
     master.api.attempt("DELETE", f"{MAPS}/before")
 
 
+@ONE_MINOR_IN_CI
 def test_a_leader_does_not_undo_what_another_master_has_installed_since(master, tmp_path):
     master.settings["MASTERS"] = "10.1.0.2 10.1.0.3 10.1.0.4"
     master.install([config_map("a", v="1")])

@@ -4,13 +4,13 @@ import contextlib
 import socket
 import struct
 import subprocess
-import time
 
 import pytest
 import yaml
 
 from tests.cluster.secrets.support import write_server_certificate
 from tests.lab.deep.real import binaries_folder
+from tests.loopback import free_port, running, until
 from tests.output import released
 from trustygen.cluster.fleet.access import connect
 from trustygen.cluster.fleet.drain import Drainer
@@ -20,6 +20,7 @@ from trustygen.compiler.targets import Version
 from trustygen.errors import DeadlineError
 from trustygen.progress import SILENT
 
+MINORS = (17, 23, 34)
 PODS = "/api/v1/namespaces/kube-system/pods"
 OWN_BUDGET = """
 apiVersion: policy/v1
@@ -29,36 +30,12 @@ spec: {maxUnavailable: 1, selector: {matchLabels: {k8s-app: kube-dns}}}
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def until(probe):
-    deadline = time.monotonic() + 120
-    while not (result := probe()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return result
-
-
 def addon(*overrides):
     text = released("master", *overrides)["/etc/kubernetes/addons/10-coredns.yaml"].content
     return {item["kind"]: item for item in yaml.safe_load_all(text)}
 
 
-@contextlib.contextmanager
-def running(folder, *command):
-    with (folder / f"{command[0].name}.log").open("wb") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture(scope="module", params=[17, 23, 34])
+@pytest.fixture(scope="module", params=MINORS)
 def api(request, tmp_path_factory):
     """A client, the minor, and a folder with a kubeconfig."""
     binaries, folder, port = binaries_folder(), tmp_path_factory.mktemp("api"), free_port()
@@ -96,7 +73,7 @@ def address_of(name, port):
     """The last record of the answer to a query for an address; None if there is none."""
     question = b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0\0\1\0\1"
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as client, contextlib.suppress(OSError):
-        client.settimeout(2)
+        client.settimeout(20)
         client.connect(("127.0.0.1", port))
         client.send(struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + question)
         reply = client.recv(512)

@@ -7,7 +7,10 @@ from tests import test_docs
 from tests.lab.deep.real import EVERYTHING, MINORS, deep
 
 pytestmark = pytest.mark.usefixtures("binaries")
-EXAMPLES = sorted((test_docs.ROOT / "examples").glob("*/cluster.yaml"))
+EXAMPLES = [
+    pytest.param(path, marks=() if path.parent.name in ("production", "trusty") else pytest.mark.lengthy)
+    for path in sorted((test_docs.ROOT / "examples").glob("*/cluster.yaml"))
+]
 
 
 def assert_passes(report):
