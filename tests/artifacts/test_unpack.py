@@ -3,10 +3,10 @@
 import functools
 import hashlib
 import http.server
-import threading
 
 import pytest
 
+from tests.loopback import http_server
 from trustygen.artifacts.unpack import is_unpacked, unpack
 from trustygen.compiler.emit.archive import tar_gz
 from trustygen.compiler.plan.model import Artifact
@@ -24,10 +24,8 @@ def address(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "server.tar.gz").write_bytes(SERVER)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with http_server(handler) as server:
+        yield server.url
 
 
 def test_programs_come_from_the_second_address_and_from_images(address):

@@ -180,7 +180,7 @@ class Pods(MonitorCase):
             self.assertIn("cpu", self.lines("refusal")[1])
             # What was said of an earlier release does not count.
             self.kubelet_says(lines)
-            time.sleep(0.01)
+            self.await_later_file_time()
             self.touch_manifest("agent.yaml")
             self.touch_manifest("big.yaml")
 

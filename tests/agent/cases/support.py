@@ -183,13 +183,20 @@ class MonitorCase(MachineCase):
         self.runtime.error = Unreachable("connection refused")
 
     def run_container(self, pod, attempt=0, exit_code=None, log="", uid="u1"):
-        time.sleep(0.01)  # a file's time is coarser than the clock's
         identity, state = "{}-{}-{}".format(pod, uid, attempt), "running" if exit_code is None else "exited"
         container = Container(identity, uid, pod, attempt, state, time.time())
         container.exit_code, container.image = exit_code or 0, pod + "-image"
         self.runtime.runs.setdefault(pod, []).append(container)
         self.runtime.logs[identity] = log
-        time.sleep(0.01)
+        self.await_later_file_time()
+
+    def await_later_file_time(self):
+        """A file's time lags behind the clock. After this, what is written counts as later than all before."""
+        now = time.time()
+        self.write("/tick", "x")
+        while os.stat(self.root + "/tick").st_mtime <= now + 0.001:
+            time.sleep(0.002)
+            self.write("/tick", "x")
 
     def start(self, job, moment):
         self.write(RUN + "/starts/" + job, self.read(RUN + "/starts/" + job) + "{}\n".format(moment))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.agent.masters.trio import Trio
-from tests.boot.cluster import until
+from tests.loopback import until
 from trustygen.agent.base.machine import PKI, RUN
 from trustygen.agent.base.system import Failure, write_file
 from trustygen.agent.clients.web import Client, Unreachable, tls_context

@@ -20,7 +20,8 @@ from trustygen.lab.localcloud.machines import Machine, Machines
 from trustygen.lab.localcloud.metadata import MetadataServer
 from trustygen.lab.localcloud.storage import StorageServer
 
-QUICK = ("gce.bucket=gs://bucket", "deadlines.metadata=1", "deadlines.download=3", "deadlines.stall=1")
+# A busy host must not run into a download's deadline. Tests of those deadlines shorten them.
+SETTINGS = ("gce.bucket=gs://bucket", "deadlines.metadata=1", "deadlines.download=60")
 
 
 class Box:
@@ -50,7 +51,7 @@ class Box:
 
     def offer(self, *overrides, staged=True, role="node"):
         """Build it, and put it into the metadata."""
-        (bundle,) = trustygen.build(role=role, overrides=[*QUICK, *overrides]).bundles
+        (bundle,) = trustygen.build(role=role, overrides=[*SETTINGS, *overrides]).bundles
         self.machine.metadata.update(bundle.metadata(self.storage.url))
         if staged:
             self.bucket.put(bundle.object_name, bundle.release)

@@ -6,12 +6,12 @@ import shutil
 import ssl
 import subprocess
 import tarfile
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
+from tests.loopback import http_server
 from trustygen.agent.boot import artifacts, runtime
 from trustygen.agent.clients import download
 from trustygen.lab.localcloud.messages import Response
@@ -56,9 +56,9 @@ def source(kind, content, url, *mirrors):
     )
 
 
-def install(box, site, *urls, content=KUBERNETES):
+def install(box, site, *urls, content=KUBERNETES, settings=()):
     cni, docker = source("cni", CNI, f"{site.url}/cni"), source("runtime", DOCKER, f"{site.url}/docker")
-    box.install(source("kubernetes", content, *urls), cni, docker)
+    box.install(source("kubernetes", content, *urls), cni, docker, *settings)
 
 
 def obtain_kubernetes(machine):
@@ -97,7 +97,8 @@ def test_a_passing_fault_is_outlasted(box, site, fault):
     [("corrupt-download", "digest-mismatch"), ("trickle", "download-failed"), (None, "download-denied")],
 )
 def test_a_lasting_fault_is_named_and_leaves_nothing(box, site, fault, code):
-    install(box, site, "gs://bucket/kubernetes")
+    impatient = ("deadlines.download=3", "deadlines.stall=1") if fault == "trickle" else ()
+    install(box, site, "gs://bucket/kubernetes", settings=impatient)
     box.bucket.put("kubernetes", KUBERNETES)
     if fault:
         box.storage.fail(fault, times=None)
@@ -155,11 +156,8 @@ def secure_site(project):
     project.write("site/kubernetes", KUBERNETES)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("ca.pem", "key.pem")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site")) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"https://127.0.0.1:{server.server_port}/kubernetes"
-        server.shutdown()
+    with http_server(partial(SimpleHTTPRequestHandler, directory="site"), context) as server:
+        yield f"{server.url}/kubernetes"
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

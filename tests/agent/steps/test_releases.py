@@ -100,7 +100,7 @@ def test_a_first_boot_says_why_it_has_no_release(box, spoil, outcome):
 
 
 def test_a_fault_that_may_pass_fails_at_the_deadline(box):
-    box.write_files(box.offer())
+    box.write_files(box.offer("deadlines.download=1"))
     box.storage.fail("unavailable", times=None)
     box.put("/run/trustygen/starts/kube-release", b"0\n")
     assert box.step("kube-release").startswith("failed release-unavailable ")

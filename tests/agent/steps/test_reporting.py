@@ -4,12 +4,12 @@ import io
 import re
 import subprocess
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
 
 import trustygen.agent
+from tests.loopback import until
 from trustygen.agent.clients import download
 from trustygen.cluster.status.machine import report_on_console
 from trustygen.cluster.status.machine_codes import BY_NAME
@@ -38,9 +38,7 @@ def test_the_service_publishes_and_says_goodbye(booted):
     service = ["sh", booted.path("/opt/trustygen/job.sh"), "service", "kube-health-monitor"]
     with subprocess.Popen(service, env=booted.environment) as job:
         try:
-            deadline = time.monotonic() + 60
-            while not (report := published(booted)) and time.monotonic() < deadline:
-                time.sleep(0.05)
+            report = until(lambda: published(booted))
         finally:
             job.terminate()
     assert (report.state, report.release_id, report.secrets_sha256) == ("booting", booted.bundle.release_id, "f" * 64)

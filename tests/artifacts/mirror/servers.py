@@ -7,15 +7,15 @@ import json
 import re
 import shutil
 import socket
-import subprocess
 import tarfile
-import threading
-import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 import requests
+
+from tests.loopback import free_port, http_server, running, until
 
 DOCKER = "application/vnd.docker"
 
@@ -82,22 +82,15 @@ def registry_in(folder, auth=None, headers=None):
     """`auth` is that section of the registry's configuration, and `headers` let the test itself in."""
     if not (program := shutil.which("docker-registry")):
         pytest.skip("Debian's docker-registry is not on PATH")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host = f"127.0.0.1:{free.getsockname()[1]}"
+    host = f"127.0.0.1:{free_port()}"
     folder.mkdir(parents=True, exist_ok=True)
     storage = {"filesystem": {"rootdirectory": str(folder)}}
     config = {"version": 0.1, "storage": storage, "http": {"addr": host}, **({"auth": auth} if auth else {})}
     (folder / "config.yaml").write_text(json.dumps(config))
-    with (folder / "log").open("wb") as log:
-        process = subprocess.Popen([program, "serve", folder / "config.yaml"], stdout=log, stderr=log)
-    try:
-        while not _answers(host):
-            assert process.poll() is None, (folder / "log").read_text()
-            time.sleep(0.02)
+    with running(folder, Path(program), "serve", "config.yaml") as process:
+        until(lambda: process.poll() is not None or _answers(host))
+        assert process.poll() is None, (folder / "docker-registry.log").read_text()
         yield Registry(host, headers or {})
-    finally:
-        process.kill()
-        process.wait()
 
 
 def _answers(host):
@@ -127,14 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def web_server():
     """It serves `files`, notes each path and offset in `requests`, and hangs up after `cut_after[PATH]` bytes."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with http_server(_Handler) as server:
         server.files, server.cut_after, server.requests, server.logins, server.resumes = {}, {}, [], [], True
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server
 
 
 def stay_on_loopback(monkeypatch, home):

@@ -2,9 +2,17 @@
 
 import os
 import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+import trustygen
+from trustygen.lab import linux
 
 _FOLDER = os.environ.get("TRUSTYGEN_TEST_BINARIES")
 MINORS = sorted(path.name for path in Path(_FOLDER).glob("1.*") if int(path.name[2:]) >= 17) if _FOLDER else []
@@ -40,3 +48,30 @@ def assert_as_marked(project, report):
     }
     unmarked = [finding for finding in found if finding[1] == "error" and finding[0] not in marks]
     assert (missed, unmarked) == ({}, []), "\n".join(map(str, [*found, report.get("deep")]))
+
+
+def interrupted(arguments, scratch, ending):
+    """Run Python, and signal it once it has started an API server. The finished process, and its family until then."""
+    environment = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": str(Path(trustygen.__file__).parents[1])}
+    process = subprocess.Popen(
+        [sys.executable, *arguments],
+        env=environment,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: (linux.die_with_parent(), signal.signal(signal.SIGINT, signal.SIG_DFL)),
+    )
+    family = []
+    while process.poll() is None and "kube-apiserver" not in names_of(family):
+        time.sleep(0.05)
+        family = linux.process_family(process.pid)
+    process.send_signal(ending)
+    errors = process.communicate(timeout=120)[1]
+    return subprocess.CompletedProcess(arguments, process.returncode, stderr=errors), family
+
+
+def names_of(pids):
+    """The programs among these that still exist."""
+    names = set()
+    for pid in pids:
+        with suppress(OSError):
+            names.add(Path(f"/proc/{pid}/comm").read_text().strip())
+    return names

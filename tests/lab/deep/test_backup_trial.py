@@ -1,10 +1,6 @@
 """A build tried on a real backup."""
 
-import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,12 +10,11 @@ from tests.cluster.backup.test_commands import OLD, OTHER_KEY, store
 from tests.cluster.fleet.cloud import PROJECT, SPEC
 from tests.cluster.fleet.conftest import cloud, demo, made_secrets, new_cloud  # noqa: F401
 from tests.lab.deep.backups import ID, create, make_backup
-from tests.lab.deep.real import assert_as_marked, deep
-from tests.lab.deep.test_commands import name_of
+from tests.lab.deep.real import assert_as_marked, deep, interrupted, names_of
+from tests.loopback import until
 from trustygen.cli.commands import upgrade
 from trustygen.cli.run import Run
 from trustygen.cluster.secrets.store import open_secrets
-from trustygen.lab import linux
 from trustygen.lab.deep.backup_trial import try_on_backup
 
 ENCRYPTED = SPEC.replace("1.33", "1.34") + "encrypt_secrets: true\n"
@@ -109,24 +104,10 @@ def test_encrypted_data_needs_its_key(backed, binaries):
 def test_the_copy_ends_with_the_command(backed, binaries, tmp_path, ending):
     (scratch := tmp_path / "scratch").mkdir()
     code = "import sys; from tests.lab.deep.test_backup_trial import Path, tried; tried(Path(sys.argv[1]))"
-    environment = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": str(Path(trustygen.__file__).parents[1])}
     before = set(tmp_path.rglob("*"))
-    process = subprocess.Popen(
-        [sys.executable, "-c", code, str(binaries)],
-        env=environment,
-        stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: (linux.die_with_parent(), signal.signal(signal.SIGINT, signal.SIG_DFL)),
-    )
-    family = []
-    while process.poll() is None and "kube-apiserver" not in map(name_of, family):
-        time.sleep(0.05)
-        family = linux.process_family(process.pid)
-    process.send_signal(ending)
-    assert process.wait() == -ending
-    deadline = time.monotonic() + 60
-    while "kube-apiserver" in map(name_of, family) or "etcd" in map(name_of, family):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    done, family = interrupted(["-c", code, binaries], scratch, ending)
+    assert done.returncode == -ending
+    until(lambda: not names_of(family) & {"kube-apiserver", "etcd"})
     assert set(tmp_path.rglob("*")) == before
 
 

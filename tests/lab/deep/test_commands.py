@@ -1,20 +1,14 @@
 """The deep check as commands and the library offer it."""
 
-import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import trustygen
 from tests.cluster.fleet.conftest import cloud, demo, made_secrets, new_cloud, no_pauses  # noqa: F401
-from tests.lab.deep.real import deep
-from trustygen.lab import linux
+from tests.lab.deep.real import deep, interrupted, names_of
 from trustygen.lab.deep import sandbox
-from trustygen.lab.linux import process_family
 
 SPEC = 'os: noble\nkubernetes: "1.34"\n'
 BAD_ETCD = "--set=components.etcd.flags.auto-compaction-retention=1d"
@@ -82,26 +76,7 @@ def test_another_system_is_one_sentence(project, monkeypatch):
 def test_an_interrupt_leaves_no_process_and_no_file(project, binaries, tmp_path):
     project.spec(SPEC)
     (scratch := tmp_path / "scratch").mkdir()
-    environment = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": str(Path(trustygen.__file__).parents[1])}
-    process = subprocess.Popen(
-        [sys.executable, "-m", "trustygen", "check", "--deep"],
-        env=environment,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: (linux.die_with_parent(), signal.signal(signal.SIGINT, signal.SIG_DFL)),
-    )
-    family = []
-    while process.poll() is None and "kube-apiserver" not in map(name_of, family):
-        time.sleep(0.05)
-        family = process_family(process.pid)
-    process.send_signal(signal.SIGINT)
-    assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode == 130
-    assert [name for name in map(name_of, family) if name] == []
+    done, family = interrupted(["-m", "trustygen", "check", "--deep"], scratch, signal.SIGINT)
+    assert b"Traceback" not in done.stderr
+    assert (done.returncode, names_of(family)) == (130, set())
     assert not [*scratch.iterdir(), *tmp_path.glob("cache/**/passes")]
-
-
-def name_of(pid):
-    try:
-        return Path(f"/proc/{pid}/comm").read_text().strip()
-    except OSError:
-        return None

@@ -54,7 +54,7 @@ def test_corruption_keeps_the_length(echo, kind):
 
 def test_a_trickle_starts_the_body_and_holds_back_the_rest(echo):
     echo.fail("trickle")
-    with requests.get(echo.url, stream=True) as reply:
+    with requests.put(echo.url, data=b"0" * 1000, stream=True) as reply:
         assert reply.raw.read(1) == b"0"
         echo.stop()
         with pytest.raises(requests.RequestException):

@@ -1,11 +1,11 @@
 """A web server on loopback, and small root filesystems for it to serve."""
 
 import functools
-import threading
 from contextlib import contextmanager
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 from tests.archives import tar_of
+from tests.loopback import http_server
 
 CLOUD_INIT = "usr/lib/python3/dist-packages/cloudinit/sources/DataSourceGCE.py"
 UPSTART_ROOT = dict.fromkeys(("sbin/init", "sbin/initctl", CLOUD_INIT), b"")
@@ -31,11 +31,6 @@ class _Handler(SimpleHTTPRequestHandler):
 def serving(folder):
     """The server has its `url`, the `paths` that it was asked for, and a set of paths to `cut_short`."""
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, directory=folder)) as server:
-        server.folder, server.url = folder, f"http://127.0.0.1:{server.server_port}"
-        server.paths, server.cut_short = [], set()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with http_server(functools.partial(_Handler, directory=folder)) as server:
+        server.folder, server.paths, server.cut_short = folder, [], set()
+        yield server

@@ -5,11 +5,11 @@ import random
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
+from tests.loopback import until
 from trustygen.lab.rehearse.vm import exec_server
 from trustygen.lab.rehearse.vm.exec_client import run_command
 from trustygen.lab.rehearse.vm.exec_server import STDERR, STDOUT
@@ -66,7 +66,4 @@ def test_a_command_ends_when_its_client_leaves(connection):
     with pytest.raises(InterruptedError) as caught:
         run_command(connection, ["sh", "-c", "echo $$; exec sleep 600"], leave)
     connection.close()
-    deadline = time.monotonic() + 60
-    while Path(f"/proc/{caught.value.args[0]}").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    until(lambda: not Path(f"/proc/{caught.value.args[0]}").exists())
