@@ -126,6 +126,23 @@ def test_a_lost_master_is_made_again_even_after_an_interruption(demo, backed):
     assert demo.json("diff")["changed"] is False
 
 
+def test_no_empty_cluster_is_founded_on_the_blank_disk_of_an_interrupted_restore(demo, backed):
+    lose_master_and_disk()
+    backed.answer = "failed restore-failed x"
+    assert demo.json("backup", "restore", OLD, "--yes")["status"] == 4
+    backed.report(backed.master, "failed pod/etcd restore-failed x")
+    assert outcome(demo.json("replace", "demo-master", "--yes")) == (1, "restore-unfinished")
+    assert outcome(demo.json("up", "--yes", "--set=master.machine_type=e2-standard-8")) == (1, "restore-unfinished")
+    backed.compute.instances.remove("demo-master")
+    backed.compute.writes.clear()
+    assert ("restore-unfinished" in outcome(demo.json("up", "--yes")), backed.compute.writes) == (True, [])
+
+    backed.answer = "done -"
+    assert outcome(demo.json("backup", "restore", OLD, "--yes")) == (0,)
+    backed.compute.instances.remove("demo-master")
+    assert outcome(demo.json("up", "--yes")) == (0,)
+
+
 def test_everything_comes_back_from_the_bucket(demo, backed):
     assert demo.run("down", "--yes", "--delete-disk", "--delete-releases").exit_code == 0
     assert outcome(demo.json("up", "--dry-run")) == (0, "backups-unused")

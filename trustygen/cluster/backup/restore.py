@@ -18,6 +18,7 @@ from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.data_safety import protect_data_disks
+from trustygen.cluster.fleet.kinds.disk import DISK, RESTORE_LABEL
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.operation import Operation
 from trustygen.cluster.fleet.preflight import Preflight
@@ -120,6 +121,8 @@ class Restorer(Operation):
         """Create the master with the request, so that nodes never see an empty cluster and stop their pods."""
 
         def with_request(change: Change) -> Change:
+            if change.resource.kind == DISK and change.action == "create":
+                return replace(change, resource=change.resource.with_labels({RESTORE_LABEL: "true"}))
             if change.resource.kind != INSTANCE or change.resource.group != self.cluster.masters[0]:
                 return change
             return replace(change, resource=change.resource.with_metadata(request.metadata))

@@ -9,6 +9,7 @@ from typing import Literal
 
 from trustygen.cluster.deploy.guards import CANNOT_CHANGE
 from trustygen.cluster.fleet.forms import every_field_of
+from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, batch_size, pool_of, size_after
 from trustygen.cluster.fleet.model import Comparison, Difference, Live, Resource, Update
 from trustygen.compiler.spec.model import Cluster
@@ -24,6 +25,10 @@ class Change:
     resource: Resource
     details: tuple[str, ...] = ()
     updates: tuple[Update, ...] = field(default=(), repr=False)
+
+    @property
+    def makes_master(self) -> bool:
+        return self.action in ("create", "replace") and self.resource.kind == INSTANCE
 
     def order(self) -> tuple[bool, int, str]:
         is_deleted = self.action == "delete"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from trustygen.cluster.deploy import versions
+from trustygen.cluster.deploy.backup_request import RESTORE_UNFINISHED
 from trustygen.cluster.deploy.guards import CANNOT_CHANGE
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.backups import latest_candidates, list_entries, of_project
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.kinds.address import balancer_address_path
-from trustygen.cluster.fleet.kinds.disk import DISK, data_disk_path, has_passed_gate
+from trustygen.cluster.fleet.kinds.disk import DISK, RESTORE_LABEL, data_disk_path, has_passed_gate
 from trustygen.cluster.fleet.kinds.instance import INSTANCE, keep_attached_disks
 from trustygen.cluster.fleet.model import Live, Resource, mark
 from trustygen.cluster.gce.compute import Compute, last_part, location_of, relative, zone_in
@@ -80,6 +81,17 @@ def check_data_disks(cluster: Cluster, live: Live, *, may_be_lost: bool = False)
                 yield DATA_DISK_IN_USE.error(f"the disk {name} is attached to {user}", hint=hint)
 
 
+def check_awaited_restore(live: Live, masters: Iterable[LiveMachine], changes: Iterable[Change]) -> Iterator[Finding]:
+    """Refuse a new master on the blank disk of a restore. It would not know of that, and found an empty cluster."""
+    disks = live.of_kind(DISK)
+    blank = [disk for disk in disks if RESTORE_LABEL in disk.labels]
+    has_data = any(map(has_passed_gate, disks)) or any(master.is_ready for master in masters)
+    if blank and not has_data and any(change.makes_master for change in changes):
+        message = f"the {blank[0]} was made for a restore that has not finished, so the cluster would start empty"
+        hint = "run `trustygen backup restore` again; to start empty on purpose, `trustygen down --delete-disk` first"
+        yield RESTORE_UNFINISHED.error(message, hint=hint)
+
+
 def protect_data_disks(compute: Compute, live: Live) -> None:
     """Turn off auto-deletion wherever one of the cluster's machines, even a node, has a data disk attached."""
     ours = {instance.path for instance in live.of_kind(INSTANCE)}
@@ -118,8 +130,7 @@ def _check_shrinking(
 ) -> Iterator[Finding]:
     group, origin = cluster.masters[0], cluster.origin("master", "count")
     first = masters.get(group.name)
-    is_remade = any(change.action in ("create", "replace") and change.resource.kind == INSTANCE for change in changes)
-    if not (first and first.report) or is_remade:
+    if not (first and first.report) or any(change.makes_master for change in changes):
         message = f"{group.resource_name} must be running, and stay so, while it takes over from the other masters"
         yield CANNOT_RESIZE.error(message, origin, "run `trustygen up` with master.count: 3 first")
     balancer = live.ours.get(balancer_address_path(cluster))

@@ -75,6 +75,9 @@ class Resource:
     def with_metadata(self, more: Mapping[str, str]) -> Resource:
         return replace(self, body={**self.body, "metadata": {"items": metadata_items({**self.metadata, **more})}})
 
+    def with_labels(self, more: Mapping[str, str]) -> Resource:
+        return replace(self, body={**self.body, "labels": {**self.labels, **more}})
+
     def location(self, cluster: Cluster) -> dict[str, str]:
         """Its project, and its region or zone, as the exports name them."""
         project, zone = location_of(cluster, self.made_for)

@@ -24,6 +24,7 @@ from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.bucket_state import BucketState, look_at_bucket
 from trustygen.cluster.fleet.changes import Change, Rollout, resource_changes, rollouts
 from trustygen.cluster.fleet.data_safety import (
+    check_awaited_restore,
     check_data_disks,
     check_master_changes,
     check_quorum_of_disks,
@@ -175,6 +176,7 @@ def propose(
         *refusals,
         *check_data_disks(cluster, live, may_be_lost=not checks.lost_data),
         *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
+        *(check_awaited_restore(live, masters.values(), changes) if checks.lost_data else ()),
         *check_master_changes(cluster, live, masters, changes),
         *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )

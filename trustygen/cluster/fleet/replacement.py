@@ -7,9 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from trustygen.cluster.deploy.guards import MASTER_FIRST
+from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.data_safety import check_awaited_restore
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import DISK, record_passed_gate
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
@@ -54,6 +56,9 @@ class Replacer(Operation):
             proposal = propose(self.build, self.secrets, self.compute)
             _require_no_master_change(proposal.changes)
             master = next(item for item in proposal.wanted if item.kind == INSTANCE and item.name == name)
+            masters = (LiveMachine(self.compute, instance.body) for instance in live.of_kind(INSTANCE))
+            if refusals := list(check_awaited_restore(live, masters, [Change("replace", master)])):
+                raise InputError(*refusals)
             meanwhile = "the other two serve" if self.cluster.has_balancer else "the API is away"
             plan = f"drain and recreate the master {name} around its disk; {meanwhile} until it has booted"
             return plan, partial(self._replace_master, master)

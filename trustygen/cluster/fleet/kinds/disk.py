@@ -17,6 +17,7 @@ from trustygen.compiler.spec.model import Cluster
 CA_LABEL = "trustygen-ca"
 ENCRYPTION_LABEL = "trustygen-encryption"  # set before a master gets the key
 REVISION_LABEL = "trustygen-revision"  # of the secrets folder; set before any machine gets its secrets
+RESTORE_LABEL = "trustygen-made-for-restore"  # it counts until a master has passed its gate
 # These are set once a master has passed its gate.
 VERSION_LABEL, SERVICES_LABEL, DNS_LABEL = "trustygen-kubernetes", "trustygen-services", "trustygen-dns"
 _ZONES_LABEL = "trustygen-zones"  # their last letters, such as a-b-f
