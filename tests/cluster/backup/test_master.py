@@ -146,7 +146,7 @@ def test_the_copy_before_an_upgrade_becomes_a_backup(master):
     assert master.get("password") == "hunter2"
 
 
-def test_default_backups_that_are_forbidden_hold_up_no_upgrade_and_keep_older_snapshots(master, release, made_secrets):
+def test_default_backups_that_are_forbidden_are_seldom_tried_and_hold_up_an_upgrade(master, release, made_secrets):
     (default,) = trustygen.build(made_secrets / "cluster.yaml", role="master").bundles
     (wanted,) = (file.content.decode() for file in default.files if file.path.endswith("/release.env"))
     master.instance.scopes = (STORAGE_READ_SCOPE,)
@@ -161,11 +161,9 @@ def test_default_backups_that_are_forbidden_hold_up_no_upgrade_and_keep_older_sn
     settings.write_text(wanted.replace(version, "v1.34.0"))
     (master.disk / "format").write_text("1")
     etcd.note_version(master.machine, version)
-    Update(master.machine, master, "next", "next")._save_etcd()
-    assert stored(master) == []
-    master.instance.scopes = (STORAGE_WRITE_SCOPE,)
-    saving.send_upgrade_snapshot(master.machine)
-    assert [name.endswith("-upgrade") for name in stored(master)] == [True]
+    with pytest.raises(Failure, match=r"cannot write gs://.*master\.backup: false"):
+        Update(master.machine, master, "next", "next")._save_etcd()
+    assert not etcd.version_skew(master.machine, version)
 
 
 def test_an_upgrade_waits_for_its_backup(master, release):

@@ -12,7 +12,7 @@ from ..clients.web import Unreachable
 from ..datastore import encryption, etcd, snapshots
 from . import archive, history
 from .archive import BackupId, Keys
-from .bucket import Bucket, Forbidden
+from .bucket import Bucket
 
 _SEALED = MASTER_DISK + "/.outgoing-backup"
 _BACKED_UP_AFTER = MASTER_DISK + "/backed-up-after"  # the last rotation that a backup has followed
@@ -46,16 +46,6 @@ def lacks_backup_since_rotation(machine: Machine) -> bool:
 def _retired_keys(machine: Machine) -> str:
     retired = keyring_of(machine).files.get(RETIRED + "ca.crt")
     return hashlib.sha256(retired).hexdigest() if retired else ""
-
-
-def back_up_before_upgrade(machine: Machine, *, is_optional: bool) -> None:
-    """Raise unless the snapshot is in the bucket. An optional one stays on the disk while the master may not write."""
-    try:
-        send_upgrade_snapshot(machine)
-    except Forbidden as refusal:
-        if not is_optional:
-            raise
-        log("upgrading with only the snapshot on the disk: " + refusal.message)
 
 
 def send_upgrade_snapshot(machine: Machine) -> None:

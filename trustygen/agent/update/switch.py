@@ -8,7 +8,7 @@ import contextlib
 import glob
 import os
 
-from ..backup.saving import back_up_before_upgrade
+from ..backup.saving import send_upgrade_snapshot
 from ..base import records
 from ..base.keyring import ENCRYPTION
 from ..base.machine import MASTER_DISK, PKI, RUN, STATE, UPDATING, Job, Machine
@@ -139,7 +139,7 @@ class Update:
         if is_upgrade and self._among_three and not self._among_three.is_first_to_upgrade():
             remove(self._machine.path(etcd.UNSENT_SNAPSHOT))  # the first one's is from before the upgrade
         elif is_upgrade and self._machine["BACKUP_EVERY"] and new["BACKUP_EVERY"]:
-            back_up_before_upgrade(self._machine, is_optional=new["BACKUP_OPTIONAL"] == "true")
+            send_upgrade_snapshot(self._machine)
 
     def _switch(self) -> None:
         machine, changed = self._machine, changed_readers(self._old, self._new)

@@ -16,7 +16,7 @@ from trustygen.findings import Code, Finding
 BUCKET_UNWRITABLE = Code(
     "bucket-unwritable",
     cause="The master's scopes, or the bucket's policy, do not show that it may write and delete backups. They then "
-    "fail, and if the spec names master.backup, upgrades are refused.",
+    "fail, and upgrades are refused.",
     cure=f"Give it the scope storage-rw, and its account {WRITER_ROLE} on the bucket. Or set master.backup: false.",
 )
 _WRITING_SCOPES = {SCOPE_PREFIX + s for s in ("devstorage.read_write", "devstorage.full_control", "cloud-platform")}

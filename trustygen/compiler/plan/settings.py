@@ -98,11 +98,7 @@ def _etcd_upgrade_settings(pods: Sequence[Pod]) -> dict[str, object]:
 
 def _backup_settings(cluster: Cluster, group: Group) -> dict[str, object]:
     backup = cluster.backup if group.is_master else None
-    if not backup:
-        return {}
-    # A master that people made may not be allowed to write, and a default must not keep it from upgrading.
-    optional = {} if cluster.origin("master", "backup") else {"BACKUP_OPTIONAL": True}
-    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep, **optional}
+    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep} if backup else {}
 
 
 def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:
