@@ -82,8 +82,11 @@ def test_one_up_gives_it_accounts_and_backups_around_its_disk(last_release, proj
         == "in-place"
     )
 
+    if not is_uniform:
+        assert outcome(project.json("up", "--yes")) == (1, "bucket-unreadable")
+        cloud.bucket.has_uniform_access = True
     report = project.json("up", "--yes")
-    assert (outcome(report), report["losses"]) == ((0,) if is_uniform else (0, "whole-bucket"), [])
+    assert (outcome(report), report["losses"]) == ((0,), [])
     assert (cloud.resources("disks")["demo-master-pd"]["id"], "master-pd" in cloud.master.disks) == (disk, True)
     assert {machine.service_account.partition("@")[0] for machine in cloud.machines} == {"demo-master", "demo-node"}
     cloud.bucket.require_writer(cloud.master, "prefix/backups/demo/local-project/a")

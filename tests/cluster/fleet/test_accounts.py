@@ -136,23 +136,16 @@ def test_accounts_that_would_do_nothing_are_refused(demo):
     assert outcome(demo.json("check", OWN_ACCOUNT, "--set=gce.iam=managed")) == (1, "unsuitable-account")
 
 
-def test_a_bucket_without_uniform_access_is_granted_whole_until_it_has_it(demo, cloud):
+def test_a_bucket_without_uniform_access_is_refused_until_it_has_it(demo, cloud):
     cloud.bucket.has_uniform_access = False
-    cloud.bucket.bindings["roles/storage.legacyObjectReader"].add("user:ada@example.com")
     cloud.bucket.bindings["roles/storage.objectCreator"] = {f"serviceAccount:{NODE}"}  # the user's own grant
     before = copy.deepcopy(cloud.bucket.policy()["bindings"])
-    assert "roles/storage.legacyBucketWriter on all of gs://bucket" in demo.run("up", "--dry-run").stdout
-    assert outcome(demo.json("up", "--yes")) == (0, "whole-bucket")
-    node = cloud.nodes()[0]
-    cloud.bucket.require_reader(node, "prefix/releases/a")
-    cloud.bucket.require_reader(cloud.master, None)
-    cloud.bucket.require_writer(cloud.master, "prefix/backups/demo/local-project/a")
-    assert f"serviceAccount:{NODE}" not in cloud.bucket.bindings["roles/storage.legacyBucketWriter"]
-    assert demo.json("diff")["changed"] is False
+    assert outcome(demo.json("up", "--yes")) == (1, "bucket-unreadable")
+    assert (cloud.compute.writes, cloud.bucket.policy()["bindings"]) == ([], before)
 
     cloud.bucket.has_uniform_access = True
-    cloud.events.clear()
-    assert (outcome(demo.json("up", "--yes")), cloud.events) == ((0,), [])
+    assert outcome(demo.json("up", "--yes")) == (0,)
+    node = cloud.nodes()[0]
     cloud.bucket.require_reader(node, "prefix/releases/a")
     with pytest.raises(HttpError):
         cloud.bucket.require_writer(cloud.master, "somebody-elses")

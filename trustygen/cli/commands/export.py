@@ -11,7 +11,7 @@ from trustygen.cli.run import Run, common
 from trustygen.cluster.deploy.export import write_metadata
 from trustygen.cluster.deploy.master import group_of
 from trustygen.cluster.deploy.needs import needs_of
-from trustygen.cluster.fleet.export import bucket_check, gcloud_script, secrets_variables, write_terraform
+from trustygen.cluster.fleet.export import BUCKET_CHECK, gcloud_script, secrets_variables, write_terraform
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
 from trustygen.compiler.spec.accounts import account_of
 
@@ -89,7 +89,7 @@ def terraform(run: Run, out: Path) -> None:
     run.result["files"] = [str(out / name) for name in write_terraform(out, build)]
     run.say(f"Wrote a module to {out}. It leaves out the bucket, whose backups must outlive a destroy. Next:")
     run.say(f"  {create_unless_there(build.cluster)}")
-    run.say(f"  {run.command(*bucket_check(build.cluster))}  # can machines read the bucket?\n  {run.command('stage')}")
+    run.say(f"  {run.command(*BUCKET_CHECK)}  # can machines read the bucket?\n  {run.command('stage')}")
     for variable, group in secrets_variables(build.cluster).items():
         export = run.command("export", "metadata", "--role", "node", "--pool", str(group.pool), "-o", "DIR")
         run.say(f"  {export}  # DIR/kube-secrets is var.{variable}")

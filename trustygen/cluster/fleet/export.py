@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trustygen.atomic import write_files
 from trustygen.cluster.fleet.forms import Block, Expression, every_field_of, shell_words
-from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts
+from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
 from trustygen.cluster.fleet.model import METADATA_FOLDER, Kind, Module, Resource, secrets_variable
 from trustygen.cluster.fleet.wanted import resources_without_secrets
@@ -23,6 +23,7 @@ from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
 
 MAIN = "main.tf"
+BUCKET_CHECK = ("up", "--dry-run", "--no-preflight", "--no-deep")  # the command that judges the bucket
 _HEADER = "# Written by `trustygen export terraform`. Export again rather than edit."
 _PREAMBLE = """\
 #!/bin/sh
@@ -40,7 +41,7 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
     lines = [
         create_unless_there(build.cluster),
         "# This changes nothing. It stops the script if machines could not read the bucket, which they need to boot.",
-        " ".join(["trustygen", *bucket_check(build.cluster), *options, ">/dev/null"]),
+        " ".join(["trustygen", *BUCKET_CHECK, *options, ">/dev/null"]),
         " ".join(["trustygen stage", *options]),
     ]
     cluster = build.cluster
@@ -60,12 +61,6 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
             " ".join([f"trustygen inject --role master --instance {master.resource_name} --no-deep", *options])
         )
     return _PREAMBLE + "\n" + "\n".join(lines) + "\n"
-
-
-def bucket_check(cluster: Cluster) -> list[str]:
-    """The arguments of the dry run that judges the bucket. An export's grants are on folders, whatever the bucket."""
-    on_folders = ["--set=gce.iam=managed"] if managed_accounts(cluster) else []
-    return ["up", "--dry-run", "--no-preflight", "--no-deep", *on_folders]
 
 
 def _commands(cluster: Cluster, resource: Resource) -> Iterator[str]:

@@ -97,7 +97,6 @@ class Inputs:
     ca_mark: str | None = None  # the exports have no secrets, and so none
     encryption_fingerprint: str | None = None
     secrets_revision: str | None = None
-    allows_conditions: bool = True  # whether the bucket's policy does
 
 
 @dataclass(frozen=True)

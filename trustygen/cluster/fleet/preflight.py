@@ -52,11 +52,6 @@ SHARED_VPC = Code(
     cause="The network is another project's, so trustygen makes no firewall rules and no NAT in it.",
     cure="Have that project's owners make the rules that the message lists.",
 )
-WHOLE_BUCKET = Code(
-    "whole-bucket",
-    cause="The bucket lacks uniform access, so the machines' accounts get grants on all of it, and not on folders.",
-    cure="Turn uniform bucket-level access on, and the next `up` narrows the grants. Or name a new bucket.",
-)
 
 
 @dataclass(frozen=True)
@@ -107,17 +102,12 @@ def check_bucket(compute: Compute, storage: Storage, shared_account: str, cluste
 
 
 def check_uniform_access(cluster: Cluster, bucket: BucketState) -> Iterator[Finding]:
-    """A spec that names `iam: managed` is promised grants on folders alone. The default makes do with any bucket."""
-    if bucket.allows_conditions or not managed_accounts(cluster):
-        return
-    origin = cluster.origin("gce", "bucket")
-    lack = f"{bucket.url} lacks uniform bucket-level access"
-    hint = f"run `gcloud storage buckets update {bucket.url} --uniform-bucket-level-access`"
-    if cluster.origin("gce", "iam"):
-        yield BUCKET_UNREADABLE.error(f"{lack}, without which no grant can be for a folder", origin, hint)
-    else:
-        writes = ", and the master write," if cluster.backup and managed_account_id(cluster, cluster.masters[0]) else ""
-        yield WHOLE_BUCKET.warning(f"{lack}, so the machines may read{writes} all of it", origin, hint)
+    """Refuse a bucket on which the machines' accounts could only be granted everything."""
+    if not bucket.allows_conditions and managed_accounts(cluster):
+        message = f"{bucket.url} lacks uniform bucket-level access, without which no grant can be for a folder"
+        command = f"gcloud storage buckets update {bucket.url} --uniform-bucket-level-access"
+        hint = f"run `{command}`, or name a new bucket; with gce.iam: existing, `up` makes no grants"
+        yield BUCKET_UNREADABLE.error(message, cluster.origin("gce", "bucket"), hint)
 
 
 def has_own_nat(compute: Compute, cluster: Cluster) -> bool:

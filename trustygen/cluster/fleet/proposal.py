@@ -154,7 +154,7 @@ def propose(
         findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
     instances = {group.name: live_master(cluster, live, group) for group in cluster.masters}
     masters = {name: LiveMachine(compute, instance.body) for name, instance in instances.items() if instance}
-    inputs = replace(_inputs(build, secrets, live, masters), allows_conditions=bucket.allows_conditions)
+    inputs = _inputs(build, secrets, live, masters)
     wanted, unseen = without_hidden(cluster, live, wanted_resources(inputs))
     findings += unseen
     if preflight.has_own_nat(compute, cluster):

@@ -1,7 +1,4 @@
-"""A managed account's role on folders of the bucket: one binding, whose condition carries the mark.
-
-A bucket without uniform access takes no conditions. There the grant is on all of it, and is known by its role.
-"""
+"""A managed account's role on folders of the bucket: one binding, whose condition carries the mark."""
 
 from __future__ import annotations
 
@@ -12,18 +9,14 @@ from typing import NamedTuple
 
 from trustygen.agent.backup.history import folder_of
 from trustygen.cluster.fleet.forms import Block, Command, Fields, free_text
-from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, role_accounts, users_accounts
-from trustygen.cluster.fleet.model import Comparison, Inputs, Module, OptionalKind, Resource, Session, mark
+from trustygen.cluster.fleet.kinds.account import ACCOUNT, managed_accounts, users_accounts
+from trustygen.cluster.fleet.model import Comparison, Inputs, Module, OptionalKind, Resource, Session
 from trustygen.cluster.gce.bucket_access import BucketPolicy
 from trustygen.cluster.gce.storage import VIEWER_ROLE, WRITER_ROLE, Storage, bucket_and_prefix
 from trustygen.cluster.gce.transport import Json
 from trustygen.compiler.spec.accounts import account_address
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
-
-# The narrowest roles for a whole bucket. People seldom grant these, so their own grants are not taken for ours.
-_WHOLE_READER, _WHOLE_WRITER = "roles/storage.legacyObjectReader", "roles/storage.legacyBucketWriter"
-_WHOLE_NAMES = {_WHOLE_READER: "read-all", _WHOLE_WRITER: "write-all"}
 
 
 class FolderGrant(NamedTuple):
@@ -62,10 +55,6 @@ class Grant(OptionalKind):
         cluster = inputs.cluster
         for account, group in managed_accounts(cluster).items():
             member = f"serviceAccount:{account_address(cluster, account)}"
-            if not inputs.allows_conditions:
-                for role in (_WHOLE_READER, *([_WHOLE_WRITER] if group.is_master and cluster.backup else [])):
-                    yield self.new(cluster, f"{account}-{_WHOLE_NAMES[role]}", role=role, members=[member])
-                continue
             for grant in folder_grants(cluster, group):
                 expression = _expression(cluster, grant)
                 # Another folder is another grant, so machines keep the old one until they are replaced.
@@ -82,17 +71,9 @@ class Grant(OptionalKind):
             accounts = {member.partition(":")[2] for member in binding["members"] if domain in member}
             if (name := condition.get("title")) and accounts - adopted:
                 yield Resource(self, self.path(cluster, name), {**binding, **condition, "name": name})
-            elif not condition and (role := binding["role"]) in _WHOLE_NAMES:
-                for account, address in role_accounts(cluster).items():
-                    if address in accounts - adopted:
-                        name, members = f"{account}-{_WHOLE_NAMES[role]}", [f"serviceAccount:{address}"]
-                        body = {"name": name, "description": mark(cluster), "role": role, "members": members}
-                        yield Resource(self, self.path(cluster, name), body)
 
     def creation_details(self, resource: Resource, context: Comparison) -> Iterator[str]:
-        is_whole = "expression" not in resource.body
-        place = f"all of gs://{resource.path.split('/')[1]}" if is_whole else f"folders of {context.cluster.gce.bucket}"
-        yield f"{resource.body['role']} on {place}"
+        yield f"{resource.body['role']} on folders of {context.cluster.gce.bucket}"
 
     def permissions(self, resource: Resource, action: str) -> list[str]:
         return []  # they are on the bucket, not on the project
@@ -144,27 +125,9 @@ def _expression(cluster: Cluster, grant: FolderGrant) -> str:
 
 def _with(grant: Resource, bindings: list[Json]) -> list[Json]:
     body = grant.body
-    binding = {"role": body["role"], "members": body["members"]}
-    if "expression" in body:
-        condition = {"title": grant.name, "description": body["description"], "expression": body["expression"]}
-        return [*bindings, binding | {"condition": condition}]
-    shared = [item for item in bindings if _is_shared_with(grant, item)]
-    members = [*(member for item in shared for member in item["members"]), *body["members"]]
-    return [*(item for item in bindings if item not in shared), binding | {"members": members}]
+    condition = {"title": grant.name, "description": body["description"], "expression": body["expression"]}
+    return [*bindings, {"role": body["role"], "members": body["members"], "condition": condition}]
 
 
 def _without(grant: Resource, bindings: list[Json]) -> list[Json]:
-    if "expression" in grant.body:
-        return [item for item in bindings if item.get("condition", {}).get("title") != grant.name]
-    edited = (
-        {**item, "members": [member for member in item["members"] if member not in grant.body["members"]]}
-        if _is_shared_with(grant, item)
-        else item
-        for item in bindings
-    )
-    return [item for item in edited if item["members"]]
-
-
-def _is_shared_with(grant: Resource, binding: Json) -> bool:
-    """Whether this is the binding in which a grant on the whole bucket stands among others'."""
-    return binding["role"] == grant.body["role"] and "condition" not in binding
+    return [item for item in bindings if item.get("condition", {}).get("title") != grant.name]
