@@ -126,6 +126,12 @@ def test_pods_that_no_controller_brings_back_are_named(api):
     add_pod(kube, "controlled", "n", ownerReferences=[owner | {"controller": True}])
     add_pod(kube, "mirror", "n", annotations={"kubernetes.io/config.mirror": "x"})
     add_pod(kube, "beside", "m")
+    add_pod(kube, "of-verify", "n", labels={"trustygen.io/verify": "1"})
+    add_pod(kube, "deleted", "n", grace=600)
+    kube.delete(f"{PODS}/deleted")
+    applied = {"manager": "trustygen", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    add_pod(kube, "of-an-addon", "n")
+    kube.patch(f"{PODS}/of-an-addon", {"metadata": {"managedFields": [applied | {"fieldsV1": {"f:spec": {}}}]}})
     assert Drainer(kube, version, 0, SILENT).bare_pods(["n"]) == ["default/bare", "default/only-owned"]
 
 

@@ -112,12 +112,22 @@ def test_the_plan_names_the_pods_of_the_nodes_that_are_drained(demo, cloud, monk
     start(demo, cloud)
     assert sorted(demo.json("diff", "--set=pools.web.instance.labels.a=b")["bare_pods"]) == pods_on(cloud.nodes())
     assert demo.json("up", "--dry-run", "--in-place", "--set=log_level=3")["bare_pods"] == []
-    shown = demo.run("up", "--yes", "--set=pools.web.size=2").stdout
+    shown = demo.run("up", "--yes", "--allow-loss", "--set=pools.web.size=2").stdout
     (drained,) = cloud.seen("drain")
     assert [line.split()[3] for line in shown.splitlines() if line.startswith("- end pod")] == [f"default/on-{drained}"]
     demo.spec(SPEC.replace("size: 3", "size: 2"))
     assert sorted(demo.json("diff")["bare_pods"]) == pods_on(cloud.nodes("db"))
     assert demo.json("replace", cloud.nodes()[0].name, "--dry-run")["bare_pods"] == pods_on(cloud.nodes()[:1])
+
+
+def test_yes_alone_ends_no_pod_for_good(demo, running, monkeypatch):
+    monkeypatch.setattr(access.Drainer, "bare_pods", lambda self, nodes: ["default/shell"])
+    replace, shrink = ("replace", running.nodes()[0].name, "--yes"), ("up", "--yes", "--set=pools.web.size=2")
+    for command in (replace, shrink):
+        assert set(outcome(demo.json(*command))) == {1, "bare-pod", "loss-not-allowed"}
+    assert (running.compute.writes, running.events) == ([], [])
+    assert outcome(demo.json(*replace, "--allow-loss")) == (0,)
+    assert outcome(demo.json(*shrink, "--set=waive=[bare-pod]")) == (0,)
 
 
 def test_a_plan_says_when_it_could_not_ask_for_the_pods(demo, running, monkeypatch):

@@ -274,4 +274,13 @@ def test_its_findings_can_be_waived(demo, cloud, start):
     edit(demo, kubernetes="1.34", master={"backup": False})
     assert obstacles(demo.json("upgrade", "--dry-run")) == [("1.34", "no-backup-before-step")]
     assert outcome(demo.json(*UPGRADE, "--strict", "--set=waive=[no-backup-before-step]")) == (0,)
-    assert set(UPGRADE_CODES) <= set(codes_of("trustygen.cluster.upgrade"))
+    assert set(UPGRADE_CODES) <= set(codes_of("trustygen.cluster.upgrade", "trustygen.cluster.fleet"))
+
+
+def test_yes_alone_ends_no_pod_for_good(demo, cloud, start, monkeypatch):
+    start(kubernetes="1.32")
+    pod = {"metadata": {"namespace": "default", "name": "shell"}, "spec": {"nodeName": cloud.nodes()[0].name}}
+    monkeypatch.setattr(EmptyApi, "items", lambda self, path, **query: [pod] * path.endswith("/pods"))
+    edit(demo, kubernetes="1.34")
+    assert (set(outcome(demo.json(*UPGRADE))), cloud.events) == ({1, "bare-pod", "loss-not-allowed"}, [])
+    assert outcome(demo.json(*UPGRADE, "--allow-loss")) == (0, "bare-pod")

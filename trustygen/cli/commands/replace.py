@@ -6,6 +6,7 @@ from trustygen.cli import options
 from trustygen.cli.changes import confirm
 from trustygen.cli.run import Run, common
 from trustygen.cluster.fleet.display import pod_lines
+from trustygen.cluster.fleet.losses import lost_pods
 from trustygen.cluster.fleet.proposal import find_bare_pods
 from trustygen.cluster.fleet.replacement import Replacer
 from trustygen.cluster.gce.compute import compute_for
@@ -14,6 +15,7 @@ from trustygen.cluster.gce.compute import compute_for
 @click.command("replace")
 @click.argument("machine")
 @options.YES
+@options.ALLOW_LOSS
 @options.timeout(1200, "For the drain and for each wait.")
 @options.SERVER
 @common(remote=True)
@@ -32,7 +34,7 @@ def cli(run: Run, machine: str, timeout: float, server: str | None) -> None:
     def approve(plan: str) -> None:
         run.result["bare_pods"] = pods = find_bare_pods(cluster, secrets, server, lambda drainer: [machine])
         run.say("\n".join([f"This will {plan}.", *pod_lines(pods)]))
-        confirm(run, f"Replace {machine} in {cluster.gce.project}?")
+        confirm(run, f"Replace {machine} in {cluster.gce.project}?", cluster.name, lost_pods(cluster, pods))
 
     Replacer(build, secrets, compute, timeout, server, run.progress).replace(machine, approve, dry_run=run.dry_run)
     if not run.dry_run:

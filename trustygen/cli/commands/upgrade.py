@@ -61,8 +61,7 @@ def cli(run: Run, preflight: bool, timeout: float, server: str | None) -> None:
         run.findings += plan.findings
         raise plan.refusal
     run.note(plan.findings)
-    assert plan.first
-    accepted = plan.first.losses
+    accepted = plan.losses
     question = f"Take {cluster.name} in {cluster.gce.project} through {counted(len(plan.steps), 'step')}?"
     confirm(run, question, cluster.name, accepted)
     if run.dry_run:

@@ -22,7 +22,7 @@ PROTECTION_LOSS = Code(
 )
 LOSS_NOT_ALLOWED = Code(
     "loss-not-allowed",
-    cause="The change destroys data, its protection or most of the nodes. --yes alone does not consent to that.",
+    cause="The change destroys data, its protection, pods or most of the nodes. --yes alone does not consent to that.",
     cure="Look for a forgotten -c or --set. If it is meant, pass --allow-loss.",
 )
 

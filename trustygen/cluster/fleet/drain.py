@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from trustygen.agent.addons.objects import FIELD_MANAGER
 from trustygen.cluster.kube.client import Json, KubeClient, KubeError
 from trustygen.cluster.verify.inventory import is_ready
+from trustygen.cluster.verify.workload import RUN_LABEL
 from trustygen.compiler.layout import POOL_LABEL
 from trustygen.compiler.targets import Version
 from trustygen.errors import DeadlineError
-from trustygen.findings import Code
+from trustygen.findings import Code, Finding
 from trustygen.progress import Progress
 from trustygen.waiting import polls
+from trustygen.wording import abridged
 
 BUDGET_BLOCKS_DRAIN = Code(
     "budget-blocks-drain",
     cause="A pod cannot be evicted even while all its replicas are healthy: its disruption budget allows none to "
     "go, or it is under two budgets. Every drain of its node waits until it times out, and `up` with it.",
     cure="Run more replicas than the budget's minAvailable, or set maxUnavailable: 1. Keep one budget for a pod.",
+)
+BARE_POD = Code(
+    "bare-pod",
+    cause="The plan drains a node with a pod that has no controller, so nothing brings the pod back.",
+    cure="Put it in a Deployment, or delete it. If it may end, pass --allow-loss, or waive the finding.",
 )
 DRAIN_TIMEOUT = Code(
     "drain-timeout",
@@ -171,7 +179,17 @@ def must_move(pod: Json) -> bool:
 
 
 def is_bare(pod: Json) -> bool:
-    return not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
+    """Whether a drain would end for good a pod that somebody wants. The master puts an add-on's pod back."""
+    metadata = pod["metadata"]
+    has_controller = any(owner.get("controller") for owner in metadata.get("ownerReferences", ()))
+    writers = ((entry.get("manager"), entry.get("operation")) for entry in metadata.get("managedFields", ()))
+    is_leaving = "deletionTimestamp" in metadata or RUN_LABEL in metadata.get("labels", {})
+    return not (has_controller or (FIELD_MANAGER, "Apply") in writers or is_leaving)
+
+
+def bare_pod_losses(names: Sequence[str]) -> list[Finding]:
+    message = f"a drain ends these pods for good: {abridged(names, 5)}"
+    return [BARE_POD.warning(message, hint=BARE_POD.cure)] if names else []
 
 
 def _is_dns(pod: Json) -> bool:

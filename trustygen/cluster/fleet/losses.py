@@ -9,6 +9,7 @@ from trustygen.cluster.deploy.losses import DATA_LOSS, PROTECTION_LOSS, backup_l
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.fleet.changes import Change
 from trustygen.cluster.fleet.deployed import recorded_backups
+from trustygen.cluster.fleet.drain import bare_pod_losses
 from trustygen.cluster.fleet.kinds.disk import DISK
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of, size_after
@@ -16,6 +17,7 @@ from trustygen.cluster.fleet.kinds.secret import is_team_copy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.cluster.fleet.selection import Selection
+from trustygen.compiler.checks.waivers import is_waived
 from trustygen.compiler.machine_types import machine_size
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
@@ -44,6 +46,10 @@ def deletion_losses(cluster: Cluster, changes: Sequence[Change]) -> Iterator[Fin
 def lost_backups(cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine]) -> Iterator[Finding]:
     kept = map(backups_kept_by, masters.values()) if masters else map(recorded_backups, live.of_kind(DISK))
     return backup_losses(cluster, max(kept, default=0))
+
+
+def lost_pods(cluster: Cluster, bare_pods: Sequence[str] | None) -> list[Finding]:
+    return [loss for loss in bare_pod_losses(bare_pods or ()) if not is_waived(cluster, loss)]
 
 
 def blind_pruning(cluster: Cluster, releases: Iterable[ReleaseChange]) -> Iterator[Finding]:

@@ -41,7 +41,7 @@ from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.losses import blind_pruning, check_capacity, deletion_losses, lost_backups
+from trustygen.cluster.fleet.losses import blind_pruning, check_capacity, deletion_losses, lost_backups, lost_pods
 from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
 from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.cluster.fleet.preflight import Preflight
@@ -223,13 +223,15 @@ def _rotation(cluster: Cluster, secrets: Secrets | None, selection: Selection) -
 def with_bare_pods(
     proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
 ) -> Proposal:
-    """Ask the API which pods the proposal's drains would end for good."""
+    """Ask the API which pods the proposal's drains would end for good. They are a loss."""
     if proposal.rotation and proposal.rotation.drains:
         nodes = [machine.name for machines in proposal.live.machines.values() for machine in machines]
-        return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, lambda _: nodes))
-    if not any(rollout.drains for rollout in proposal.rollouts):
+        pods = find_bare_pods(cluster, secrets, server, lambda _: nodes)
+    elif any(rollout.drains for rollout in proposal.rollouts):
+        pods = find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster))
+    else:
         return proposal
-    return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
+    return replace(proposal, bare_pods=pods, losses=(*proposal.losses, *lost_pods(cluster, pods)))
 
 
 def find_bare_pods(

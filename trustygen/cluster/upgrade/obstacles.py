@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from trustygen.cluster.fleet.drain import BUDGET_BLOCKS_DRAIN, is_bare, must_move, name_of
+from trustygen.cluster.fleet.drain import BUDGET_BLOCKS_DRAIN, bare_pod_losses, is_bare, must_move, name_of
 from trustygen.cluster.kube.client import Json, KubeClient
 from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.apis import served_kinds
@@ -35,11 +35,6 @@ POD_NEEDS_CGROUP_V1 = Code(
     "pod-needs-cgroup-v1",
     cause="A pod mounts a controller's folder of cgroup v1, and the systemd targets boot with v2.",
     cure="Take a release that knows cgroup v2, and mount /sys/fs/cgroup itself; or waive the finding.",
-)
-BARE_POD = Code(
-    "bare-pod",
-    cause="A step drains a node with a pod that has no controller, so nothing brings the pod back.",
-    cure="Put it in a Deployment, or make it again afterwards.",
 )
 
 _SHOWN = 5
@@ -83,8 +78,7 @@ class Inspection:
         leaving = {name_of(pod): pod for pod in self._pods_on(machines) if must_move(pod)}
         if not leaving:
             return
-        if bare := sorted(name for name, pod in leaving.items() if is_bare(pod)):
-            yield BARE_POD.warning(f"a drain ends these pods for good: {abridged(bare, _SHOWN)}", hint=BARE_POD.cure)
+        yield from bare_pod_losses(sorted(name for name, pod in leaving.items() if is_bare(pod)))
         # The API evicts a pod that has not started whatever its budget says.
         guarded = {name for name, pod in leaving.items() if value_at(pod, "status", "phase") != "Pending"}
         first_budget: dict[str, str] = {}

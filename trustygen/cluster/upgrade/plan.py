@@ -8,6 +8,7 @@ from functools import partial
 
 from trustygen.cluster.deploy.guards import ETCD_UPGRADE
 from trustygen.cluster.fleet.access import open_api
+from trustygen.cluster.fleet.drain import BARE_POD
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.machine import image_path
 from trustygen.cluster.fleet.preflight import Preflight
@@ -59,6 +60,11 @@ class UpgradePlan:
     @property
     def findings(self) -> list[Finding]:
         return [finding for built in self.steps for finding in built.findings]
+
+    @property
+    def losses(self) -> list[Finding]:
+        of_drains = (finding for finding in self.findings if finding.code == BARE_POD.name)
+        return [*(self.first.losses if self.first else ()), *of_drains]
 
     @property
     def replaces_masters(self) -> bool:
