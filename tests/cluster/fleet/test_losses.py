@@ -130,6 +130,15 @@ def test_yes_alone_ends_no_pod_for_good(demo, running, monkeypatch):
     assert outcome(demo.json(*shrink, "--set=waive=[bare-pod]")) == (0,)
 
 
+@pytest.mark.parametrize("path", ["/var/log/kubernetes/audit.log", "/mnt/master-pd/audit/audit.log", "-"])
+def test_a_master_is_not_replaced_with_its_audit_log(demo, cloud, path):
+    audit = f"--set=components.kube-apiserver.flags.audit-log-path='{path}'"
+    start(demo, cloud, audit)
+    expected = {1, "data-loss", "loss-not-allowed"} if path.startswith("/var") else {0}
+    assert set(outcome(demo.json("replace", "demo-master", "--yes", audit))) == expected
+    assert set(outcome(demo.json("up", "--yes", "--set=master.machine_type=e2-standard-8"))) == expected
+
+
 def test_a_plan_says_when_it_could_not_ask_for_the_pods(demo, running, monkeypatch):
     monkeypatch.setattr(access, "Drainer", drain.Drainer)
     result = demo.run("up", "--dry-run", "--set=pools.web.size=2", "--server=https://127.0.0.1:9")

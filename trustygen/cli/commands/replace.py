@@ -10,6 +10,7 @@ from trustygen.cluster.fleet.losses import lost_pods
 from trustygen.cluster.fleet.proposal import find_bare_pods
 from trustygen.cluster.fleet.replacement import Replacer
 from trustygen.cluster.gce.compute import compute_for
+from trustygen.findings import Finding
 
 
 @click.command("replace")
@@ -31,10 +32,10 @@ def cli(run: Run, machine: str, timeout: float, server: str | None) -> None:
     secrets = run.secrets(cluster)
     run.result.update(machine=machine, replaced=False)
 
-    def approve(plan: str) -> None:
+    def approve(plan: str, losses: list[Finding]) -> None:
         run.result["bare_pods"] = pods = find_bare_pods(cluster, secrets, server, lambda drainer: [machine])
         run.say("\n".join([f"This will {plan}.", *pod_lines(pods)]))
-        confirm(run, f"Replace {machine} in {cluster.gce.project}?", cluster.name, lost_pods(cluster, pods))
+        confirm(run, f"Replace {machine} in {cluster.gce.project}?", cluster.name, losses + lost_pods(cluster, pods))
 
     Replacer(build, secrets, compute, timeout, server, run.progress).replace(machine, approve, dry_run=run.dry_run)
     if not run.dry_run:

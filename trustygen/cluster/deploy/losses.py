@@ -12,7 +12,8 @@ from trustygen.wording import counted
 
 DATA_LOSS = Code(
     "data-loss",
-    cause="The plan deletes a master's disk, the team's copy of the secrets, backups, or objects that it cannot name.",
+    cause="The plan deletes a master's disk, the team's copy of the secrets, backups, audit logs, or objects that "
+    "it cannot name.",
     cure="Look for a forgotten -c or --set. If it is meant, confirm it, or pass --allow-loss.",
 )
 PROTECTION_LOSS = Code(

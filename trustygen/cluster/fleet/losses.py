@@ -17,8 +17,11 @@ from trustygen.cluster.fleet.kinds.secret import is_team_copy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.releases import ReleaseChange
 from trustygen.cluster.fleet.selection import Selection
+from trustygen.cluster.gce.machine_metadata import api_server_flags
 from trustygen.compiler.checks.waivers import is_waived
+from trustygen.compiler.layout import MASTER_DISK_MOUNT, USER_DATA_KEY, is_within
 from trustygen.compiler.machine_types import machine_size
+from trustygen.compiler.plan import audit
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
 from trustygen.wording import counted
@@ -46,6 +49,16 @@ def deletion_losses(cluster: Cluster, changes: Sequence[Change]) -> Iterator[Fin
 def lost_backups(cluster: Cluster, live: Live, masters: Mapping[str, LiveMachine]) -> Iterator[Finding]:
     kept = map(backups_kept_by, masters.values()) if masters else map(recorded_backups, live.of_kind(DISK))
     return backup_losses(cluster, max(kept, default=0))
+
+
+def lost_audit_logs(replaced: Iterable[Resource]) -> Iterator[Finding]:
+    """A master that is replaced keeps only its data disk."""
+    for master in replaced:
+        path = api_server_flags(master.metadata.get(USER_DATA_KEY, "")).get("audit-log-path", "")
+        if audit.is_file(path) and not is_within(path, MASTER_DISK_MOUNT):
+            message = f"this deletes the audit log {path} with the boot disk of {master.name}"
+            hint = f"copy it, and pass --allow-loss; one under {MASTER_DISK_MOUNT}/audit outlasts its master"
+            yield DATA_LOSS.warning(message, hint=hint)
 
 
 def lost_pods(cluster: Cluster, bare_pods: Sequence[str] | None) -> list[Finding]:

@@ -41,7 +41,14 @@ from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.losses import blind_pruning, check_capacity, deletion_losses, lost_backups, lost_pods
+from trustygen.cluster.fleet.losses import (
+    blind_pruning,
+    check_capacity,
+    deletion_losses,
+    lost_audit_logs,
+    lost_backups,
+    lost_pods,
+)
 from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
 from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.cluster.fleet.preflight import Preflight
@@ -196,6 +203,7 @@ def propose(
     losses = (
         *deletion_losses(cluster, changes),
         *(lost_backups(cluster, live, masters) if selection.pool is None else ()),
+        *lost_audit_logs(live.ours[change.resource.path] for change in replacements),
         *blind_pruning(cluster, releases),
         *check_capacity(cluster, wanted, live, selection),
     )

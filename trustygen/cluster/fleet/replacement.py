@@ -16,6 +16,7 @@ from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import DISK, record_passed_gate
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.losses import lost_audit_logs
 from trustygen.cluster.fleet.master_rollout import require_others_healthy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.operation import Operation
@@ -28,7 +29,7 @@ from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.gce.managed_groups import Member
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import InputError
-from trustygen.findings import Code, did_you_mean
+from trustygen.findings import Code, Finding, did_you_mean
 
 NOT_REPLACEABLE = Code(
     "not-replaceable",
@@ -40,13 +41,14 @@ NOT_REPLACEABLE = Code(
 class Replacer(Operation):
     command = "replace"
 
-    def replace(self, name: str, approve: Callable[[str], None], *, dry_run: bool = False) -> None:
-        """Replace a machine. `approve` is told what will happen before anything changes, and raises to refuse it."""
+    def replace(self, name: str, approve: Callable[[str, list[Finding]], None], *, dry_run: bool = False) -> None:
+        """Replace a machine. `approve` sees the plan and its losses before anything changes, and raises to refuse."""
         require_trustygen(self.cluster)
         require_manageable(self.cluster)
         with nullcontext() if dry_run else self.lock.held():
-            plan, carry_out = self._plan(name, survey(self.compute, self.cluster, needs_access=False))
-            approve(plan)
+            live = survey(self.compute, self.cluster, needs_access=False)
+            plan, carry_out = self._plan(name, live)
+            approve(plan, list(lost_audit_logs(master for master in live.of_kind(INSTANCE) if master.name == name)))
             if not dry_run:
                 carry_out()
 

@@ -6,7 +6,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -20,6 +20,7 @@ from trustygen.compiler.layout import (
     ADDON_TABLE,
     ADDONS,
     KUBE_ENV_KEY,
+    MANIFESTS,
     POOL_TABLE,
     RELEASE_ENV,
     SECRETS_KEY,
@@ -114,12 +115,12 @@ def require_room(owner: str, metadata: Mapping[str, str]) -> None:
 
 
 def is_setting(path: str) -> bool:
-    """Whether a release's file is one of those that `files_in` reads."""
+    """Whether a release's file holds settings, an add-on or the list of files."""
     return path in (RELEASE_ENV, ADDON_TABLE, POOL_TABLE, DELIVERED) or path.startswith(f"{ADDONS}/")
 
 
-def files_in(user_data: str) -> dict[str, str]:
-    """The settings, the add-ons and the file list, by path. Empty if somebody has edited the user-data out of shape."""
+def files_in(user_data: str, is_wanted: Callable[[str], bool] = is_setting) -> dict[str, str]:
+    """The wanted files, by path. Empty if somebody has edited the user-data out of shape."""
     try:
         entries = yaml.load(user_data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["write_files"]
         return {
@@ -127,7 +128,7 @@ def files_in(user_data: str) -> dict[str, str]:
             if "encoding" in entry
             else str(entry["content"])
             for entry in entries
-            if is_setting(entry["path"])
+            if is_wanted(entry["path"])
         }
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
         return {}
@@ -137,6 +138,12 @@ def setting_of(files: Mapping[str, str], name: str) -> str | None:
     """A one-word value of the release.env among these files."""
     match = re.search(rf"(?m)^{name}=([\w-]+)$", files.get(RELEASE_ENV, ""))
     return match[1] if match else None
+
+
+def api_server_flags(user_data: str) -> dict[str, str]:
+    """The flags in the API server's manifest, each with its last value."""
+    manifests = files_in(user_data, lambda path: path == f"{MANIFESTS}/kube-apiserver.manifest")
+    return dict(re.findall(r'"--([\w-]+)=?([^"]*)"', "".join(manifests.values())))
 
 
 class System(NamedTuple):

@@ -29,8 +29,12 @@ _NEVER_MOUNTED_UNDER = (
 
 def audit_log(cluster: Cluster) -> str | None:
     """The log's file; None if there is no log, or it goes to the container's output."""
-    path = cluster.components["kube-apiserver"].flags.get("audit-log-path", ())[-1:]
-    return path[0] if path and path[0] not in ("", "-", "/dev/stdout", "/dev/stderr", "/dev/null") else None
+    paths = cluster.components["kube-apiserver"].flags.get("audit-log-path", ())
+    return paths[-1] if paths and is_file(paths[-1]) else None
+
+
+def is_file(audit_log_path: str) -> bool:
+    return audit_log_path not in ("", "-", "/dev/stdout", "/dev/stderr", "/dev/null")
 
 
 def audit_rotation(cluster: Cluster) -> dict[str, str]:
