@@ -284,3 +284,44 @@ def test_yes_alone_ends_no_pod_for_good(demo, cloud, start, monkeypatch):
     edit(demo, kubernetes="1.34")
     assert (set(outcome(demo.json(*UPGRADE))), cloud.events) == ({1, "bare-pod", "loss-not-allowed"}, [])
     assert outcome(demo.json(*UPGRADE, "--allow-loss")) == (0, "bare-pod")
+
+
+def with_flags(flags):
+    files = [{"path": "/etc/kubernetes/own.yaml", "content": "{}"}]
+    return {"components": {"kube-apiserver": {"flags": flags}}, "files": files}
+
+
+OIDC = with_flags({"oidc-issuer-url": "https://login.example.com", "oidc-client-id": "kubernetes"})
+SIGN_IN = with_flags({"authentication-config": "/etc/kubernetes/own.yaml"})
+WEBHOOK = with_flags(
+    {"authorization-mode": "Node,RBAC,Webhook", "authorization-webhook-config-file": "/etc/kubernetes/own.yaml"}
+)
+AUTHORIZATION = with_flags({"authorization-config": "/etc/kubernetes/own.yaml", "authorization-mode": None})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "dropped"),
+    [
+        (OIDC, SIGN_IN, "--oidc-issuer-url"),
+        (WEBHOOK, AUTHORIZATION, "--authorization-mode=Webhook"),
+        ({"addons": ["webhook.yaml"]}, {"addons": ["policy.yaml"]}, "ValidatingWebhookConfiguration strict"),
+        (OIDC, AUTHORIZATION, None),
+    ],
+)
+def test_no_step_lacks_both_a_protection_and_its_successor(demo, cloud, start, before, after, dropped):
+    demo.write("policy.yaml", POLICY)
+    demo.write("webhook.yaml", POLICY.replace("AdmissionPolicy", "WebhookConfiguration"))
+    start(kubernetes="1.27", **before)
+    edit(demo, kubernetes="1.30", **after)
+    report = demo.json("upgrade", "--dry-run")
+    errors = {(each["code"], dropped in each["message"]) for each in report["findings"] if each["severity"] == "error"}
+    assert ("setting-postponed" in codes(report), errors) == (True, {("protection-gap", True)} if dropped else set())
+
+
+def test_an_addon_that_a_trial_postpones_keeps_its_webhook(demo, cloud, start, monkeypatch):
+    demo.write("webhook.yaml", POLICY.replace("AdmissionPolicy", "WebhookConfiguration"))
+    start(kubernetes="1.31", addons=["webhook.yaml"])
+    edit(demo, kubernetes="1.33", addons=["webhook.yaml"])
+    refusal = Finding("error", "object-refused", "no", Origin("webhook.yaml", 2))
+    monkeypatch.setattr(command, "_try", lambda run, secrets, build, backup: [refusal] * len(build.cluster.addons))
+    assert (set(outcome(demo.json(*UPGRADE))), minor_of(cloud.master)) == ({1, "protection-gap", "upgrade-stopped"}, 31)

@@ -20,6 +20,7 @@ from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.rotation import is_unfinished
 from trustygen.cluster.upgrade.builds import SETTING_POSTPONED, Builder, BuiltStep, build_steps
 from trustygen.cluster.upgrade.obstacles import Inspection
+from trustygen.cluster.upgrade.protections import check_protections
 from trustygen.cluster.upgrade.route import Step, find_route, system_of
 from trustygen.cluster.upgrade.running import CANNOT_UPGRADE, Running, look_at_cluster
 from trustygen.compiler.checks.waivers import UPGRADE_CODES, is_waived
@@ -160,6 +161,7 @@ def _check_start(cluster: Cluster, plan: UpgradePlan) -> Iterator[Finding]:
     if plan.first is None:
         return
     yield from plan.first.warnings
+    yield from check_protections(plan.running.api_flags, plan.steps[0], plan.first)
     former = {system.init for system in plan.running.systems} - {cluster.os.init}
     if former and not plan.replaces_masters:
         message = (

@@ -15,7 +15,7 @@ from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP, pool_of
 from trustygen.cluster.fleet.model import Live
 from trustygen.cluster.fleet.survey import survey
 from trustygen.cluster.gce.compute import Compute
-from trustygen.cluster.gce.machine_metadata import System, kube_env_of, system_in
+from trustygen.cluster.gce.machine_metadata import System, api_server_flags, kube_env_of, system_in
 from trustygen.compiler.layout import USER_DATA_KEY
 from trustygen.compiler.spec.accounts import DEFAULT_ACCOUNT, account_of
 from trustygen.compiler.spec.model import Cluster
@@ -52,6 +52,7 @@ class Running:
     etcd_image: str | None
     masters: tuple[str, ...]
     pools: Mapping[str, RunningPool]
+    api_flags: Mapping[str, str]  # of any master's API server
     is_serving: bool = True  # some master is
     is_settled: bool = True  # every master is, and `up` has seen each pass its gate on this minor
 
@@ -80,6 +81,7 @@ def look_at_cluster(compute: Compute, cluster: Cluster) -> Running:
         next(filter(None, (etcd_image_in(master.user_data) for master in masters)), None),
         tuple(master.name for master in masters),
         _pools(cluster, live, version),
+        {flag: value for master in masters for flag, value in api_server_flags(master.user_data).items()},
         is_serving=bool(serving),
         is_settled=len(serving) == len(proven) and all(each and each.minor == version.minor for each in versions),
     )

@@ -11,9 +11,11 @@ from trustygen.cluster.fleet.up import Options, up
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.upgrade.builds import BuiltStep, without
 from trustygen.cluster.upgrade.plan import Target, UpgradePlan, live_obstacles
+from trustygen.cluster.upgrade.protections import check_protections
 from trustygen.cluster.upgrade.rollback import Rollback
 from trustygen.cluster.upgrade.running import Running, look_at_cluster
 from trustygen.cluster.upgrade.variants import blamed_by
+from trustygen.compiler.checks.waivers import is_waived
 from trustygen.compiler.pipeline import Build
 from trustygen.errors import DeadlineError, InputError, MachineError, TrustygenError
 from trustygen.findings import Code, Finding, has_errors
@@ -71,6 +73,9 @@ class Upgrade:
         target, applied = self.target, []
 
         def approve(proposal: Proposal) -> None:
+            gaps = check_protections(running.api_flags, built, proposal)  # the trial may have postponed more
+            if errors := [gap for gap in gaps if not is_waived(target.spec, gap)]:
+                raise InputError(*errors)
             self.approve(proposal)
             applied.append(proposal)
 

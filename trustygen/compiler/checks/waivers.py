@@ -47,6 +47,7 @@ UPGRADE_CODES = (
     "objects-not-served",
     "pod-needs-cgroup-v1",
     "pod-needs-docker",
+    "protection-gap",
     "setting-postponed",
     "step-needs-download",
 )
