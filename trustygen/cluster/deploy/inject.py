@@ -38,6 +38,7 @@ from trustygen.cluster.gce.machine_metadata import (
 )
 from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.projects import check_unshared, record_project
 from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.emit.bundle import Bundle
 from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY
@@ -159,6 +160,8 @@ def inject(
 
     with progress.task(f"{'reading' if dry_run else 'setting'} the metadata of {name}"):
         client.edit_metadata(name, merge)
+    if group.is_master and not dry_run:
+        record_project(cluster, secrets)
     if dry_run or outcomes[-1].changed:
         return outcomes[-1]
     done = outcomes[-1]
@@ -178,6 +181,8 @@ def _our_keys(
         require_same_secrets(cluster, secrets, former)
     if former and bundle.role == "master":
         _refuse(*check_master_updates(cluster, former.version, [(bundle, former)]))
+    if bundle.role == "master" and not (former and (former.is_ready or HISTORY_KEY in former.metadata)):
+        _refuse(*check_unshared(cluster, secrets))
     keys = metadata_for(cluster, bundle, secrets, storage_endpoint, instance["id"])
     if bundle.role == "master":
         return keys | {REVISION_KEY: secrets.revision}

@@ -68,6 +68,7 @@ from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.projects import check_unshared
 from trustygen.cluster.secrets.rotation import describe, is_unfinished
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.pipeline import Build
@@ -187,6 +188,8 @@ def propose(
         *check_master_changes(cluster, live, masters, changes),
         *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )
+    if secrets and checks.lost_data and not live.of_kind(DISK):
+        findings += check_unshared(cluster, secrets)
     if checks.images:
         findings += check_images(build, is_emulated=is_emulator(compute.endpoint))
     if checks.permissions:

@@ -10,6 +10,7 @@ from trustygen.cluster.deploy.publish import fetch_team_copy
 from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.gce.compute import Compute, compute_for
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.projects import record_project
 from trustygen.cluster.secrets.store import open_secrets, require_own_master
 from trustygen.cluster.secrets.team_copy import NO_TEAM_COPY, files_of_master, unpack_folder
 from trustygen.compiler.spec.model import Cluster
@@ -26,6 +27,7 @@ def pull_secrets(cluster: Cluster, folder: Path, progress: Progress) -> tuple[Se
     files = fetch_team_copy(compute, cluster) if cluster.uses_secret_manager else _of_master(compute, cluster, progress)
     outcome = unpack_folder(cluster, folder, files)
     secrets = open_secrets(cluster, folder, allow_stale=True)
+    record_project(cluster, secrets)
     if outcome == "created":
         try:
             write_kubeconfig(compute, cluster, secrets)

@@ -39,6 +39,7 @@ from trustygen.cluster.gce.parallel import each
 from trustygen.cluster.gce.storage_errors import BUCKET_NOT_FOUND, STORAGE_DENIED
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.projects import record_project
 from trustygen.cluster.secrets.rotation import describe, is_unfinished
 from trustygen.cluster.status.addons import await_addons
 from trustygen.cluster.status.machine import MachineStatus
@@ -96,6 +97,7 @@ def up(
         with progress.task("comparing the spec with Compute Engine"):
             proposal = plan()
         approve(proposal)
+        record_project(cluster, secrets)
         withdraw_cluster_restore(run.compute, cluster, progress)
         stage(build.bundles, progress=progress)
         outcome = run.carry_out(proposal)
