@@ -75,6 +75,14 @@ class Readiness(MonitorCase):
         self.assertNotEqual(self.report.news, news)
         self.assertRegex(self.readiness(330), "^failed node node-not-ready ")
 
+    def test_a_node_is_not_ready_while_it_waits_for_the_cloud_controller(self):
+        self.begin(CLOUD_PROVIDER="external")
+        self.node["spec"]["taints"] = [{"key": "node.cloudprovider.kubernetes.io/uninitialized"}]
+        self.assertRegex(self.readiness(10), "^waiting node - its Node takes no pods")
+        self.assertRegex(self.readiness(310), "^failed node node-not-initialized ")
+        self.node["spec"]["taints"] = [{"key": "dedicated"}]
+        self.assertEqual(self.readiness(320), "ok node -")
+
     def test_what_an_earlier_kubelet_or_boot_left_does_not_count(self):
         self.begin()
         self.assertEqual(self.readiness(10), "ok node -")

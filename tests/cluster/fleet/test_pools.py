@@ -153,7 +153,8 @@ def test_an_autoscaler_gets_its_groups_and_a_cloud_controller_its_settings(demo,
     assert f"2:5:{link}-a/instanceGroups/demo-pool-batch-a 1:4:{link}-b/instanceGroups/demo-pool-batch" in user_data
     assert "subnetwork-name = demo-nodes" in user_data
     for template in running.resources("instanceTemplates").values():
-        assert "--cloud-provider=external" in metadata_of(template["properties"])["user-data"]
+        of_nodes = metadata_of(template["properties"])["user-data"]
+        assert "--cloud-provider=external" in of_nodes and "CLOUD_PROVIDER=external" in of_nodes
 
     assert outcome(demo.json("up", "--yes", *spec, "--set=pools.batch.min_size=4")) == (0,)
     assert outcome(demo.json("up", "--yes", *spec, "--set=pools.batch.min_size=1")) == (0,)

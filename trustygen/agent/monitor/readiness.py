@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 KEYS, NODE, WRITE = "keys", "node", "write"
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 _FIRST_MINOR_WITH_NODE_LEASES = 14
+_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 
 class Readiness:
@@ -103,6 +104,9 @@ class Readiness:
         ready = node.ready_condition(found)
         if ready.get("status") != "True":
             return Failure("node-not-ready", "its Node is not Ready: " + ready.get("message", "it has no status"))
+        taints = [taint["key"] for taint in found["spec"].get("taints") or []]
+        if self._machine["CLOUD_PROVIDER"] == "external" and _UNINITIALIZED in taints:
+            return Failure("node-not-initialized", "its Node takes no pods until a cloud controller has initialised it")
         is_joining = Record(self._machine, "kube-join").state != "done"  # which may yet restart kubelet
         if is_joining or not (self.has_passed(NODE) or self._is_from_this_kubelet(api, found)):
             return Failure("node-not-ready", "kubelet has not reported to the master since it started")

@@ -234,6 +234,11 @@ NODE_NOT_READY = Code(
     cause="The machine has passed its gate, but its Node has not been Ready for deadlines.pods.",
     cure="The message has kubelet's reason. With network.cni: none, a Node is Ready only once your network runs on it.",
 )
+NODE_NOT_INITIALIZED = Code(
+    "node-not-initialized",
+    cause="With cloud_provider: external, no cloud controller has lifted the Node's taint within deadlines.pods.",
+    cure="Put one under `addons`. If it is there, `trustygen status` shows its pods; check the master's roles.",
+)
 MASTER_UNREACHABLE = Code(
     "master-unreachable",
     cause="The machine has passed its gate, but has not reached the API server for deadlines.pods.",

@@ -57,6 +57,7 @@ def machine_settings(
         "ENCRYPT_SECRETS": group.is_master and cluster.encrypt_secrets,
         **identity_settings(cluster, group),
         **({"LOCAL_SSDS": group.options.local_ssds} if group.options.local_ssds else {}),
+        **({"CLOUD_PROVIDER": "external"} if cluster.cloud_provider == "external" else {}),
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
         **_etcd_upgrade_settings(pods),
