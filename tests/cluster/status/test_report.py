@@ -29,12 +29,20 @@ LEAKS = [
     f"https://bucket/x?X-Goog-Signature={SECRET}&a=b",
     f"-----BEGIN RSA PRIVATE KEY-----\\n{SECRET}\\n",
     f"log {SECRET * 4}",
+    f"+ agent --api-key {SECRET} --v=2",
+    f"+ docker login -u me -p {SECRET} example.com",
+    f"mysqldump -h db -p{SECRET} shop",
+    f"sshpass -p 'two {SECRET}' ssh host",
+    f'["mongosh", "-p", "{SECRET}"]',
+    f"curl -fs -u me:{SECRET} https://example.com",
 ]
 HARMLESS = [
     f"its digest is {'ab12' * 16}",
     "failed to get token: connection refused",
     "--service-account-key-file=/etc/kubernetes/pki/sa.pub",
     "https://10.0.0.10:6443/api/v1/nodes",
+    "mkdir -p /var/lib/mysql && docker run -p 80:80 web",
+    "docker login --password-stdin example.com; mkdir -p /a",
 ]
 WORDS = ["state", "ready", "failed", "step", "pod", "container", "log", "refusal", "warning", "time", "-", "1", "nan"]
 LINES = st.lists(st.sampled_from(WORDS) | st.text(max_size=8), max_size=7).map(" ".join)

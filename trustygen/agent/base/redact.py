@@ -3,6 +3,10 @@
 import re
 
 _WORDS = r"(?:password|passwd|secret|token|signature|credential|(?:api|access|private)[-_]?key|key-data)"
+# A word of a command line or of a JSON list, and what lies between two.
+_ARGUMENT, _GAP = r"""(?!-)(?:"[^"\n]*"|'[^'\n]*'|[^\s,]\S*)""", r"""(?:\\?["'])?,? +"""
+# For most programs -p is a port or a switch.
+_TAKES_PASSWORD = r"\b(?:mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|login)\b[^\n|;&]{0,300}?[ \"']-p"
 _KEPT_THEN_SECRET = tuple(
     re.compile(pattern, re.MULTILINE)
     for pattern in (
@@ -14,6 +18,9 @@ _KEPT_THEN_SECRET = tuple(
         r"(?i)(" + _WORDS + r"""(?:=|\\?": ?)[\\"']*)[^\s\\"'&,]+""",
         r"(?i)(" + _WORDS + r""": )(?:\S+|["'].*)$""",
         r"""(?i)(name"?: .*(?:password|secret|token|key).*\n.*value"?: ).+""",  # a container's environment
+        r"(?i)((?<![\w-])--[\w-]{0,60}?" + _WORDS + _GAP + ")" + _ARGUMENT,
+        "(" + _TAKES_PASSWORD + "(?:" + _GAP + ")?)" + _ARGUMENT,
+        r"(\bcurl\b[^\n|;&]{0,300}? (?:-u|--user) ?[^\s:]{0,200}:)\S+",
         r"(://[^\s/:@]*:)[^\s/@]+(?=@)",
         r"(^| )(?![0-9a-f]{64}$)[A-Za-z0-9+/]{62}[A-Za-z0-9+/=]{2}$",  # a line of a PEM whose first was cut off
     )
