@@ -49,6 +49,7 @@ def test_metadata_is_a_private_file_per_key_with_what_inject_would_set(demo, clo
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
     for expected in ("--metadata-from-file 'user-data=my out/user-data,", "aliases=pods:/24", "master-pd", "10.0.0.10"):
         assert expected in result.stdout
+    assert "kube-secrets=" not in result.stdout
     assert not any(line in result.output for line in secret_lines())
 
     machine = cloud.add("boss")

@@ -13,6 +13,7 @@ from trustygen.cluster.deploy.master import group_of
 from trustygen.cluster.deploy.needs import needs_of
 from trustygen.cluster.fleet.export import BUCKET_CHECK, gcloud_script, secrets_variables, write_terraform
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
+from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.spec.accounts import account_of
 
 
@@ -37,14 +38,15 @@ def metadata(run: Run, role: str, pool: str | None, master: int | None, out: Pat
     run.result.update(files=list(files.values()), needs=[need.what for need in needs], release_url=bundle.release_url)
     # gcloud splits at commas, unless the value starts by naming another separator.
     prefix, separator = ("^;;^", ";;") if "," in str(folder) else ("", ",")
-    pairs = prefix + separator.join(f"{key}={path}" for key, path in files.items())
+    safe = {key: path for key, path in files.items() if not (group.is_master and key == SECRETS_KEY)}
+    pairs = prefix + separator.join(f"{key}={path}" for key, path in safe.items())
     advice = "kube-secrets holds no key: the node proves who it is to a master."
     if role == "master" and cluster.uses_secret_manager:
         advice = "They hold no secret: run `inject` when the master has booted."
     elif role == "master":
-        advice = "kube-secrets opens the whole cluster: delete it once it is used, and run `secrets scrub`."
-        advice += (
-            " To keep it out of the metadata altogether, leave it out and run `inject` when the master has booted."
+        advice = (
+            "kube-secrets opens the whole cluster, so the flag below leaves it out: run `inject` when the master has "
+            "booted. If you do put it in the metadata, run `secrets scrub` afterwards."
         )
     elif cluster.master.external:
         advice = "kube-secrets is secret: delete it once it is used."
