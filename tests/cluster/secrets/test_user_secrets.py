@@ -88,8 +88,8 @@ def test_removal_leaves_the_folder_as_it_was(project, secrets, folder):
     before = contents(folder)
     project.spec(SPEC)
     add(project, "one", b"1")
-    assert project.json("secrets", "remove", "one", "--strict")["status"] == 1
-    assert outcome(project.json("secrets", "remove", "one")) == (0, ["secret-missing"])
+    assert outcome(project.json("secrets", "remove", "one")) == (1, ["secret-in-use"])
+    assert outcome(project.json("secrets", "remove", "one", "--set=files=[]")) == (0, [])
     assert changed(before, contents(folder)) == {"revisions"}
     assert contents(folder).keys() == before.keys()
     assert outcome(project.json("secrets", "remove", "ca.key")) == (1, ["secret-missing"])

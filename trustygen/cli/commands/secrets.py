@@ -18,7 +18,6 @@ from trustygen.cluster.secrets.user import (
     BAD_SECRET,
     LARGEST_SECRET_BYTES,
     add_secret,
-    check_removal,
     groups_with,
     remove_secret,
 )
@@ -126,10 +125,9 @@ def add(run: Run, name: str, file: Path) -> None:
 def remove(run: Run, name: str) -> None:
     """Delete your own secret NAME from the secrets folder.
 
-    Machines lose it once its entry has left `files`, at the next up or inject.
+    The spec must no longer name it. Machines lose it at the next up or inject.
     """
     cluster = run.cluster()
-    run.note(check_removal(cluster, name))
     folder = run.secrets_folder(cluster)
     remove_secret(cluster, folder, name)
     run.result.update(secrets_folder=str(folder), name=name)

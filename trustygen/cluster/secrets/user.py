@@ -12,12 +12,17 @@ from trustygen.cluster.secrets.store import opened_for_change
 from trustygen.cluster.secrets.value import USER_SECRET_NAME, user_entry
 from trustygen.compiler.spec.model import Cluster
 from trustygen.errors import InputError
-from trustygen.findings import Code, Finding, did_you_mean
+from trustygen.findings import Code, did_you_mean
 
 BAD_SECRET = Code(
     "bad-secret",
     cause="A secret cannot be added: its name is not allowed, or its file is unreadable, empty or over 128 KiB.",
     cure="Use up to 63 letters, digits, dots, dashes and underscores as the name, and a file that holds the secret.",
+)
+SECRET_IN_USE = Code(
+    "secret-in-use",
+    cause="`secrets remove` would delete a secret that the spec still names, and the folder may hold its only copy.",
+    cure="Take it out of the spec first. To change it, add it again.",
 )
 
 LARGEST_SECRET_BYTES = 128 * 1024  # in base64, and with the master's own secrets, it still fits in one metadata value
@@ -48,6 +53,7 @@ def remove_secret(cluster: Cluster, folder: Path, name: str) -> None:
         if name not in (names := _names(index)):
             hint = did_you_mean(name, names) or f"it holds {', '.join(names) or 'none of yours'}"
             raise InputError(SECRET_MISSING.error(f"{folder} holds no secret {name!r}", hint=hint))
+        _require_unused(cluster, name)
         disk.commit(folder, replace(index, files=index.files - {user_entry(name)}), {})
 
 
@@ -60,8 +66,10 @@ def groups_with(cluster: Cluster, name: str) -> list[str]:
     return [group.name for group in cluster.groups if name in cluster.secret_names(group)]
 
 
-def check_removal(cluster: Cluster, name: str) -> list[Finding]:
-    """Warn of each file and add-on that still needs the secret."""
-    hint = "take the entry out of the spec, or add the secret again, before the next up or inject"
+def _require_unused(cluster: Cluster, name: str) -> None:
     uses = dict.fromkeys(use for group in cluster.groups for use in cluster.secret_uses(group) if use[0] == name)
-    return [SECRET_MISSING.warning(f"{what} still needs the secret {name}", origin, hint) for _, what, origin in uses]
+    if uses:
+        hint = "take the entry out of the spec first; to change the secret, add it again"
+        raise InputError(
+            *(SECRET_IN_USE.error(f"{what} still needs the secret {name}", at, hint) for _, what, at in uses)
+        )
