@@ -80,8 +80,12 @@ def test_the_largest_secret_fits_and_two_of_them_do_not(project, secrets):
     add(project, "one", b"1")
     add(project, "two", b"x" * LARGEST_SECRET_BYTES)
     assert outcome(project.json("export", "metadata", "--role=master")) == (0, [])
-    add(project, "one", b"x" * LARGEST_SECRET_BYTES)
+    project.write("large", b"x" * LARGEST_SECRET_BYTES)
+    assert outcome(project.json("secrets", "add", "one", "large")) == (1, ["secrets-too-large"])
+    assert Path("secrets/user.one").read_bytes() == b"1"
+    project.write("secrets/user.one", b"x" * LARGEST_SECRET_BYTES)
     assert outcome(project.json("export", "metadata", "--role=master")) == (1, ["secrets-too-large"])
+    add(project, "one", b"x" * (LARGEST_SECRET_BYTES - 1))
 
 
 def test_removal_leaves_the_folder_as_it_was(project, secrets, folder):

@@ -38,6 +38,13 @@ RETIRE, RETIRING = "retire", "retiring"
 _LARGEST_VALUE_BYTES = 255_000  # sealed, it stays under the 262,144 of a metadata value
 
 
+def check_size(cluster: Cluster, owner: str, files: Mapping[str, bytes]) -> list[Finding]:
+    if (size := len(format_secrets(files))) <= _LARGEST_VALUE_BYTES:
+        return []
+    message = f"the secrets of {owner} take {size:,} bytes encoded, and {_LARGEST_VALUE_BYTES:,} fit"
+    return [SECRETS_TOO_LARGE.error(message, cluster.origin("files"), SECRETS_TOO_LARGE.cure)]
+
+
 @dataclass(frozen=True)
 class Secrets:
     cluster: str
@@ -122,9 +129,7 @@ class Secrets:
                 message = f"{self.folder} holds no key for encrypt_secrets"
                 hint = "run `trustygen secrets init`; if the cluster is encrypted already, `trustygen secrets pull`"
                 findings.append(SECRET_MISSING.error(message, cluster.origin("encrypt_secrets"), hint))
-            if (size := len(format_secrets(self._files_of(cluster, group)))) > _LARGEST_VALUE_BYTES:
-                message = f"the secrets of {group.name} take {size:,} bytes encoded, and {_LARGEST_VALUE_BYTES:,} fit"
-                findings.append(SECRETS_TOO_LARGE.error(message, cluster.origin("files"), SECRETS_TOO_LARGE.cure))
+            findings += check_size(cluster, group.name, self._files_of(cluster, group))
         return list(dict.fromkeys(findings))
 
     def encryption_fingerprints(self, cluster: Cluster) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trustygen.agent.base.keyring import USER_PREFIX
 from trustygen.cluster.secrets import folder as disk
-from trustygen.cluster.secrets.model import SECRET_MISSING
+from trustygen.cluster.secrets.model import SECRET_MISSING, check_size
 from trustygen.cluster.secrets.store import opened_for_change
 from trustygen.cluster.secrets.value import USER_SECRET_NAME, user_entry
 from trustygen.compiler.spec.model import Cluster
@@ -44,8 +44,18 @@ def add_secret(cluster: Cluster, folder: Path, name: str, content: bytes) -> boo
         if twin := next((other for other in _names(index) if other != name and other.lower() == name.lower()), None):
             raise InputError(BAD_SECRET.error(f"the name {name} differs from the secret {twin} only in case"))
         former = disk.read_file(folder, user_entry(name)) if name in _names(index) else None
+        if cluster.masters and len(content) > len(former or b""):  # a folder that is too large may always shrink
+            _require_room(cluster, folder, index, {user_entry(name): content})
         disk.commit(folder, replace(index, files=index.files | {user_entry(name)}), {user_entry(name): content})
     return former not in (None, content)
+
+
+def _require_room(cluster: Cluster, folder: Path, index: disk.Index, added: dict[str, bytes]) -> None:
+    files = {name: disk.read_file(folder, name) or b"" for name in index.files} | added
+    revisions = disk.read_revisions(folder, index)
+    files[disk.REVISIONS] = disk.encode_revisions([*revisions, revisions[-1]])  # the change adds one
+    if findings := check_size(cluster, "a master, with this one,", files):
+        raise InputError(*findings)
 
 
 def remove_secret(cluster: Cluster, folder: Path, name: str) -> None:
