@@ -46,6 +46,11 @@ def test_a_machine_that_has_only_just_become_ready_or_has_failed_is_not_blamed(d
     assert "probes-blocked" not in outcome(demo.json("status"))
 
 
+def test_replace_does_not_call_a_node_ready_that_its_group_will_recreate(demo, running, no_grace):
+    deny(running)
+    assert outcome(demo.json("replace", running.nodes()[0].name, "--yes")) == (4, "probes-blocked")
+
+
 def test_up_waits_for_the_first_probe(demo, running):
     running.compute.groups.unprobed_listings = 12
     assert (outcome(demo.json("up", "--yes")), running.compute.groups.unprobed_listings) == ((0,), 0)

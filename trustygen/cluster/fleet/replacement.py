@@ -16,10 +16,12 @@ from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import DISK, record_passed_gate
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.managed_group import pool_of
 from trustygen.cluster.fleet.losses import lost_audit_logs
 from trustygen.cluster.fleet.master_rollout import require_others_healthy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.operation import Operation
+from trustygen.cluster.fleet.probes import await_probes
 from trustygen.cluster.fleet.proposal import propose
 from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.survey import survey
@@ -109,6 +111,8 @@ class Replacer(Operation):
             Roller(self, live, drainer).recreate(group, [machine])
         self.waiter.until_settled(group, leaving=[machine])
         self.waiter.until_ready({machine.name: kube_env.release_id if kube_env else ""})
+        if pool := self.cluster.node_groups.get(pool_of(self.cluster, live, group)):
+            await_probes(self.compute, self.cluster, [pool], self.waiter.timeout, self.progress)
 
 
 def _require_no_master_change(changes: Iterable[Change]) -> None:
