@@ -46,3 +46,8 @@ def test_logs_take_the_users_jobs_and_no_other_programs():
         "m/api/var/log/kubelet.log",
         "m/api/var/log/ship.log",
     ]
+
+
+def test_a_master_that_is_not_well_shows_no_count_of_pods(demo, cloud):
+    cloud.add("demo-master", "failed kubelet kubelet-down gone", "addon a.yaml applied", "addon-pods a.yaml 2 2")
+    assert "a.yaml applied -" in [" ".join(line.split()) for line in demo.run("status").stdout.splitlines()]

@@ -91,9 +91,14 @@ def _backup_lines(statuses: Iterable[MachineStatus]) -> Iterator[str]:
 
 
 def _addon_lines(statuses: Iterable[MachineStatus]) -> list[str]:
-    addons = dict.fromkeys(addon for status in statuses if status.report for addon in status.report.addons)
+    """A master that is not well may have counted its pods long ago, so it is heard last, and without them."""
+    masters = [(status, status.report.addons) for status in statuses if status.report and status.report.addons]
+    current = [addon for status, addons in masters if status.at_gate.outcome == "ready" for addon in addons]
+    earlier = (
+        replace(addon, pods_ready=0, pods_wanted=0, pods_message="") for _, addons in masters for addon in addons
+    )
     rows = []
-    for addon in addons:
+    for addon in dict.fromkeys(current or earlier):
         pods = f"{addon.pods_ready}/{addon.pods_wanted}" if addon.pods_wanted else "-"
         rows.append((addon.name, addon.state, pods, "; ".join(filter(None, (addon.message, addon.pods_message)))))
     return ["", *table([("ADD-ON", "STATE", "PODS", "MESSAGE"), *rows])] if rows else []
