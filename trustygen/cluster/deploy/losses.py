@@ -12,7 +12,8 @@ from trustygen.wording import counted
 
 DATA_LOSS = Code(
     "data-loss",
-    cause="The plan deletes a master's disk, the team's copy of the secrets, backups, or objects that it cannot name.",
+    cause="The plan deletes a master's disk, the team's copy of the secrets, backups, audit logs, or objects that "
+    "it cannot name.",
     cure="Look for a forgotten -c or --set. If it is meant, confirm it, or pass --allow-loss.",
 )
 PROTECTION_LOSS = Code(
@@ -22,7 +23,7 @@ PROTECTION_LOSS = Code(
 )
 LOSS_NOT_ALLOWED = Code(
     "loss-not-allowed",
-    cause="The change destroys data, its protection or most of the nodes. --yes alone does not consent to that.",
+    cause="The change destroys data, its protection, pods or most of the nodes. --yes alone does not consent to that.",
     cure="Look for a forgotten -c or --set. If it is meant, pass --allow-loss.",
 )
 

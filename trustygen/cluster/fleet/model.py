@@ -75,6 +75,9 @@ class Resource:
     def with_metadata(self, more: Mapping[str, str]) -> Resource:
         return replace(self, body={**self.body, "metadata": {"items": metadata_items({**self.metadata, **more})}})
 
+    def with_labels(self, more: Mapping[str, str]) -> Resource:
+        return replace(self, body={**self.body, "labels": {**self.labels, **more}})
+
     def location(self, cluster: Cluster) -> dict[str, str]:
         """Its project, and its region or zone, as the exports name them."""
         project, zone = location_of(cluster, self.made_for)
@@ -94,7 +97,6 @@ class Inputs:
     ca_mark: str | None = None  # the exports have no secrets, and so none
     encryption_fingerprint: str | None = None
     secrets_revision: str | None = None
-    allows_conditions: bool = True  # whether the bucket's policy does
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from trustygen.cluster.fleet.access import open_drainer
 from trustygen.cluster.fleet.bucket_state import BucketState, look_at_bucket
 from trustygen.cluster.fleet.changes import Change, Rollout, resource_changes, rollouts
 from trustygen.cluster.fleet.data_safety import (
+    check_awaited_restore,
     check_data_disks,
     check_master_changes,
     check_quorum_of_disks,
@@ -40,7 +41,14 @@ from trustygen.cluster.fleet.kinds.network import NETWORK
 from trustygen.cluster.fleet.kinds.router import ROUTER
 from trustygen.cluster.fleet.kinds.subnet import SUBNET
 from trustygen.cluster.fleet.kinds.template import TEMPLATE
-from trustygen.cluster.fleet.losses import blind_pruning, check_capacity, deletion_losses, lost_backups
+from trustygen.cluster.fleet.losses import (
+    blind_pruning,
+    check_capacity,
+    deletion_losses,
+    lost_audit_logs,
+    lost_backups,
+    lost_pods,
+)
 from trustygen.cluster.fleet.model import NOT_OURS, Comparison, Inputs, Live, Resource
 from trustygen.cluster.fleet.permissions import check_bucket_permissions, check_grant_permissions, check_permissions
 from trustygen.cluster.fleet.preflight import Preflight
@@ -60,6 +68,7 @@ from trustygen.cluster.gce.storage import Storage
 from trustygen.cluster.gce.transport import ApiError
 from trustygen.cluster.kube.client import KubeError
 from trustygen.cluster.secrets.model import Secrets
+from trustygen.cluster.secrets.projects import check_unshared
 from trustygen.cluster.secrets.rotation import describe, is_unfinished
 from trustygen.compiler.layout import SECRETS_KEY
 from trustygen.compiler.pipeline import Build
@@ -153,7 +162,7 @@ def propose(
         findings += check_unused_backups(storage, cluster, live) if checks.lost_data else ()
     instances = {group.name: live_master(cluster, live, group) for group in cluster.masters}
     masters = {name: LiveMachine(compute, instance.body) for name, instance in instances.items() if instance}
-    inputs = replace(_inputs(build, secrets, live, masters), allows_conditions=bucket.allows_conditions)
+    inputs = _inputs(build, secrets, live, masters)
     wanted, unseen = without_hidden(cluster, live, wanted_resources(inputs))
     findings += unseen
     if preflight.has_own_nat(compute, cluster):
@@ -175,9 +184,12 @@ def propose(
         *refusals,
         *check_data_disks(cluster, live, may_be_lost=not checks.lost_data),
         *(check_quorum_of_disks(cluster, live, masters) if checks.lost_data else ()),
+        *(check_awaited_restore(live, masters.values(), changes) if checks.lost_data else ()),
         *check_master_changes(cluster, live, masters, changes),
         *(_check_upgrade(cluster, live, running, replacements) if running else ()),
     )
+    if secrets and checks.lost_data and not live.of_kind(DISK):
+        findings += check_unshared(cluster, secrets)
     if checks.images:
         findings += check_images(build, is_emulated=is_emulator(compute.endpoint))
     if checks.permissions:
@@ -194,6 +206,7 @@ def propose(
     losses = (
         *deletion_losses(cluster, changes),
         *(lost_backups(cluster, live, masters) if selection.pool is None else ()),
+        *lost_audit_logs(live.ours[change.resource.path] for change in replacements),
         *blind_pruning(cluster, releases),
         *check_capacity(cluster, wanted, live, selection),
     )
@@ -221,13 +234,15 @@ def _rotation(cluster: Cluster, secrets: Secrets | None, selection: Selection) -
 def with_bare_pods(
     proposal: Proposal, cluster: Cluster, secrets: Secrets | None, server: str | None = None
 ) -> Proposal:
-    """Ask the API which pods the proposal's drains would end for good."""
+    """Ask the API which pods the proposal's drains would end for good. They are a loss."""
     if proposal.rotation and proposal.rotation.drains:
         nodes = [machine.name for machines in proposal.live.machines.values() for machine in machines]
-        return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, lambda _: nodes))
-    if not any(rollout.drains for rollout in proposal.rollouts):
+        pods = find_bare_pods(cluster, secrets, server, lambda _: nodes)
+    elif any(rollout.drains for rollout in proposal.rollouts):
+        pods = find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster))
+    else:
         return proposal
-    return replace(proposal, bare_pods=find_bare_pods(cluster, secrets, server, partial(_drained, proposal, cluster)))
+    return replace(proposal, bare_pods=pods, losses=(*proposal.losses, *lost_pods(cluster, pods)))
 
 
 def find_bare_pods(

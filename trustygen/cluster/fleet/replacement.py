@@ -7,16 +7,21 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from trustygen.cluster.deploy.guards import MASTER_FIRST
+from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.deploy.versions import require_trustygen
 from trustygen.cluster.fleet.access import write_kubeconfig
 from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.data_safety import check_awaited_restore
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.fleet.kinds.disk import DISK, record_passed_gate
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
+from trustygen.cluster.fleet.kinds.managed_group import pool_of
+from trustygen.cluster.fleet.losses import lost_audit_logs
 from trustygen.cluster.fleet.master_rollout import require_others_healthy
 from trustygen.cluster.fleet.model import Live, Resource
 from trustygen.cluster.fleet.operation import Operation
+from trustygen.cluster.fleet.probes import await_probes
 from trustygen.cluster.fleet.proposal import propose
 from trustygen.cluster.fleet.rollout import Roller
 from trustygen.cluster.fleet.survey import survey
@@ -26,7 +31,7 @@ from trustygen.cluster.gce.machine_metadata import kube_env_of
 from trustygen.cluster.gce.managed_groups import Member
 from trustygen.compiler.spec.groups import Group
 from trustygen.errors import InputError
-from trustygen.findings import Code, did_you_mean
+from trustygen.findings import Code, Finding, did_you_mean
 
 NOT_REPLACEABLE = Code(
     "not-replaceable",
@@ -38,13 +43,14 @@ NOT_REPLACEABLE = Code(
 class Replacer(Operation):
     command = "replace"
 
-    def replace(self, name: str, approve: Callable[[str], None], *, dry_run: bool = False) -> None:
-        """Replace a machine. `approve` is told what will happen before anything changes, and raises to refuse it."""
+    def replace(self, name: str, approve: Callable[[str, list[Finding]], None], *, dry_run: bool = False) -> None:
+        """Replace a machine. `approve` sees the plan and its losses before anything changes, and raises to refuse."""
         require_trustygen(self.cluster)
         require_manageable(self.cluster)
         with nullcontext() if dry_run else self.lock.held():
-            plan, carry_out = self._plan(name, survey(self.compute, self.cluster, needs_access=False))
-            approve(plan)
+            live = survey(self.compute, self.cluster, needs_access=False)
+            plan, carry_out = self._plan(name, live)
+            approve(plan, list(lost_audit_logs(master for master in live.of_kind(INSTANCE) if master.name == name)))
             if not dry_run:
                 carry_out()
 
@@ -54,6 +60,9 @@ class Replacer(Operation):
             proposal = propose(self.build, self.secrets, self.compute)
             _require_no_master_change(proposal.changes)
             master = next(item for item in proposal.wanted if item.kind == INSTANCE and item.name == name)
+            masters = (LiveMachine(self.compute, instance.body) for instance in live.of_kind(INSTANCE))
+            if refusals := list(check_awaited_restore(live, masters, [Change("replace", master)])):
+                raise InputError(*refusals)
             meanwhile = "the other two serve" if self.cluster.has_balancer else "the API is away"
             plan = f"drain and recreate the master {name} around its disk; {meanwhile} until it has booted"
             return plan, partial(self._replace_master, master)
@@ -102,6 +111,8 @@ class Replacer(Operation):
             Roller(self, live, drainer).recreate(group, [machine])
         self.waiter.until_settled(group, leaving=[machine])
         self.waiter.until_ready({machine.name: kube_env.release_id if kube_env else ""})
+        if pool := self.cluster.node_groups.get(pool_of(self.cluster, live, group)):
+            await_probes(self.compute, self.cluster, [pool], self.waiter.timeout, self.progress)
 
 
 def _require_no_master_change(changes: Iterable[Change]) -> None:

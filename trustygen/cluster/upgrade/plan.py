@@ -8,6 +8,7 @@ from functools import partial
 
 from trustygen.cluster.deploy.guards import ETCD_UPGRADE
 from trustygen.cluster.fleet.access import open_api
+from trustygen.cluster.fleet.drain import BARE_POD
 from trustygen.cluster.fleet.kinds.instance import INSTANCE
 from trustygen.cluster.fleet.kinds.machine import image_path
 from trustygen.cluster.fleet.preflight import Preflight
@@ -19,6 +20,7 @@ from trustygen.cluster.secrets.model import Secrets
 from trustygen.cluster.secrets.rotation import is_unfinished
 from trustygen.cluster.upgrade.builds import SETTING_POSTPONED, Builder, BuiltStep, build_steps
 from trustygen.cluster.upgrade.obstacles import Inspection
+from trustygen.cluster.upgrade.protections import check_protections
 from trustygen.cluster.upgrade.route import Step, find_route, system_of
 from trustygen.cluster.upgrade.running import CANNOT_UPGRADE, Running, look_at_cluster
 from trustygen.compiler.checks.waivers import UPGRADE_CODES, is_waived
@@ -59,6 +61,11 @@ class UpgradePlan:
     @property
     def findings(self) -> list[Finding]:
         return [finding for built in self.steps for finding in built.findings]
+
+    @property
+    def losses(self) -> list[Finding]:
+        of_drains = (finding for finding in self.findings if finding.code == BARE_POD.name)
+        return [*(self.first.losses if self.first else ()), *of_drains]
 
     @property
     def replaces_masters(self) -> bool:
@@ -154,6 +161,7 @@ def _check_start(cluster: Cluster, plan: UpgradePlan) -> Iterator[Finding]:
     if plan.first is None:
         return
     yield from plan.first.warnings
+    yield from check_protections(plan.running.api_flags, plan.steps[0], plan.first)
     former = {system.init for system in plan.running.systems} - {cluster.os.init}
     if former and not plan.replaces_masters:
         message = (

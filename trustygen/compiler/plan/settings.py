@@ -57,6 +57,7 @@ def machine_settings(
         "ENCRYPT_SECRETS": group.is_master and cluster.encrypt_secrets,
         **identity_settings(cluster, group),
         **({"LOCAL_SSDS": group.options.local_ssds} if group.options.local_ssds else {}),
+        **({"CLOUD_PROVIDER": "external"} if cluster.cloud_provider == "external" else {}),
         **_backup_settings(cluster, group),
         **_member_settings(cluster, group),
         **_etcd_upgrade_settings(pods),
@@ -98,11 +99,7 @@ def _etcd_upgrade_settings(pods: Sequence[Pod]) -> dict[str, object]:
 
 def _backup_settings(cluster: Cluster, group: Group) -> dict[str, object]:
     backup = cluster.backup if group.is_master else None
-    if not backup:
-        return {}
-    # A master that people made may not be allowed to write, and a default must not keep it from upgrading.
-    optional = {} if cluster.origin("master", "backup") else {"BACKUP_OPTIONAL": True}
-    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep, **optional}
+    return {"BACKUP_EVERY": backup.every, "BACKUP_KEEP": backup.keep} if backup else {}
 
 
 def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:
