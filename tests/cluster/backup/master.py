@@ -9,7 +9,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from tests.cluster.fleet.test_drain import free_port
+from tests.loopback import free_port
 from trustygen.agent.backup.worker import Worker
 from trustygen.agent.base.machine import BACKUP_LINES, MASTER_DISK, RUN, STATE, Machine
 from trustygen.agent.base.system import Clock, read_text, write_file

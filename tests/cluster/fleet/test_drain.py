@@ -2,7 +2,6 @@
 
 import base64
 import os
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.secrets.support import write_server_certificate
+from tests.loopback import free_port
 from trustygen.cluster.fleet.access import connect
 from trustygen.cluster.fleet.drain import Drainer
 from trustygen.cluster.secrets.encryption import new_configuration
@@ -20,11 +20,6 @@ from trustygen.errors import DeadlineError
 from trustygen.progress import SILENT
 
 PODS = "/api/v1/namespaces/default/pods"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.fixture(scope="module", params=[17, 34])

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.cluster.fleet.cloud import PROJECT, SPEC, codes, outcome
-from tests.cluster.fleet.test_drain import free_port
+from tests.loopback import free_port
 from trustygen.cli.commands import upgrade as command
 from trustygen.cluster.deploy.backup_request import Request
 from trustygen.cluster.fleet.access import open_api

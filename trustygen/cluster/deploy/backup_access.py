@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.deploy.needs import SCOPE_PREFIX
 from trustygen.cluster.gce.bucket_access import BucketAccess
 from trustygen.cluster.gce.compute import zone_in
 from trustygen.cluster.gce.storage import WRITER_ROLE
+from trustygen.compiler.spec.convert import SCOPE_PREFIX
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding

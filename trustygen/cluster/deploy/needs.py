@@ -8,6 +8,7 @@ from typing import Any
 
 from trustygen.cluster.gce.compute import address_of, first_interface
 from trustygen.compiler.layout import MASTER_DISK_DEVICE_NAME
+from trustygen.compiler.spec.convert import SCOPE_PREFIX
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 from trustygen.findings import Code, Finding
@@ -38,7 +39,6 @@ WRONG_MASTER_ADDRESS = Code(
     cure="Set master.address to the instance's internal address, or create the instance with that address.",
 )
 
-SCOPE_PREFIX = "https://www.googleapis.com/auth/"
 _STORAGE_SCOPES = ("devstorage.read_only", "devstorage.read_write", "devstorage.full_control", "cloud-platform")
 _COMPUTE_SCOPES = ("compute.readonly", "compute", "cloud-platform")
 

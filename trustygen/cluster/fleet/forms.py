@@ -12,8 +12,8 @@ from itertools import count, groupby
 from typing import Any, NamedTuple
 
 from trustygen.cluster.gce.compute import last_part, relative
+from trustygen.compiler.nested import KeyPath
 
-_Path = tuple[str | int, ...]
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 # True is a flag without a value, and None no flag. A list or a mapping is joined with commas; a tuple repeats the flag.
 Flags = Mapping[str, object]
@@ -26,7 +26,7 @@ class UnhandledFieldError(NotImplementedError):
 class Fields(Mapping[str, Any]):
     """A resource's body, or an object within it, that records which of its values have been read."""
 
-    def __init__(self, values: Mapping[str, Any], read: set[_Path], path: _Path = ()) -> None:
+    def __init__(self, values: Mapping[str, Any], read: set[KeyPath], path: KeyPath = ()) -> None:
         self._values, self._read, self._path = values, read, path
 
     def __getitem__(self, key: str) -> Any:
@@ -71,7 +71,7 @@ class Fields(Mapping[str, Any]):
 @contextmanager
 def every_field_of(body: Mapping[str, Any], form: str) -> Iterator[Fields]:
     """Yield the body, and raise UnhandledFieldError unless the block reads or ignores each of its fields."""
-    read: set[_Path] = set()
+    read: set[KeyPath] = set()
     yield Fields(body, read)
     if unread := [_dotted(path) for path in _leaves(body, ()) if path not in read]:
         raise UnhandledFieldError(f"{form} does not handle {', '.join(unread)}")
@@ -85,7 +85,7 @@ def _is_object_list(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
 
 
-def _leaves(value: Any, path: _Path) -> Iterator[_Path]:
+def _leaves(value: Any, path: KeyPath) -> Iterator[KeyPath]:
     if _is_object(value) or _is_object_list(value):
         for key, item in value.items() if _is_object(value) else enumerate(value):
             yield from _leaves(item, (*path, key))
@@ -93,7 +93,7 @@ def _leaves(value: Any, path: _Path) -> Iterator[_Path]:
         yield path
 
 
-def _dotted(path: _Path) -> str:
+def _dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 

@@ -293,9 +293,9 @@ class Compute(Transport):
         return ComputeError(doing, status, reason, error.get("message", f"HTTP {status}"))
 
 
-def compute_for(cluster: Cluster, endpoint: str | None = None) -> Compute:
+def compute_for(cluster: Cluster) -> Compute:
     zones = (zone for group in cluster.groups for zone in cluster.zones_of(group))
-    return Compute(*location_of(cluster), endpoint, zones=zones)
+    return Compute(*location_of(cluster), zones=zones)
 
 
 def location_of(cluster: Cluster, group: Group | None = None) -> tuple[str, str]:

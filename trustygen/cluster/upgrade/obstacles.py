@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
 
 from trustygen.cluster.fleet.drain import BUDGET_BLOCKS_DRAIN, bare_pod_losses, is_bare, must_move, name_of
 from trustygen.cluster.kube.client import Json, KubeClient
+from trustygen.cluster.kube.selectors import selector_query
 from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.apis import served_kinds
 from trustygen.compiler.targets import Version
@@ -44,7 +44,6 @@ _OF_CGROUP_V1 = re.compile(
     r"/sys/fs/cgroup/(blkio|cpu|cpuacct|cpuset|devices|freezer|hugetlb|memory|net_cls|net_prio|perf_event|pids|systemd)"
     r"([,/].*)?"
 )
-_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 _OUR_BUDGET = "kube-system/trustygen-coredns"  # a drain gets past it
 
 
@@ -139,7 +138,7 @@ class Inspection:
             selector = value_at(budget, "spec", "selector")
             if selector or (selector is not None and self._version.has_policy_v1):  # in v1, an empty one takes all
                 path = f"/api/v1/namespaces/{budget['metadata']['namespace']}/pods"
-                pods = map(name_of, self._kube.items(path, labelSelector=_as_query(selector)))
+                pods = map(name_of, self._kube.items(path, labelSelector=selector_query(selector)))
                 found.append((budget, [name for name in pods if name in alive]))
         return found
 
@@ -164,13 +163,6 @@ def _check_budget(budget: Json, pods: int) -> Iterator[Finding]:
 def _scaled(amount: int | str, total: int) -> int:
     """A budget's number of pods. Kubernetes rounds a percentage up."""
     return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * total // 100)
-
-
-def _as_query(selector: Any) -> str:
-    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    for term in list_at(selector, "matchExpressions"):
-        terms.append(_OPERATORS[term["operator"]].format(term["key"], ",".join(term.get("values", ()))))
-    return ",".join(terms)
 
 
 def _owner(pod: Json) -> str:

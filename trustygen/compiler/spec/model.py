@@ -325,9 +325,6 @@ class Cluster:
             for index, address in enumerate(addresses)
         )
 
-    def with_masters(self, count: int) -> Cluster:
-        return replace(self, master=replace(self.master, count=count))
-
     @cached_property
     def node_groups(self) -> Mapping[str, Group]:
         """The groups of nodes, by pool name."""

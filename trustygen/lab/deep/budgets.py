@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from trustygen.cluster.fleet.drain import BUDGET_BLOCKS_DRAIN
+from trustygen.cluster.kube.selectors import selector_query
 from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.addon_objects import AddonObject
 from trustygen.lab.deep.failure import tidy
 from trustygen.lab.deep.live import Json, LiveCluster, pod_path
 from trustygen.lab.deep.workloads import Workload, key_of
-
-_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
 def judge_budgets(live: LiveCluster, running: Sequence[Workload]) -> None:
@@ -44,10 +43,7 @@ def _selected(live: LiveCluster, declared: AddonObject) -> list[Json]:
     selector = value_at(live.read(declared), "spec", "selector")
     if selector is None or not (selector or declared.api_version == "policy/v1"):  # {} once meant no pod
         return []
-    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
-    for rule in list_at(selector, "matchExpressions"):
-        terms.append(_OPERATORS[rule["operator"]].format(rule["key"], ",".join(rule.get("values", ()))))
-    return live.items(f"/api/v1/namespaces/{declared.namespace}/pods?labelSelector={quote(','.join(terms))}")
+    return live.items(f"/api/v1/namespaces/{declared.namespace}/pods?labelSelector={quote(selector_query(selector))}")
 
 
 def _has_counted(live: LiveCluster, declared: AddonObject, healthy: int) -> bool:

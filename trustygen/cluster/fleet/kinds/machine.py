@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trustygen.cluster.deploy.needs import SCOPE_PREFIX
 from trustygen.cluster.fleet.forms import Block, Fields, Flags, ShellText, free_text, mismatches
 from trustygen.cluster.fleet.kinds.network import full_path
 from trustygen.cluster.fleet.kinds.subnet import subnet_path
@@ -25,6 +24,7 @@ from trustygen.cluster.secrets.value import parse_value
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, boot_disk_type, has_accelerators
 from trustygen.compiler.layout import KUBE_ENV_KEY, SECRETS_KEY, USER_DATA_KEY, network_tag
 from trustygen.compiler.spec.accounts import account_of
+from trustygen.compiler.spec.convert import SCOPE_PREFIX
 from trustygen.compiler.spec.groups import Group
 from trustygen.compiler.spec.model import Cluster
 
