@@ -1,11 +1,13 @@
 """The user's host settings and jobs, and what is cleared away before kubelet starts."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from trustygen.agent.boot import kernel
+from trustygen.agent.boot.disk import NEW_DISK_KEY, check_or_format
 from trustygen.agent.jobs import COMMANDS
 
 APPLY = (kernel.restore_sysctls, kernel.set_sysctls)
@@ -75,3 +77,19 @@ def test_kubelet_finds_no_empty_credentials_and_no_state_of_another_policy(box, 
     assert box.call(COMMANDS["before-kubelet"]) == "done -"
     assert list(box.path("/srv/certs").iterdir()) == []
     assert box.path("/var/lib/kubelet/cpu_manager_state").exists() == stays
+
+
+@pytest.mark.skipif(not shutil.which("mkfs.ext4"), reason="needs e2fsprogs on PATH")
+def test_a_disk_that_was_new_once_is_not_formatted_again_when_its_signature_is_lost(box):
+    box.install()
+    box.machine.metadata[NEW_DISK_KEY] = "true"
+    box.put("/disk", bytes(8 << 20))
+
+    def prepare(machine):
+        check_or_format(machine, machine.path("/disk"))
+
+    assert box.call(prepare) == "done -"
+    damaged = bytes(4096) + box.path("/disk").read_bytes()[4096:]
+    box.put("/disk", damaged)
+    assert box.call(prepare).startswith("failed master-disk-")
+    assert box.path("/disk").read_bytes() == damaged

@@ -3,6 +3,8 @@
 import pytest
 
 from tests.cluster.fleet.cloud import PROJECT, ZONE, outcome
+from trustygen.agent.boot.disk import NEW_DISK_KEY
+from trustygen.cluster.fleet.kinds.disk import is_untouched
 from trustygen.cluster.gce.compute import Compute
 
 ZONE_PATH = f"projects/{PROJECT}/zones/{ZONE}"
@@ -138,3 +140,10 @@ def test_the_pod_network_changes_only_while_no_machine_runs(demo, running):
     demo.run("down", "--yes")
     assert demo.json("up", "--yes", *other)["status"] == 0
     assert outcome(demo.json("up", "--yes")) == (1, "cannot-change")
+
+
+def test_only_a_master_with_a_disk_that_nothing_has_had_may_skip_reading_it(demo, running):
+    assert NEW_DISK_KEY in running.master.metadata
+    assert outcome(demo.json("up", LARGER, "--yes")) == (0,)
+    assert NEW_DISK_KEY not in running.master.metadata
+    assert not is_untouched({"name": "a", "sourceSnapshot": "global/snapshots/a"})

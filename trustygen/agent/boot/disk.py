@@ -7,10 +7,14 @@ import stat
 
 from ..base.machine import MASTER_DISK, STATE, Machine
 from ..base.system import Failure, flush, log, read_text, remove, require, require_tools, run, write_file
+from ..clients import metadata
+from ..clients.web import Unreachable
 
+NEW_DISK_KEY = "trustygen-new-disk"  # the instance was made with a disk that nothing has ever had
 _FORMAT = "1"
 _LABEL = "trustygen"
 _FORMATTING = STATE + "/formatting"  # the disk was proven blank, and mkfs has not finished
+_HAS_SEEN_DISK = STATE + "/has-seen-master-disk"
 # The first name comes from Google's udev rules, which an image may lack, and the second from udev's own.
 _NAMES = ("/dev/disk/by-id/google-{}", "/dev/disk/by-id/scsi-0Google_PersistentDisk_{}")
 _NO_SIGNATURE = 2  # blkid's status
@@ -26,7 +30,7 @@ def mount_master_disk(machine: Machine) -> None:
         if not device:
             message = "no disk with the device name master-pd came in {} s: attach one"
             raise Failure("master-disk-missing", message.format(machine["DEADLINE_DISK"]))
-        _check_or_format(machine, device)
+        check_or_format(machine, device)
         os.makedirs(folder, exist_ok=True)
         require(["mount", "-t", "ext4", "-o", "noatime", device, folder], "master-disk-failed", "mount")
     if not os.path.exists(folder + "/format"):
@@ -37,8 +41,11 @@ def mount_master_disk(machine: Machine) -> None:
         os.mkdir(folder + "/etcd", 0o700)
 
 
-def _check_or_format(machine: Machine, device: str) -> None:
+def check_or_format(machine: Machine, device: str) -> None:
     content, formatting = _signatures(device), machine.path(_FORMATTING)
+    is_new = _is_new(machine)
+    write_file(machine.path(_HAS_SEEN_DISK), "")
+    flush(machine.path(STATE))
     if content == "LABEL={} TYPE=ext4".format(_LABEL):
         checked = run(["e2fsck", "-p", device])
         if checked.status >= _UNCORRECTED:
@@ -47,13 +54,23 @@ def _check_or_format(machine: Machine, device: str) -> None:
         message = "the master disk holds {}, not ext4 labelled {}, and is left as it is"
         raise Failure("master-disk-foreign", message.format(content, _LABEL))
     else:
-        if not os.path.exists(formatting):
+        if not (is_new or os.path.exists(formatting)):
             require_blank(device)
         log("formatting the blank master disk")
         write_file(formatting, "")
         require(["mkfs.ext4", "-q", "-F", "-m", "0", "-L", _LABEL, device], "master-disk-failed", "mkfs.ext4")
     remove(formatting)
     flush(machine.path(STATE))
+
+
+def _is_new(machine: Machine) -> bool:
+    """Whether the instance's maker vouches that the disk is blank. That holds only until the first look at it."""
+    if os.path.exists(machine.path(_HAS_SEEN_DISK)):
+        return False
+    try:
+        return metadata.get(machine, "instance/attributes/" + NEW_DISK_KEY) is not None
+    except Unreachable:
+        return False
 
 
 def _signatures(device: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trustygen.agent.boot.disk import NEW_DISK_KEY
 from trustygen.cluster.deploy.inject import Injection, inject
 from trustygen.cluster.deploy.stage import stage
 from trustygen.cluster.fleet.up import Options, up
@@ -114,7 +115,7 @@ class Rehearsal:
         return next(bundle for bundle in self.build.bundles if bundle.name == group.name)
 
     def add(self, machine: str, *, disk: bool | Path | None = None) -> None:
-        """Make a machine that is off and blank, labelled as `up` would.
+        """Make a machine that is off and blank, labelled and marked as `up` would.
 
         `disk` is an image to copy, or whether it has a blank master disk. By default only a master has one.
         """
@@ -130,6 +131,8 @@ class Rehearsal:
             else dict.fromkeys(local_ssd_names(group.options.local_ssds)),
             missing_disks=[MASTER_DISK_DEVICE_NAME] if group.is_master and not has_disk else [],
         )
+        if has_disk and not isinstance(disk, Path):
+            self.sandbox.edit_metadata(machine, {NEW_DISK_KEY: "true"})
 
     def boot(self, observer: Observer, timeout: float, progress: Progress) -> None:
         """Make the machines, and wait until they are ready. The observer has their statuses, also after a failure."""

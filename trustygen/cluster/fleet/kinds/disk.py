@@ -97,6 +97,11 @@ def record_passed_gate(compute: Compute, cluster: Cluster, master: Group) -> Non
     add_labels(compute, data_disk_path(cluster, master), _proven_labels(cluster) | {_ZONES_LABEL: zones})
 
 
+def is_untouched(disk: Mapping[str, object]) -> bool:
+    """Whether Compute Engine says that the disk was made from nothing, and has never been attached."""
+    return not any(field.startswith(("source", "asyncPrimaryDisk", "lastAttach", "lastDetach")) for field in disk)
+
+
 def has_passed_gate(disk: Resource) -> bool:
     """Whether a master has ever passed its gate on this disk, which then holds a cluster's data."""
     return VERSION_LABEL in disk.labels

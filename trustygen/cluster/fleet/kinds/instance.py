@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
+from trustygen.agent.boot.disk import NEW_DISK_KEY
 from trustygen.agent.identity.envelope import PULL_KEY, SEALED_KEY
 from trustygen.cluster.deploy.delivery import holds, with_sealed
 from trustygen.cluster.fleet.forms import Block, Command, Expression, Fields, quoted
 from trustygen.cluster.fleet.kinds import machine
 from trustygen.cluster.fleet.kinds.address import ADDRESS, api_address_path, has_public_api
-from trustygen.cluster.fleet.kinds.disk import data_disk_path
+from trustygen.cluster.fleet.kinds.disk import data_disk_path, is_untouched
 from trustygen.cluster.fleet.kinds.instance_group import enrol_master
 from trustygen.cluster.fleet.kinds.machine import scope_names
 from trustygen.cluster.fleet.model import (
@@ -135,7 +136,10 @@ class Instance(Kind):
     def create(self, session: Session, resource: Resource) -> None:
         """Create it without secrets, which can be sealed only once it has booted."""
         assert session.secrets
-        body = _with_external_address(session.compute, resource.with_metadata({REVISION_KEY: session.secrets.revision}))
+        marks = {REVISION_KEY: session.secrets.revision}
+        if is_untouched(session.compute.get(data_disk_path(session.cluster, resource.group))):
+            marks[NEW_DISK_KEY] = "true"  # which spares the master reading all of it
+        body = _with_external_address(session.compute, resource.with_metadata(marks))
         super().create(session, replace(resource, body=body))
         if session.cluster.has_balancer:
             enrol_master(session, resource.group)

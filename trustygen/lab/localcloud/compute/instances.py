@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timezone
 from ipaddress import IPv4Network
 from typing import Any
 
@@ -155,6 +156,10 @@ class Instances:
             message = f"The disk resource '{disk['name']}' is already being used by '{user}'"
             raise HttpError(400, "resourceInUseByAnotherResource", message)
 
+    def _note_attachment(self, attached: Mapping[str, Any]) -> None:
+        if "source" in attached:
+            self.store.get(attached["source"])["lastAttachTimestamp"] = datetime.now(timezone.utc).isoformat()
+
     def insert(self, collection: str, body: Json) -> Effect:
         zone = zone_in(collection)
         check_name(body["name"])
@@ -191,6 +196,7 @@ class Instances:
         fields = with_full_links({key: body[key] for key in body.keys() - {"metadata", "serviceAccounts"}})
         for disk, device in zip(fields["disks"], machine.disks, strict=True):
             disk["deviceName"] = device
+            self._note_attachment(disk)
             if made_from := disk.pop("initializeParams", None):  # Google does not keep it either
                 disk["diskSizeGb"] = made_from.get("diskSizeGb", "375")  # a local SSD's is fixed
         self.fields[machine.name] = fields | {"id": str(machine.id)}
@@ -272,6 +278,8 @@ class Instances:
 
         def save() -> None:
             self.fields[machine.name]["disks"] = disks
+            if action == "attachDisk":
+                self._note_attachment(body)
             machine.disks = tuple(disk["deviceName"] for disk in disks)
 
         return save
