@@ -13,7 +13,7 @@ from pathlib import Path
 from trustygen.artifacts.downloads import fetch_file
 from trustygen.cluster.gce.storage import Storage
 from trustygen.compiler.plan.legacy.pillar import REHEARSAL
-from trustygen.compiler.spec.model import Cluster, Deadlines, Host
+from trustygen.compiler.spec.model import Cluster, Component, Deadlines, Host
 from trustygen.compiler.spec.workloads import AddonEntry, RemoteAddon
 from trustygen.errors import OperationError
 from trustygen.lab.rehearse.settings import BUCKET, EMULATION_SLOWDOWN, PROJECT, ZONE
@@ -22,6 +22,7 @@ from trustygen.progress import Progress
 from trustygen.wording import abridged, counted
 
 _ADDON_FOLDER = f"gs://{BUCKET}/addons"
+_FREE_SPACE = ("nodefs.available", "imagefs.available")
 
 
 def distribute(wanted: Mapping[str, int], limit: int) -> dict[str, int]:
@@ -116,6 +117,24 @@ def stage_addons(cluster: Cluster, endpoint: str) -> None:
         if isinstance(addon, RemoteAddon) and addon.url.startswith(_ADDON_FOLDER):
             content = fetch_file([addon.url], addon.digest).read_bytes()  # which is in the cache under that name
             Storage(_ADDON_FOLDER, endpoint).create(addon.url.removeprefix(f"{_ADDON_FOLDER}/"), content)
+
+
+def without_disk_thresholds(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]:
+    """Keep kubelet from evicting pods and deleting images for the sake of the host's disk."""
+    if cluster.kubernetes.has_saltbase:  # its kubelet reads no configuration file
+        return cluster, ()
+
+    def fitted(components: Mapping[str, Component]) -> Mapping[str, Component]:
+        if not (kubelet := components.get("kubelet")):
+            return components
+        given = kubelet.config.get("evictionHard")
+        own = {} if given == {} else {"evictionHard": {**(given or {}), **dict.fromkeys(_FREE_SPACE, "0%")}}
+        config = {**kubelet.config, **own, "imageGCHighThresholdPercent": 100}
+        return {**components, "kubelet": replace(kubelet, config=config)}
+
+    pools = {name: replace(pool, components=fitted(pool.components)) for name, pool in cluster.pools.items()}
+    sentence = "this computer's disk is rather full, so kubelet neither evicts pods nor deletes images for its sake"
+    return replace(cluster, components=fitted(cluster.components), pools=pools), (sentence,)
 
 
 def without_legacy_parts(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]:

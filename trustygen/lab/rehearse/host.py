@@ -35,6 +35,7 @@ _VM_TOOLS = {
 _CAPABILITIES = ("sys_admin", "net_admin", "mknod", "sys_boot")
 _MACHINES_PER_PROCESSOR = 3
 _MEMORY_PER_MACHINE = 1 << 30
+_MACHINES_ON_A_DISK = 10
 _DISK_PER_MACHINE = 2 << 30
 
 
@@ -78,6 +79,12 @@ def _missing_cgroups() -> Iterator[tuple[str, str]]:
         yield f"the cgroup controllers {', '.join(missing)}", cure
     elif not all(os.access(hierarchy.mount_point, os.W_OK) for hierarchy in found):
         yield f"to write in {cgroups.TOP}", "run it outside the container, or in a privileged one"
+
+
+def is_disk_crowded(folder: Path) -> bool:
+    """Whether kubelet, which sees the host's disk, may come to find less than the 15% free that it wants."""
+    usage = shutil.disk_usage(folder)
+    return usage.free - _MACHINES_ON_A_DISK * _DISK_PER_MACHINE < usage.total * 0.15
 
 
 def machines_that_fit(folder: Path, *, virtual: bool = False) -> int:

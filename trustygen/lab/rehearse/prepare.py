@@ -23,10 +23,11 @@ from trustygen.lab.rehearse.fitting import (
     with_rehearsed_addons,
     with_rehearsed_hosts,
     with_time_for_emulation,
+    without_disk_thresholds,
     without_legacy_parts,
 )
 from trustygen.lab.rehearse.guest import NO_SUCH_MACHINE
-from trustygen.lab.rehearse.host import machines_that_fit, require_host
+from trustygen.lab.rehearse.host import is_disk_crowded, machines_that_fit, require_host
 from trustygen.lab.rehearse.rootfs import choose_rootfs, make_rootfs
 from trustygen.lab.rehearse.router import server_addresses
 from trustygen.lab.rehearse.runtime import with_local_runtime
@@ -111,8 +112,8 @@ def prepare(
         image = fetch_image(cluster.os.name, "disk", progress)
     kernel = fetch_kernel(progress) if needs_kernel else None
     kvm = bool(virtual) and kvm_works()
+    cache_folder().mkdir(parents=True, exist_ok=True)
     if fleet and max_machines is None:
-        cache_folder().mkdir(parents=True, exist_ok=True)
         max_machines = machines_that_fit(cache_folder(), virtual=bool(virtual))
     settings = Settings(
         folder=str(folder.resolve()),
@@ -134,6 +135,7 @@ def prepare(
         image=str(image.resolve()) if image else None,
         kernel=str(kernel) if kernel else None,
         kvm=kvm,
+        is_disk_crowded=not are_all_virtual(virtual) and is_disk_crowded(cache_folder()),
         proxy_url=f"http://{storage_address}:{PROXY_PORT}" if cluster.host.proxy and find_tool("tinyproxy") else None,
     )
     build, changes = build_with(settings, cluster, binaries, progress)
@@ -154,10 +156,11 @@ def build_with(
     cluster, of_hosts = with_rehearsed_hosts(cluster, settings.proxy_url, namespaces=has_namespaces)
     nodes = sum(each.size or 1 for each in cluster.pools.values()) if settings.is_fleet else 1
     cluster, of_addons = with_rehearsed_addons(cluster, max(2, 1 + nodes), progress)
+    cluster, of_disk = without_disk_thresholds(cluster) if settings.is_disk_crowded else (cluster, ())
     cluster, of_legacy = without_legacy_parts(cluster)
     rootfs = Path(settings.rootfs)
     cluster, of_runtime = with_local_runtime(cluster, None if settings.image_lacks_runtime else rootfs, progress)
     programs = find_binaries(cluster.kubernetes, binaries, progress)
     cluster, of_artifacts = with_local_artifacts(cluster, programs, rootfs, progress, pool=pool)
-    changes = (*of_size, *of_hosts, *of_addons, *of_legacy, *of_runtime, *of_artifacts)
+    changes = (*of_size, *of_hosts, *of_addons, *of_disk, *of_legacy, *of_runtime, *of_artifacts)
     return build_cluster(in_local_cloud(cluster), role), changes

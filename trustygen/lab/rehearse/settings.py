@@ -58,6 +58,7 @@ class Settings:
     image: str | None = None  # the virtual machines' disk; without one, they boot `rootfs` with `kernel`
     kernel: str | None = None
     kvm: bool = False
+    is_disk_crowded: bool = False  # the host's, when it started
     image_lacks_runtime: bool = False  # known only once the image has been opened
     proxy_url: str | None = None  # where the hub serves a proxy, if the spec has one
     systemd_rootfs: str | None = None  # for the new machines of a fleet that leaves upstart
