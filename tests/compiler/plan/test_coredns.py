@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.cluster.secrets.support import write_server_certificate
+from tests.lab.deep import real
 from tests.lab.deep.real import binaries_folder
 from tests.loopback import free_port, running, until
 from tests.output import released
@@ -20,7 +21,7 @@ from trustygen.compiler.targets import Version
 from trustygen.errors import DeadlineError
 from trustygen.progress import SILENT
 
-MINORS = (17, 23, 34)
+MINORS = sorted({17, 23, 34, *(int(minor[2:]) for minor in real.MINORS)})
 PODS = "/api/v1/namespaces/kube-system/pods"
 OWN_BUDGET = """
 apiVersion: policy/v1

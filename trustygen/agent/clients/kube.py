@@ -100,7 +100,7 @@ class Api:
     def page(self, path: str, query: "dict[str, str]") -> "tuple[list[Any], str]":
         """Some items of a list, and the token that continues it."""
         reply = self.send("GET", path + "?" + urlencode(sorted(query.items())))
-        return reply["items"] or [], reply["metadata"].get("continue", "")
+        return reply.get("items") or [], reply["metadata"].get("continue", "")  # 1.30 leaves some empty lists out
 
     def items(self, path: str, **query: str) -> "Iterator[Any]":
         """In small pages, to keep the agent's memory small."""
