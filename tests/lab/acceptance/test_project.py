@@ -51,7 +51,7 @@ def test_it_says_what_it_will_make_and_needs_consent(project, cloud):
 
 def test_a_failure_leaves_only_a_redacted_report(project, cloud):
     before = leftovers(cloud)
-    assert outcome(project.json(*COMMAND, "--yes")) == (4, "acceptance-failed")
+    assert outcome(project.json(*COMMAND, "--yes")) == (3, "acceptance-failed")
     assert len(cloud.seen("boot")) == 3
     assert (leftovers(cloud), list(Path().iterdir())) == (before, [REPORT])
     text = REPORT.read_text()

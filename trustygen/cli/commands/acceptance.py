@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -58,17 +59,25 @@ def cli(run: Run, project: str | None, zone: str, api_network: str | None, rootf
             )
             if not shutil.which("kubectl"):
                 raise InputError(MISSING_PROGRAM.error("the scenario needs kubectl on PATH"))
-        load_cluster([Path(os.devnull)], site.settings())  # so that a mistake is reported as ours are
+        _check_spec(site)
         run.result["name"] = site.name
         with _reporting(run, site, out, [word for word in (project, api_network) if word]):
             _plan_and_play(run, site)
+
+
+def _check_spec(site: Site) -> None:
+    try:
+        load_cluster([Path(os.devnull)], site.settings())
+    except InputError as error:  # its places would be in overrides that the user has not typed
+        raise InputError(*(replace(finding, origin=None) for finding in error.findings)) from error
 
 
 def _plan_and_play(run: Run, site: Site) -> None:
     with site.console.catching_signals():
         site.write_spec()
         if isinstance(site, ProjectSite):
-            site.trustygen("up", "--dry-run")
+            site.console.note("== The plan, which makes nothing")
+            site.trustygen("up", "--dry-run", "--no-deep")
     if isinstance(site, ProjectSite):
         run.progress.note(
             f"\nThe scenario makes all of the above twice, and then deletes it and {site.bucket}. Google bills you"

@@ -21,7 +21,7 @@ def plan_lines(plan: UpgradePlan) -> Iterator[str]:
         yield from ("", "Step 1 in Compute Engine:", *display.as_lines(plan.first.changes))
     if plan.first:
         yield from display.pruning_lines(plan.first.releases)
-        yield from (f"! loss: {loss.message}" for loss in plan.losses)
+    yield from (f"! loss: {loss.message}" for loss in plan.losses)
 
 
 def plan_json(plan: UpgradePlan) -> dict[str, Any]:

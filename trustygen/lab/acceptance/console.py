@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trustygen.errors import MachineError
+from trustygen.errors import DeadlineError, InputError, MachineError, OperationError
 from trustygen.findings import Code
 from trustygen.lab.rehearse.tools import module_command
 from trustygen.progress import Progress
@@ -22,6 +22,7 @@ ACCEPTANCE_FAILED = Code(
     cure="The report has each command's output. Read it, and then send it to trustygen's maintainers.",
 )
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_BY_STATUS = {error.exit_status: error for error in (InputError, OperationError, DeadlineError)}
 
 
 class Console:
@@ -37,7 +38,7 @@ class Console:
             self._progress.note(line)
 
     def run(self, program: str, *arguments: str) -> str:
-        """Return the command's output. Raises MachineError if it fails, and KeyboardInterrupt after a signal."""
+        """Return the command's output. Raises the error of its exit status, or KeyboardInterrupt after a signal."""
         self._stop_if_interrupted()
         typed, began = shlex.join([program, *arguments]), time.monotonic()
         self.note(f"$ {typed}")
@@ -51,7 +52,8 @@ class Console:
         self.transcript.append(f"  (status {status} after {time.monotonic() - began:.0f} s)")
         self._stop_if_interrupted()
         if status:
-            raise MachineError(ACCEPTANCE_FAILED.error(f"`{typed}` ended with status {status}"))
+            error = _BY_STATUS.get(status, MachineError) if program == "trustygen" else MachineError
+            raise error(ACCEPTANCE_FAILED.error(f"`{typed}` ended with status {status}", hint="its output says why"))
         return output.strip()
 
     @contextmanager

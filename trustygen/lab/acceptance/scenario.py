@@ -22,10 +22,10 @@ def play(site: Site) -> None:
     try:
         site.prepare()
         _live_and_die(site)
-    except MachineError as error:
+    except TrustygenError as error:
         failures = error.findings
         for command in (("status",), ("logs", f"--out={_EVIDENCE}")):
-            with suppress(MachineError):
+            with suppress(TrustygenError):
                 site.trustygen(*command)
         raise
     finally:

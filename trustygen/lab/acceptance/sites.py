@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trustygen.cluster.gce.storage import Storage
-from trustygen.errors import MachineError, OperationError, TrustygenError
+from trustygen.errors import OperationError, TrustygenError
 from trustygen.findings import Code
 from trustygen.lab.acceptance.console import Console
 
@@ -32,7 +32,7 @@ class Site(ABC):
     name: str = field(default_factory=lambda: f"accept-{secrets.token_hex(3)}")
 
     def write_spec(self) -> None:
-        self.console.run("trustygen", "init", *_setting(self.settings()))
+        self.console.run("trustygen", "init", "--format=json", *_setting(self.settings()))
 
     def settings(self) -> list[str]:
         """The whole spec, as overrides. What says where the cluster is comes last, and so holds."""
@@ -110,7 +110,7 @@ class RehearsalSite(Site):
     def clean_up(self) -> None:
         try:
             self.console.run("trustygen", "rehearse", "down")
-        except MachineError as error:
+        except TrustygenError as error:
             raise OperationError(LEFT_BEHIND.error(str(error), hint="trustygen rehearse down")) from error
 
 

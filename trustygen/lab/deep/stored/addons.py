@@ -144,8 +144,8 @@ class Applier:
             with suppress(ApiError):
                 live = self._objects.get(each.data)
             message = f"the API server refuses {'to update' if live else 'to add'} {label_of(each.data)}: {words}"
-            hint = "take it back, or give the object another name" if live else None
-            yield CHANGE_REFUSED.error(message, self._origin(each, live, words), hint)
+            hint = "take it back, or give the object another name" if each.is_users else "take the change back"
+            yield CHANGE_REFUSED.error(message, self._origin(each, live, words), hint if live else None)
 
     def _apply_all(self, wanted: list[Wanted]) -> list[tuple[Wanted, ApiError]]:
         """Apply in the master's order, and go on as long as waiting helps. Returns what is refused."""

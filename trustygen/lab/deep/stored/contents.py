@@ -65,7 +65,7 @@ def read_everything(plane: ControlPlane, before: Mapping[str, str]) -> list[Symp
     if unreadable:  # which keys those are is not known, so nothing can be said of the rest
         message = f"the API server cannot read the stored {abridged(list(unreadable), 4)}: "
         words = next(iter(unreadable.values()))
-        hint = "keep every provider and key that has written data, `identity` too, after the new ones"
+        hint = "keep encrypt_secrets on, and in a file of your own every former provider and key, `identity` too"
         return [Symptom(DATA_UNREADABLE, "objects", message + words, ENCRYPTION_FLAGS, hint, ends_trial=True)]
     now = plane.keys()
     excused = {name for kind, reply in failed.items() if reply.status != 404 for name in _key_names(kind)}

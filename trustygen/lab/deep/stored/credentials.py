@@ -82,7 +82,7 @@ def refused(plane: ControlPlane, credentials: list[Credential]) -> Iterator[Symp
             continue
         message = f"the API server refuses {credential.holders} from before"
         if credential.token:
-            message += ": pods lose the API until kubelet renews their tokens, and tokens kept elsewhere for good"
+            message += ": pods lose the API until kubelet renews theirs, and a token kept elsewhere stops working"
             hint = "list the former issuer, audience or key after the new one"
             yield Symptom(CREDENTIALS_REFUSED, "tokens", message, _TOKEN_FLAGS, hint, "warning")
         else:
