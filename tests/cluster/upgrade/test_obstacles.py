@@ -32,7 +32,7 @@ def obstacles(api, made_secrets, monkeypatch):  # noqa: F811
     client, version = api
     spec = load_cluster([made_secrets / "cluster.yaml"], ["kubernetes=1.27"])[0]
     pool = RunningPool(version, {TRUSTY: "image"}, frozenset({"a", "b"}))
-    running = Running(version, frozenset({TRUSTY}), None, ("master",), {"web": pool})
+    running = Running(version, frozenset({TRUSTY}), None, ("master",), {"web": pool}, {})
     monkeypatch.setattr(plan, "open_api", lambda *arguments: contextlib.nullcontext(client))
 
     def look(code, *waivers):
