@@ -67,7 +67,11 @@ def assert_callers_are_served(fleet):
         found = logs()
         return len(found) == len(fleet.instances()) and all(log[-2:] == ["200", "200"] for log in found) and found
 
-    assert not [log for log in until(served, what=logs()) if "401" in log]
+    try:
+        assert not [log for log in until(served) if "401" in log]
+    except AssertionError:
+        print(logs(), *(fleet.sh(name, "grep -c BEGIN /tmp/caller-*.crt") for name in fleet.instances()))
+        raise
 
 
 @contextmanager

@@ -25,6 +25,7 @@ SWEPT = MASTER_DISK + "/swept"  # the keys for which etcd's data has been swept.
 _PODS_CA = RUN + "/pods-ca"  # the CA under which this boot's pods were started
 _CLIENT_CAS = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 _BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/trustygen:"
+_PUBLISHING_SECONDS = 150  # a controller manager that has restarted must first be elected
 _VOLUME_SECONDS = 150  # kubelet refreshes a pod's volumes every 60 to 90 s
 
 
@@ -54,9 +55,21 @@ def sweep(machine: Machine, api: Api) -> None:
             if key_id(to_text(base64.b64decode(secret.get("data", {}).get("token", "")))) in stale:
                 path = "/api/v1/namespaces/{namespace}/secrets/{name}".format(**secret["metadata"])
                 api.attempt("PATCH", path, {"data": {"token": None}})  # the controller manager signs another
+    if keyring.phase == ISSUE:  # the pods of the next phase's new nodes get the CA from there
+        machine.clock.wait_until(_PUBLISHING_SECONDS, lambda: _is_published(api, keyring.files["ca.crt"]), 1)
     if stale:  # the API server makes it again. Left alone, it would keep every CA that has not expired
         api.attempt("DELETE", _CLIENT_CAS)
     write_file(machine.path(SWEPT), state)
+
+
+def _is_published(api: Api, ca: bytes) -> bool:
+    """Whether the controller manager has put this CA into every namespace."""
+    found = api.items("/api/v1/configmaps", fieldSelector="metadata.name=kube-root-ca.crt")
+    return all(_holds(each.get("data", {}).get("ca.crt", ""), ca) for each in found)
+
+
+def _holds(bundle: str, ca: bytes) -> bool:
+    return der_of(ca) in map(der_of, pem_blocks(bundle.encode()))
 
 
 def note_pods_ca(machine: Machine) -> None:
@@ -87,16 +100,27 @@ def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
         for pod in api.items("/api/v1/pods", fieldSelector="status.phase=Running,spec.nodeName=" + machine["NODE_NAME"])
         if pod["spec"]["restartPolicy"] == "Always" and _token_keys(machine, pod)
     ]
-    machine.clock.wait_until(_VOLUME_SECONDS, lambda: not any(_token_keys(machine, pod) & stale for pod in pods), 2)
+    machine.clock.wait_until(_VOLUME_SECONDS, lambda: all(has_new_volumes(machine, pod, stale) for pod in pods), 2)
     for_each(machine, lambda pod: _restart(machine, pod), pods)
     write_file(machine.path(_PODS_CA), ca)
 
 
-def _token_keys(machine: Machine, pod: "Any") -> "set[str]":
-    """The keys that have signed the tokens in a pod's volumes."""
+def has_new_volumes(machine: Machine, pod: "Any", stale_keys: "set[str]") -> bool:
+    """kubelet may renew a pod's token before the CA beside it."""
+    ca = keyring_of(machine).of_nodes("ca.crt")
+    bundles = (read_text(os.path.dirname(path) + "/ca.crt") for path in _tokens(machine, pod))
+    return not _token_keys(machine, pod) & stale_keys and all(_holds(bundle, ca) for bundle in bundles if bundle)
+
+
+def _tokens(machine: Machine, pod: "Any") -> "list[str]":
     volumes = machine.path(machine["KUBELET_ROOT"], "pods", pod["metadata"]["uid"], "volumes")
     paths = [path for kind in ("projected", "secret") for path in glob.glob(volumes + "/*~" + kind + "/*/token")]
-    return {key_id(read_text(path)) for path in paths} - {""}
+    return [path for path in paths if key_id(read_text(path))]
+
+
+def _token_keys(machine: Machine, pod: "Any") -> "set[str]":
+    """The keys that have signed the tokens in a pod's volumes."""
+    return {key_id(read_text(path)) for path in _tokens(machine, pod)}
 
 
 def _restart(machine: Machine, pod: "Any") -> None:
