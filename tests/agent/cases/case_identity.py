@@ -1,5 +1,6 @@
 """What a master issues, and what a real handshake makes of it, with this Python's own openssl."""
 
+import base64
 import os
 import socket
 import ssl
@@ -15,7 +16,7 @@ from agent.base.system import read_text, write_file
 from agent.boot import pki
 from agent.clients.web import Unreachable, connect, server_context, tls_context
 from agent.datastore import encryption
-from agent.identity import credentials, envelope, openssl, sealing
+from agent.identity import credentials, envelope, openssl, rotation, sealing
 from support import BUILT, MachineCase
 
 DAY = 86400
@@ -128,3 +129,14 @@ class Master(MachineCase):
         self.assertEqual([rings[phase].enrolled_pool("17", enrolment) for phase in sorted(rings)], ["web", "web", ""])
         self.assertEqual(rings["new"].enrolled_pool("18", enrolment), "")
         self.assertEqual(rings["new"].enrolled_pool("17", enrolment.replace("web", "db")), "")
+
+    def test_a_pod_with_a_new_token_waits_for_the_new_ca_too(self):
+        self.take("renew")
+        keyring, pod = Keyring(parse_secrets(folder_at("renew"))), {"metadata": {"uid": "u1"}}
+        volume = "/var/lib/kubelet/pods/u1/volumes/kubernetes.io~projected/kube-api-access/"
+        self.write(volume + "token", base64.urlsafe_b64encode(b'{"kid": "new"}') + b".claims.signature")
+        self.write(volume + "ca.crt", keyring.files["former.ca.crt"])
+        self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"old"}))
+        self.write(volume + "ca.crt", keyring.trusted("ca.crt"))
+        self.assertTrue(rotation.has_new_volumes(self.machine, pod, {"old"}))
+        self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"new"}))
