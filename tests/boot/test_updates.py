@@ -116,5 +116,5 @@ def test_a_renewal_is_awaited_and_a_node_is_drained(cluster):
         until(lambda: kube.get(POD)["status"]["phase"] == "Running")
         drainer = Drainer(kube, spec.kubernetes, 120, SILENT)
         assert drainer.ready_nodes("default") == {"node"}
-        drainer.retire(["node"])
-        assert (kube.find(POD), kube.find("/api/v1/nodes/node")) == (None, None)
+        drainer.drain({"node": "1"})
+        assert (kube.find(POD), kube.get("/api/v1/nodes/node")["spec"]["unschedulable"]) == (None, True)
