@@ -140,3 +140,17 @@ class Master(MachineCase):
         self.write(volume + "ca.crt", keyring.trusted("ca.crt"))
         self.assertTrue(rotation.has_new_volumes(self.machine, pod, {"old"}))
         self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"new"}))
+
+    def test_a_rotation_waits_until_every_namespace_with_the_former_ca_has_the_new_one(self):
+        keyring, api = Keyring(parse_secrets(folder_at("issue"))), mock.Mock()
+
+        def publish(*bundles):
+            api.items.return_value = [
+                {"metadata": {"namespace": str(index), "name": "kube-root-ca.crt"}, "data": {"ca.crt": bundle.decode()}}
+                for index, bundle in enumerate(bundles)
+            ]
+            rotation.require_published(api, keyring)
+
+        publish(keyring.trusted("ca.crt"), openssl.self_signed("users-own", for_sealing=True)[1])
+        with self.assertRaisesRegex(rotation.NotPublished, "1/kube-root-ca.crt lacks the new CA"):
+            publish(keyring.trusted("ca.crt"), keyring.files["former.ca.crt"])

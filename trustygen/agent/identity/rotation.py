@@ -6,7 +6,7 @@ import hashlib
 import os
 from urllib.parse import urlencode
 
-from ..base.keyring import FORMER, ISSUE, RETIRED, der_of, digest_of, pem_blocks
+from ..base.keyring import FORMER, ISSUE, RETIRED, Keyring, der_of, digest_of, pem_blocks
 from ..base.machine import MASTER_DISK, RUN, STATE, Machine
 from ..base.releases import keyring_of
 from ..base.steps import for_each
@@ -25,8 +25,11 @@ SWEPT = MASTER_DISK + "/swept"  # the keys for which etcd's data has been swept.
 _PODS_CA = RUN + "/pods-ca"  # the CA under which this boot's pods were started
 _CLIENT_CAS = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 _BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/trustygen:"
-_PUBLISHING_SECONDS = 150  # a controller manager that has restarted must first be elected
 _VOLUME_SECONDS = 150  # kubelet refreshes a pod's volumes every 60 to 90 s
+
+
+class NotPublished(Exception):
+    """The controller manager has yet to give a namespace the new CA."""
 
 
 def is_swept(machine: Machine) -> bool:
@@ -56,16 +59,19 @@ def sweep(machine: Machine, api: Api) -> None:
                 path = "/api/v1/namespaces/{namespace}/secrets/{name}".format(**secret["metadata"])
                 api.attempt("PATCH", path, {"data": {"token": None}})  # the controller manager signs another
     if keyring.phase == ISSUE:  # the pods of the next phase's new nodes get the CA from there
-        machine.clock.wait_until(_PUBLISHING_SECONDS, lambda: _is_published(api, keyring.files["ca.crt"]), 1)
+        require_published(api, keyring)
     if stale:  # the API server makes it again. Left alone, it would keep every CA that has not expired
         api.attempt("DELETE", _CLIENT_CAS)
     write_file(machine.path(SWEPT), state)
 
 
-def _is_published(api: Api, ca: bytes) -> bool:
-    """Whether the controller manager has put this CA into every namespace."""
-    found = api.items("/api/v1/configmaps", fieldSelector="metadata.name=kube-root-ca.crt")
-    return all(_holds(each.get("data", {}).get("ca.crt", ""), ca) for each in found)
+def require_published(api: Api, keyring: Keyring) -> None:
+    """A bundle without the former CA is the user's own, through --root-ca-file."""
+    former, present = keyring.files[FORMER + "ca.crt"], keyring.files["ca.crt"]
+    for found in api.items("/api/v1/configmaps", fieldSelector="metadata.name=kube-root-ca.crt"):
+        bundle = found.get("data", {}).get("ca.crt", "")
+        if _holds(bundle, former) and not _holds(bundle, present):
+            raise NotPublished("the ConfigMap {namespace}/{name} lacks the new CA".format(**found["metadata"]))
 
 
 def _holds(bundle: str, ca: bytes) -> bool:
@@ -98,9 +104,11 @@ def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
     pods = [
         pod
         for pod in api.items("/api/v1/pods", fieldSelector="status.phase=Running,spec.nodeName=" + machine["NODE_NAME"])
-        if pod["spec"]["restartPolicy"] == "Always" and _token_keys(machine, pod)
+        if pod["spec"]["restartPolicy"] == "Always" and _tokens(machine, pod)
     ]
     machine.clock.wait_until(_VOLUME_SECONDS, lambda: all(has_new_volumes(machine, pod, stale) for pod in pods), 2)
+    for pod in (pod for pod in pods if not has_new_volumes(machine, pod, stale)):  # say, a copy in a user's Secret
+        log("{namespace}/{name} has a volume with a token or CA that was not renewed".format(**pod["metadata"]))
     for_each(machine, lambda pod: _restart(machine, pod), pods)
     write_file(machine.path(_PODS_CA), ca)
 
@@ -108,19 +116,19 @@ def restart_pods_with_tokens(machine: Machine, api: Api) -> None:
 def has_new_volumes(machine: Machine, pod: "Any", stale_keys: "set[str]") -> bool:
     """kubelet may renew a pod's token before the CA beside it."""
     ca = keyring_of(machine).of_nodes("ca.crt")
-    bundles = (read_text(os.path.dirname(path) + "/ca.crt") for path in _tokens(machine, pod))
-    return not _token_keys(machine, pod) & stale_keys and all(_holds(bundle, ca) for bundle in bundles if bundle)
+    for path, key in _tokens(machine, pod).items():
+        bundle = read_text(os.path.dirname(path) + "/ca.crt")
+        if key in stale_keys or (bundle and not _holds(bundle, ca)):
+            return False
+    return True
 
 
-def _tokens(machine: Machine, pod: "Any") -> "list[str]":
+def _tokens(machine: Machine, pod: "Any") -> "dict[str, str]":
+    """The paths of the tokens in a pod's volumes, with the keys that have signed them."""
     volumes = machine.path(machine["KUBELET_ROOT"], "pods", pod["metadata"]["uid"], "volumes")
     paths = [path for kind in ("projected", "secret") for path in glob.glob(volumes + "/*~" + kind + "/*/token")]
-    return [path for path in paths if key_id(read_text(path))]
-
-
-def _token_keys(machine: Machine, pod: "Any") -> "set[str]":
-    """The keys that have signed the tokens in a pod's volumes."""
-    return {key_id(read_text(path)) for path in _tokens(machine, pod)}
+    keys = {path: key_id(read_text(path)) for path in paths}
+    return {path: key for path, key in keys.items() if key}
 
 
 def _restart(machine: Machine, pod: "Any") -> None:

@@ -20,7 +20,7 @@ def settle(machine: Machine) -> "Failure | None":
             encryption.rewrite_secrets(machine, Api.as_admin(machine))
             rotation.sweep(machine, Api.as_admin(machine))
         rotation.restart_pods_with_tokens(machine, Api.as_kubelet(machine))
-    except Unreachable as error:
+    except (Unreachable, rotation.NotPublished) as error:
         return _unsettled("cannot bring the cluster's Secrets and pods under the present keys: {}".format(error))
     if machine["ENCRYPT_SECRETS"] == "true" and peers.any_about_to_encrypt(machine):
         return _unsettled("a master has yet to begin encrypting")
