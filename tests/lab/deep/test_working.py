@@ -1,6 +1,5 @@
 """Add-ons that the API server accepts: which of them then run, and which only look as if they would not."""
 
-import datetime
 import json
 
 import pytest
@@ -23,8 +22,7 @@ VERSIONS = {
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "Certificate": "example.com/v1",
 }
-# The real controller would start a CronJob that fell due during the check.
-NOT_SOON = f"0 0 1 {(datetime.date.today().month + 5) % 12 + 1} *"
+OFTEN = "@every 1s"  # so that each CronJob falls due during the check
 BETA_IN_1_17 = ("CronJob", "CSIDriver", "PodDisruptionBudget")
 
 
@@ -48,7 +46,7 @@ class Addon:
         spec = {"template": {"metadata": {"labels": labels}, "spec": pod}, **(more or {})}
         if kind.endswith("Job"):
             pod["restartPolicy"] = "Never"
-            spec = {"schedule": NOT_SOON, "jobTemplate": {"spec": spec}} if kind == "CronJob" else spec
+            spec = {"schedule": OFTEN, "jobTemplate": {"spec": spec}} if kind == "CronJob" else spec
         else:
             spec |= {"selector": {"matchLabels": labels}, **({"serviceName": "a"} if kind == "StatefulSet" else {})}
         self.add(kind, name, mark, spec=spec)

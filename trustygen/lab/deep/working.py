@@ -12,7 +12,7 @@ from trustygen.lab.deep.live import LiveCluster
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.nodes import stand_in_nodes
 from trustygen.lab.deep.objects import AddonJudge, judge_pods
-from trustygen.lab.deep.placement import Placement, put_quotas_first
+from trustygen.lab.deep.placement import Placement, hold_cron_jobs, put_quotas_first
 from trustygen.lab.deep.references import judge_references
 from trustygen.lab.deep.session import Session
 from trustygen.lab.deep.verdict import Notes
@@ -38,6 +38,7 @@ def judge_cluster(
     addons = AddonJudge(master, api, notes)
     addons.apply_prerequisites()
     with stand_in_nodes(live, plans) as nodes:
+        hold_cron_jobs(live)
         put_quotas_first(live)
         addons.judge()
         judge_pods(api, built, notes)
