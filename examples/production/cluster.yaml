@@ -27,7 +27,7 @@ components:
   kube-apiserver:
     flags:
       audit-policy-file: /etc/kubernetes/audit.yaml
-      audit-log-path: /var/log/audit-kubernetes/audit.log
+      audit-log-path: /mnt/master-pd/audit/audit.log
       audit-log-maxsize: 100
       audit-log-maxbackup: 10
   coredns:

@@ -89,7 +89,7 @@ def test_host_settings_jobs_and_secret_files_are_in_force(cluster):
     assert (job.name, job.restarts) == ("disk-report", 0)
     assert kubectl(cluster, "get node node -o jsonpath={.status.capacity.pods}") == "32"
     until(lambda: cluster.run("node", "test -s /var/scratch/heartbeat").returncode == 0, what="the static pod")
-    assert cluster.sh("master", "head -c 16 /var/log/audit-kubernetes/audit.log") == '{"kind":"Event",'
+    assert cluster.sh("master", "head -c 16 /mnt/master-pd/audit/audit.log") == '{"kind":"Event",'
 
 
 def test_addons_are_applied_whatever_their_size_and_source(cluster):
