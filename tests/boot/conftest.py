@@ -7,6 +7,9 @@ import pytest
 
 from tests.boot.cluster import BootedCluster, skip_unless_host_can
 
+# Those that take CI longest. Begun last, they would leave one of its two workers idle.
+LONGEST = ("test_faults_running", "test_acceptance", "test_identity", "test_virtual", "test_upgrade", "test_released")
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "any_system: neither the init system nor the runtime matters to it")
@@ -14,11 +17,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A test that any system serves runs on one, unless TRUSTYGEN_TEST_BOTH_SYSTEMS is set."""
+    """A test that any system serves runs on one, unless TRUSTYGEN_TEST_BOTH_SYSTEMS is set. Long files go first."""
     if not os.environ.get("TRUSTYGEN_TEST_BOTH_SYSTEMS"):
         repeats = [item for item in items if {"any_system", "second_system"} <= {m.name for m in item.iter_markers()}]
         config.hook.pytest_deselected(items=repeats)
         items[:] = [item for item in items if item not in repeats]
+    items.sort(key=lambda item: not (item.get_closest_marker("boot") and item.path.stem in LONGEST))
 
 
 def _starter(tmp_path_factory):

@@ -90,6 +90,7 @@ def test_the_node_reserves_a_share_of_its_real_size(cluster):
     assert status["allocatable"]["cpu"] == "1930m"
 
 
+@pytest.mark.lengthy
 def test_a_pod_that_eats_all_memory_is_ended_and_the_node_stays_ready(cluster):
     def ready():
         (condition,) = (c for c in fetch(cluster, "node/node")["status"]["conditions"] if c["type"] == "Ready")
