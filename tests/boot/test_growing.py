@@ -38,7 +38,7 @@ def grow(fleet, label, *options):
     settle(fleet)
     assert fleet.rehearsal.secrets().fingerprint == ca
     (node,) = fleet.nodes()  # another one, unless it was updated in place
-    assert writer.server in fleet.sh(node, "cat /var/lib/kubelet/kubeconfig")
+    assert writer.server in fleet.sh(node, "cat /etc/kubernetes/kubelet.kubeconfig")
     assert fleet.succeed("diff")["changed"] is False
 
 
