@@ -19,7 +19,7 @@ def test_every_minor_has_all_that_a_machine_fetches(minor):
     fetched = [
         downloads.kubernetes_download(version),
         downloads.cni_download(version),
-        *downloads.runtime_downloads("containerd", version).values(),
+        *downloads.runtime_downloads("containerd", version, "systemd").values(),
     ]
     assert len(fetched) == 4
     for download in fetched:

@@ -26,7 +26,7 @@ def pinned_etcd(version):
 
 @pytest.mark.parametrize("version", VERSIONS, ids=str)
 def test_no_pin_has_a_known_fault(version):
-    containerd = downloads.runtime_downloads("containerd", version)
+    containerd = downloads.runtime_downloads("containerd", version, "systemd")
     pins = [("containerd", containerd["runtime"].version), ("runc", containerd["runc"].version)]
     for init in ("upstart", "systemd"):
         pins.append(("docker", downloads.runtime_downloads("docker", version, init)["runtime"].version))

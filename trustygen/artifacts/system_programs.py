@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+from trustygen.compiler.layout import PROGRAM_FOLDERS
+
 SYSTEM_PATH = ":".join(PROGRAM_FOLDERS)
 _MAX_LINKS = 40
 

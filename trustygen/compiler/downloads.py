@@ -29,7 +29,7 @@ def kubernetes_download(version: Version) -> Download | None:
     return _download("kubernetes", version.number, entry) if entry else None
 
 
-def runtime_downloads(runtime: Runtime, version: Version, init: Init = "upstart") -> dict[str, Download]:
+def runtime_downloads(runtime: Runtime, version: Version, init: Init) -> dict[str, Download]:
     """What a machine without a suitable runtime fetches, by kind. Docker's archive has its own runc."""
     if runtime == "docker":
         return {"runtime": _component("docker", _for_minor(f"docker-{init}", version))}

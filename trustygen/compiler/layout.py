@@ -33,6 +33,7 @@ CONTAINERD_CONFIG = f"{SETTINGS}/containerd.toml"
 DAEMON_CONFIGS = {"kubelet": KUBELET_CONFIG, "docker": DOCKER_CONFIG, "containerd": CONTAINERD_CONFIG}
 KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.kubeconfig"
 ENCRYPTION_CONFIG = f"{PKI}/encryption.json"
+PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 SYSTEMD_TARGET = "/etc/systemd/system/trustygen.target"
 AGENT = f"{SCRIPTS}/agent.tar"
 RELEASE_ENV = f"{SETTINGS}/release.env"

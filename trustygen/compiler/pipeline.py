@@ -36,7 +36,7 @@ WHICH_POOL = Code(
 
 @dataclass(frozen=True)
 class Build:
-    """The result of a build. `plans` and `bundles` are in the same order: the master first, then each pool."""
+    """The result of a build. `plans` and `bundles` are in the same order: the masters first, then each pool."""
 
     cluster: Cluster
     plans: tuple[Plan, ...]

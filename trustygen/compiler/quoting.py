@@ -34,7 +34,7 @@ def shell_variables(values: Mapping[str, object], prefix: str = "") -> bytes:
 
 
 def shell_table(rows: Iterable[Sequence[str]]) -> bytes:
-    """Format rows for the shell's `read`. Only the last column may hold a space."""
+    """Format rows of words, which the agent splits at spaces. Only the last column may hold a space."""
     return "".join(" ".join(row) + "\n" for row in rows).encode()
 
 

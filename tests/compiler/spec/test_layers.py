@@ -79,7 +79,7 @@ def test_shorthands_and_artifacts(project):
     )
     assert (cluster.pods[0].name, cluster.pods[0].text) == ("pods/a.yaml", "kind: Pod\n")
     assert [(waiver.code, waiver.match) for waiver in cluster.waivers] == [("a-b", None), ("c", "x")]
-    assert cluster.origin("waivers", 1).line == 2
+    assert cluster.waivers[1].origin.line == 2
     assert cluster.components["etcd"].flags == {"a": ("1", "2"), "b": (), "c": ("",)}
     assert cluster.artifacts.cni.urls == ("https://a/b", "gs://c/d")
     assert cluster.artifacts.cni.digest == "sha256:" + "a" * 64

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from trustygen.artifacts.mirror.archives import ScratchFolder, path_of, unusable
 from trustygen.artifacts.mirror.images import archive_of, images_in
 from trustygen.artifacts.pack.blob import Blob, Member, tar
+from trustygen.artifacts.pack.server import SERVER_BIN
 from trustygen.compiler.targets import Role
 
-_BIN = "kubernetes/server/bin"
 _PROGRAMS: Mapping[Role, tuple[str, ...]] = {"master": ("kubelet", "kubectl"), "node": ("kubelet",)}
 
 
@@ -34,11 +34,11 @@ def kubernetes_parts(
     every_image = sorted({image for own in images.values() for image in own})
     wanted = {*(name for role in images for name in _PROGRAMS[role]), *(f"{name}.tar" for name, _ in every_image)}
     # Every program of a hyperkube build is a link to the first.
-    members = scratch.extract(what, tarball, lambda path: path.removeprefix(f"{_BIN}/") in {*wanted, "hyperkube"})
+    members = scratch.extract(what, tarball, lambda path: path.removeprefix(f"{SERVER_BIN}/") in {*wanted, "hyperkube"})
     _require(what, wanted, members)
     unsplit = set()
     for name, tag in every_image:
-        found = images_in(f"{name}.tar of {what}", path_of(members[f"{_BIN}/{name}.tar"]), scratch)
+        found = images_in(f"{name}.tar of {what}", path_of(members[f"{SERVER_BIN}/{name}.tar"]), scratch)
         if found and len(found) == 1:
             roles = tuple(role for role in images if (name, tag) in images[role])
             yield Part(name, archive_of(found[0]._replace(names=(tag,)), scratch), roles, (tag,), is_image=True)
@@ -47,7 +47,7 @@ def kubernetes_parts(
     for role, own in images.items():
         inside = sorted(own & unsplit)
         names = dict.fromkeys((*_PROGRAMS[role], *(f"{name}.tar" for name, _ in inside)))
-        content = tar(members[f"{_BIN}/{name}"] for name in names)
+        content = tar(members[f"{SERVER_BIN}/{name}"] for name in names)
         yield Part(f"kubernetes-{role}", content, (role,), tuple(tag for _, tag in inside))
 
 

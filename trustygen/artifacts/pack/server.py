@@ -34,7 +34,7 @@ BINARY_VERSION = Code(
 )
 
 SERVER_TARBALL = "kubernetes-server-linux-amd64.tar.gz"
-_BIN = "kubernetes/server/bin"
+SERVER_BIN = "kubernetes/server/bin"
 _RUN_ON_MACHINES = ("kubelet", "kubectl")
 _REQUIRED = (*_RUN_ON_MACHINES, *KUBERNETES_IMAGES)
 _OPTIONAL = (
@@ -122,12 +122,12 @@ def _ask_version(program: Path) -> tuple[str, Version]:
 
 def server_archive(server: Server) -> Blob:
     """The server tarball, ordered so that machines can stop unpacking early: nodes' files, then masters'."""
-    members = [Member("kubernetes"), Member("kubernetes/server"), Member(_BIN)]
+    members = [Member("kubernetes"), Member("kubernetes/server"), Member(SERVER_BIN)]
     first_name: dict[Blob, str] = {}
 
     def add_programs(names: list[str]) -> None:
         for name in names:
-            path, blob = f"{_BIN}/{name}", server.programs[name]
+            path, blob = f"{SERVER_BIN}/{name}", server.programs[name]
             earlier = first_name.setdefault(blob, path)  # with hyperkube, all are one file
             members.append(Member(path, blob) if earlier == path else Member(path, hard_link=earlier))
 
@@ -136,8 +136,8 @@ def server_archive(server: Server) -> Blob:
     with ThreadPoolExecutor() as pool:
         for name, archive in zip(names, pool.map(image_archive, map(server.images.__getitem__, names)), strict=True):
             tag = server.images[name].tags[0].rpartition(":")[2]
-            members.append(Member(f"{_BIN}/{name}.docker_tag", Blob.of(f"{tag}\n".encode()), 0o644))
-            members.append(Member(f"{_BIN}/{name}.tar", archive, 0o644))
+            members.append(Member(f"{SERVER_BIN}/{name}.docker_tag", Blob.of(f"{tag}\n".encode()), 0o644))
+            members.append(Member(f"{SERVER_BIN}/{name}.tar", archive, 0o644))
     add_programs([name for name in server.programs if name != "kubelet"])
     members.append(Member("kubernetes/version", Blob.of(f"{server.release}\n".encode()), 0o644))
     return tar(members)

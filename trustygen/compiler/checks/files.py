@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from trustygen.compiler.checks.credentials import check_credentials
 from trustygen.compiler.checks.services import check_service_file
-from trustygen.compiler.layout import MANIFESTS, MASTER_DISK_MOUNT, PKI, SCRIPTS, is_within, parents
+from trustygen.compiler.layout import MANIFESTS, MASTER_DISK_MOUNT, PKI, RUN, SCRIPTS, STATE, is_within, parents
 from trustygen.compiler.plan.model import File, Plan
 from trustygen.compiler.spec.model import Cluster
 from trustygen.data_folders import schema_table
@@ -51,9 +51,9 @@ _OUR_FOLDERS = {
     SCRIPTS: "our scripts",
     MASTER_DISK_MOUNT: "the master's disk",
     "/opt/kubernetes": "the Kubernetes binaries",
-    "/var/lib/trustygen": "the releases",
+    STATE: "the releases",
     "/var/lib/kubelet/pki": "kubelet's certificates",
-    "/run/trustygen": "the boot's records",
+    RUN: "the boot's records",
 }
 _MADE_AT_BOOT = (
     f"{MANIFESTS}/kube-proxy.manifest",

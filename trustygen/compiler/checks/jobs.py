@@ -100,7 +100,7 @@ def check_files(cluster: Cluster, files: Sequence[File]) -> Iterator[Finding]:
 
 
 def _reader_of(path: str) -> Init | None:
-    if path.startswith("/etc/init/") and path.endswith((".conf", ".override")):
+    if path.startswith(JOB_FOLDER) and path.endswith((".conf", ".override")):
         return "upstart"
     return "systemd" if "/systemd/system/" in path else None
 

@@ -54,7 +54,7 @@ UPGRADE_CODES = (
 
 
 def without_waived(cluster: Cluster, waivable: Iterable[Finding], fatal: Iterable[Finding] = ()) -> list[Finding]:
-    """Drop waived findings, and report unused waivers. `fatal` errors cannot be waived."""
+    """Drop waived findings, and report waivers that can never apply. `fatal` errors cannot be waived."""
     waivable, fatal = list(waivable), list(fatal)
     remaining = [finding for finding in waivable if not is_waived(cluster, finding)]
     idle = [waiver for waiver in cluster.waivers if not any(waiver.code == finding.code for finding in waivable)]

@@ -94,7 +94,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
         Default("root-ca-file", "{pki}/ca.crt"),
         Default("service-account-private-key-file", "{pki}/sa.key"),
         Default("use-service-account-credentials", "true"),
-        # There is one master, but without an election the process exits when the API server takes over 10 s.
+        # Even on one master: without an election the process exits when the API server takes over 10 s.
         Default("leader-elect", "true"),
         Default("leader-elect-retry-period", "1s"),
         Default("kube-api-qps", "100"),
@@ -116,10 +116,7 @@ DEFAULT_FLAGS: Mapping[str, tuple[Default, ...]] = {
         Default("kubeconfig", layout.KUBELET_KUBECONFIG),
     ),
     "kubelet with docker": (Default("network-plugin", "cni"),),
-    "kubelet with containerd": (
-        Default("container-runtime", "remote", until=23),
-        Default("container-runtime-endpoint", "unix:///run/containerd/containerd.sock"),
-    ),
+    "kubelet with containerd": (Default("container-runtime", "remote", until=23),),
     # Under upstart every daemon starts in the root cgroup, where cAdvisor would charge it for the whole machine.
     "kubelet with upstart": (Default("kubelet-cgroups", "/kubelet"), Default("runtime-cgroups", "/docker-daemon")),
     "kubelet with systemd": (),

@@ -16,7 +16,6 @@ from trustygen.compiler.spec.model import UserFile
 _WORD = re.compile(r"[\w.@+~/-]+")
 # These hold the files of many programs, so naming the folder says nothing about which are read.
 _SHARED_FOLDERS = ("/etc/kubernetes", layout.MANIFESTS, "/usr/bin", "/usr/local", "/usr/local/bin", "/var/lib")
-_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _LARGEST_SEARCHED = 1 << 20
 
 
@@ -47,9 +46,8 @@ class UserFiles:
     def programs_named_by(self, command: Iterable[str]) -> tuple[str, ...]:
         """The files that a command may find through PATH, and the files that those name in turn."""
         words = {word for text in command for word in _WORD.findall(text) if "/" not in word}
-        return self.named_by(
-            [path for word in words for folder in _PATH if (path := f"{folder}/{word}") in self._content]
-        )
+        paths = (f"{folder}/{word}" for word in words for folder in layout.PROGRAM_FOLDERS)
+        return self.named_by([path for path in paths if path in self._content])
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: hashlib.sha256(self._content[path]).hexdigest() for path in paths}

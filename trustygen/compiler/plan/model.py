@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trustygen.compiler.nested import KeyPath
+from trustygen.compiler.nested import KeyPath, value_at
 from trustygen.compiler.plan.document import Document, objects_in
 from trustygen.compiler.saltbase.states import ManagedFile
 from trustygen.compiler.spec.groups import Group
@@ -72,9 +72,7 @@ class Daemon:
         """The value in force: the flag's, else that at `key` of the configuration file, else the program's default."""
         if flag and self.flags.get(flag):
             return self.flags[flag][-1] or default
-        value: Any = self.config if key else None
-        for step in key:
-            value = value.get(step) if isinstance(value, Mapping) else None
+        value = value_at(self.config, *key) if key else None
         return default if value is None or value == "" else str(value)
 
     def switch(self, flag: str, key: str, *, default: bool) -> bool:
@@ -112,9 +110,7 @@ class Pod:
 
     def _metadata(self, key: str) -> str:
         """A field of the pod's metadata. It is empty in a malformed pod, which the checks refuse."""
-        data = self.document.data
-        metadata = data.get("metadata") if isinstance(data, dict) else None
-        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+        return str(value_at(self.document.data, "metadata", key) or "")
 
 
 @dataclass(frozen=True)
@@ -150,7 +146,7 @@ class Job:
     inputs: tuple[str, ...] = ()  # the files whose change restarts or reruns it
     probe: str | None = None  # a health URL, or "runtime"
     phase: Literal["install", "run"] = "run"  # install: a task that the runtime or kubelet waits for
-    command: tuple[str, ...] = ()  # only a user's job has one: ours run a script of machine/ or a daemon
+    command: tuple[str, ...] = ()  # only a user's job has one: ours run the agent, a script of machine/ or a daemon
     environment: tuple[tuple[str, str], ...] = ()
     origin: Origin | None = field(default=None, compare=False)
 
@@ -167,7 +163,6 @@ class Job:
 class Plan:
     group: Group
     labels: Mapping[str, str]  # those that we give kubelet, not those that it adds itself
-    taints: tuple[str, ...]
     daemons: Mapping[str, Daemon]
     pods: tuple[Pod, ...]
     addon_files: tuple[Addon, ...]  # in the order in which the master applies them

@@ -28,6 +28,7 @@ from trustygen.compiler.plan.model import Recipe
 from trustygen.compiler.plan.network import proxy_variables
 from trustygen.compiler.plan.state_requests import requests_for
 from trustygen.compiler.quoting import container_argument, json_text
+from trustygen.compiler.saltbase.standalone import SALT_ROLES
 from trustygen.compiler.saltbase.states import managed_files
 from trustygen.compiler.saltbase.tree import Tree
 from trustygen.compiler.spec.groups import Group
@@ -54,7 +55,7 @@ def modern_recipe(cluster: Cluster, group: Group, tree: Tree, kubernetes_digest:
             digests[name][layout.CA_CERTIFICATES] = hashlib.sha256(certificates).hexdigest()
     described = {name: _component(cluster, group, name, kubernetes_digest, digests[name]) for name in components}
     pillar = {**cluster.pillar, "trustygen": {**_pillar(cluster), "components": described}}
-    roles = ["kubernetes-master" if group.is_master else "kubernetes-pool"]
+    roles = [SALT_ROLES[group.role]]
     grains = {"roles": roles, "pool": group.pool or "", "oscodename": cluster.os.name, **cluster.grains}
 
     under = (f"{layout.MANIFESTS}/", f"{layout.ADDONS}/")

@@ -9,7 +9,7 @@ from functools import cached_property
 from trustygen.compiler import layout
 from trustygen.compiler.plan.artifacts import plan_artifacts, with_prepared_files
 from trustygen.compiler.plan.compute_engine import feature_files
-from trustygen.compiler.plan.daemons import node_labels, node_taints, runtime_daemon
+from trustygen.compiler.plan.daemons import node_labels, runtime_daemon
 from trustygen.compiler.plan.inputs import UserFiles
 from trustygen.compiler.plan.jobs import built_in_jobs, job_table
 from trustygen.compiler.plan.legacy.recipe import legacy_recipe
@@ -50,7 +50,7 @@ class Planner:
         workloads = plan_workloads(cluster, group, recipe, user_files, self.problems)
         self.problems += hidden_pillar_requests(cluster, recipe.managed)
         daemons = {
-            daemon.component: replace(daemon, environment={**proxy_environment(cluster), **daemon.environment})
+            daemon.component: replace(daemon, environment=proxy_environment(cluster))
             for daemon in (recipe.kubelet, runtime_daemon(cluster))
         }
         addon_paths = [addon.path for addon in workloads.addons if addon.path]
@@ -61,7 +61,6 @@ class Planner:
         plan = Plan(
             group=group,
             labels=node_labels(cluster, group),
-            taints=node_taints(cluster, group),
             daemons=daemons,
             pods=tuple(workloads.pods),
             addon_files=tuple(workloads.addons),

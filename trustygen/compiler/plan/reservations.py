@@ -15,7 +15,7 @@ from trustygen.compiler.spec.model import Component
 RESERVATION_FACT = "RESERVATION"
 
 _MIB = 2**20
-_RESERVATIONS = (("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved"))
+RESERVATIONS = (("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved"))
 # kubelet's own. It forgets all of them as soon as one threshold is given.
 _MEMORY_THRESHOLD = {"memory.available": "100Mi"}
 _DISK_THRESHOLDS = {
@@ -28,10 +28,10 @@ _DISK_THRESHOLDS = {
 
 def reservation_flag(user: Component) -> dict[str, str]:
     """The flag for our reservation, and its fact. A flag hides its key, so we take one that the user has left alone."""
-    is_dropped = any(user.flags.get(flag) == () or user.config.get(key, {}) is None for flag, key in _RESERVATIONS)
+    is_dropped = any(user.flags.get(flag) == () or user.config.get(key, {}) is None for flag, key in RESERVATIONS)
     if is_dropped or user.flags.get("config") or user.flags.get("config-dir"):  # those files may hold a reservation
         return {}
-    for flag, key in _RESERVATIONS:
+    for flag, key in RESERVATIONS:
         if not any(name.startswith((flag, key)) for name in (*user.flags, *user.config)):
             return {flag: RESERVATION_FACT}
     return {}
@@ -52,7 +52,7 @@ def reserved_by_default(kubelet: Daemon) -> list[str]:
     """The resources of which the machine reserves a share by itself."""
     if RESERVATION_FACT not in kubelet.fact_flags.values():
         return []
-    taken = {resource for names in _RESERVATIONS for resource in kubelet.pairs(*names) or {}}
+    taken = {resource for names in RESERVATIONS for resource in kubelet.pairs(*names) or {}}
     # That policy sets whole cores aside, and which ones is for the user to say.
     if _reserved_cpus(kubelet) or kubelet.setting("cpu-manager-policy", ("cpuManagerPolicy",), "") == "static":
         taken.add("cpu")
@@ -70,7 +70,7 @@ def reserved(kubelet: Daemon, resource: str, capacity: Fraction | int) -> Fracti
         return Fraction(min(mib * 15 // 100, 512 + mib * 4 // 100) * _MIB)
     if resource == "cpu" and (cpus := _reserved_cpus(kubelet)):
         return Fraction(cpus)
-    return sum((amount_of((kubelet.pairs(*names) or {}).get(resource)) for names in _RESERVATIONS), Fraction(0))
+    return sum((amount_of((kubelet.pairs(*names) or {}).get(resource)) for names in RESERVATIONS), Fraction(0))
 
 
 def hard_thresholds(kubelet: Daemon) -> dict[str, str]:

@@ -48,8 +48,6 @@ def requests_for(cluster: Cluster, source: Source) -> dict[str, str]:
 def with_requests(cluster: Cluster, file: ManagedFile, findings: list[Finding]) -> ManagedFile:
     """Set each request for which the file has no variable in the first container of the rendered pod."""
     source = file.source
-    if source is None:
-        return file
     unread = {key: value for key, value in requests_for(cluster, source).items() if not _reads(source, key)}
     documents = read_documents(file.rendered) if unread else ()
     if not documents:
@@ -85,7 +83,7 @@ def set_request(container: dict[str, Any], resource: str, amount: str) -> None:
 
 def hidden_pillar_requests(cluster: Cluster, files: Iterable[ManagedFile]) -> Iterator[Finding]:
     """Warn of a request in the pillar that has no effect, because templates take it from their state's context."""
-    sources = [file.source for file in files if file.source and file.source.is_template]
+    sources = [file.source for file in files if file.source.is_template]
     own = [entry.text for entry in (*cluster.pods, *cluster.addons) if isinstance(entry, Template)]
     for key in _RESOURCES:
         if key not in cluster.pillar or any(key in text for text in own):
@@ -103,7 +101,7 @@ def unknown_states(
     cluster: Cluster, at: tuple[str, ...], names: Iterable[str], files: Iterable[ManagedFile]
 ) -> Iterator[Finding]:
     """Report the `names` under `at` in the spec that match none of the `files` that they could apply to."""
-    known = {name for file in files if file.source for name in state_names(file.source)}
+    known = {name for file in files for name in state_names(file.source)}
     for name in names:
         if name not in known:
             message = f"the tree gives these machines no pod or add-on named {name}"

@@ -88,7 +88,7 @@ class ManagedFile:
     path: str
     rendered: Rendered
     mode: int
-    source: Source | None = field(default=None, compare=False, repr=False)  # None: no tree wrote it
+    source: Source = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 SUFFIXES = {
@@ -93,7 +93,7 @@ def _addresses(text: str) -> str:
 
 def _domain(text: str) -> str:
     name = text.lower().removesuffix(".")
-    if len(name) > 253 or not re.fullmatch(rf"({_DNS_LABEL}\.)*{_DNS_LABEL}", name) or name.split(".")[-1].isdigit():
+    if len(name) > 253 or not re.fullmatch(rf"({DNS_LABEL}\.)*{DNS_LABEL}", name) or name.split(".")[-1].isdigit():
         raise BadFormat("a DNS name", "use letters, digits and hyphens, in parts of up to 63 joined by dots")
     return name
 

@@ -124,7 +124,7 @@ class Component:
     # flag. No value at all (null in the spec) drops one of our defaults.
     flags: Mapping[str, tuple[str, ...]]
     feature_gates: Mapping[str, bool]
-    config: Mapping[str, Any]  # merged into kubelet's or kube-proxy's configuration file, or Docker's daemon.json
+    config: Mapping[str, Any]  # merged into the configuration file of kubelet, kube-proxy or the runtime
 
 
 @dataclass(frozen=True)
@@ -276,7 +276,7 @@ class Cluster:
     renderer: Renderer | None = field(default=None, repr=False, compare=False)  # for charts and kustomizations
 
     def origin(self, *path: str | int) -> Origin | None:
-        """Where the user wrote this key or list item, spelt as in this model; None if it is a default."""
+        """Where the user wrote this key or list item, in its canonical spelling; None if it is a default."""
         return self.locate(path)
 
     @property

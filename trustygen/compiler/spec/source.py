@@ -132,5 +132,5 @@ def read_bytes(path: Path, named_at: Origin | None = None, limit: int = MAX_FILE
     return content
 
 
-def read_text(path: Path, named_at: Origin | None = None) -> str:
-    return decode_text(read_bytes(path, named_at, MAX_TEXT_BYTES), str(path))
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path, limit=MAX_TEXT_BYTES), str(path))

@@ -15,7 +15,6 @@ from trustygen.findings import Finding, Origin
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(\.0)?")
-_MODEL_NAMES: dict[str | int, str] = {"waivers": "waive"}
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 
@@ -46,7 +45,7 @@ class Values:
             if isinstance(step, int):
                 for gone in sorted(int(p[-1]) for p in self.rejected if p[:-1] == typed and isinstance(p[-1], int)):
                     step += gone <= step
-            typed = (*typed, step if typed else _MODEL_NAMES.get(step, step))
+            typed = (*typed, step)
         return None if typed in self.rejected else self.origin(*typed)
 
     def with_defaults(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trustygen.compiler.checks.flags.programs import Program
 from trustygen.compiler.flagtables.values import parse_bool
+from trustygen.compiler.plan.reservations import RESERVATIONS
 from trustygen.compiler.spec.formats import parse_quantity
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, Finding, Origin, did_you_mean
@@ -158,7 +159,7 @@ def _image_collection(program: Program) -> Iterator[Finding]:
 
 def _reservations(program: Program) -> Iterator[Finding]:
     reserves_cpu = _setting(program, "reserved-cpus", "reservedSystemCPUs") is not None
-    for names in (("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved")):
+    for names in RESERVATIONS:
         if given := _setting(program, *names):
             for resource, amount in given.pairs().items():
                 reserves_cpu |= resource == "cpu" and parse_quantity(amount) != 0

@@ -10,7 +10,7 @@ from trustygen.compiler.checks.pods.admission import Candidate, gate
 from trustygen.compiler.checks.pods.rules import Object, containers_of
 from trustygen.compiler.machine_types import LEAST_MEMORY_PER_CPU, Size, machine_size
 from trustygen.compiler.plan.model import Daemon, Plan
-from trustygen.compiler.plan.reservations import amount_of, withheld
+from trustygen.compiler.plan.reservations import RESERVATIONS, amount_of, withheld
 from trustygen.compiler.spec.model import Cluster
 from trustygen.compiler.targets import DEFAULT_MAX_PODS
 from trustygen.findings import Code, Finding, Origin
@@ -107,7 +107,7 @@ def _line_to_blame(
             without_unit = resource == "cpu" and amount >= 10 and amount.denominator == 1
             hint = f"{amount} means whole CPUs; did you mean {amount}m?"
             return origin, hint if without_unit else "lower the request, or choose a larger machine_type"
-    names = [("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved")]
+    names = list(RESERVATIONS)
     names.append(("reserved-cpus", "reservedSystemCPUs") if resource == "cpu" else ("eviction-hard", "evictionHard"))
     machine = cluster.origin(*plan.group.spec_path, "machine_type")
     origin = next(filter(None, (_kubelet_origin(cluster, flag, key) for flag, key in names)), machine)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trustygen.compiler.checks.pods.fields import dotted
 from trustygen.compiler.nested import KeyPath
-from trustygen.compiler.spec.formats import TAINT_EFFECTS
+from trustygen.compiler.spec.formats import DNS_LABEL, TAINT_EFFECTS
 from trustygen.compiler.targets import Version
 from trustygen.findings import Code, did_you_mean
 
@@ -30,7 +30,6 @@ STATIC_POD_REFERENCE = Code(
 
 Object = dict[str, Any]
 
-_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _PORT_NAME = "(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
@@ -81,7 +80,7 @@ def violations(pod: Object, kubernetes: Version) -> Iterator[Violation]:
     if metadata := pod.get("metadata"):
         yield from _need(metadata, ("metadata",), "name")
         yield from _form(metadata, ("metadata",), "name", _SUBDOMAIN, f"{_LOWER_CASE} or dots")
-        yield from _form(metadata, ("metadata",), "namespace", _LABEL, f"up to 63 {_LOWER_CASE}")
+        yield from _form(metadata, ("metadata",), "namespace", DNS_LABEL, f"up to 63 {_LOWER_CASE}")
         yield from _labels(metadata.get("labels", {}), ("metadata", "labels"))
     if spec := pod.get("spec"):
         yield from _spec(spec, kubernetes)
@@ -216,7 +215,7 @@ def _labels(labels: dict[str, str], at: KeyPath) -> Iterator[Violation]:
 def _named(items: list[tuple[KeyPath, Object]], what: str) -> Iterator[Violation]:
     for path, item in items:
         yield from _need(item, path, "name")
-        yield from _form(item, path, "name", _LABEL, f"up to 63 {_LOWER_CASE}")
+        yield from _form(item, path, "name", DNS_LABEL, f"up to 63 {_LOWER_CASE}")
     yield from _unique(items, "name", what)
 
 

@@ -20,6 +20,7 @@ from trustygen.compiler.plan.network import proxy_variables
 from trustygen.compiler.plan.state_requests import set_request
 from trustygen.compiler.quoting import container_argument, json_text
 from trustygen.compiler.saltbase.rendered import Rendered
+from trustygen.compiler.saltbase.standalone import SALT_ROLES
 from trustygen.compiler.saltbase.states import ManagedFile, managed_files
 from trustygen.compiler.saltbase.tree import open_tree
 from trustygen.compiler.spec.model import Cluster
@@ -105,7 +106,7 @@ def built_in_proxy(cluster: Cluster, requests: Mapping[str, str]) -> ManagedFile
     component = {"image": user.image or image, "arguments": arguments, "config_file": "", "inputs": ""}
     pillar = {"trustygen": {"components": {"kube-proxy": component}}}
     tree = open_tree(data_folder("manifests"))
-    (file,) = managed_files(tree, pillar, {"roles": ["kubernetes-pool"]}, (layout.MANIFESTS,), lambda _: requests)
+    (file,) = managed_files(tree, pillar, {"roles": [SALT_ROLES["node"]]}, (layout.MANIFESTS,), lambda _: requests)
 
     pod = copy.deepcopy(read_pod(file.rendered))
     spec, container = pod["spec"], pod["spec"]["containers"][0]
