@@ -20,7 +20,7 @@ NEWER = json.dumps({"format": 9, "unheard_of": True})
 
 def take_lock():
     taken = SimpleNamespace(create=lambda *_: None, read=lambda name: (NEWER.encode(), 1), url=str)
-    with Lock(taken, "demo", "up").held():
+    with Lock(taken, "demo", "up", "project").held():
         pass
 
 

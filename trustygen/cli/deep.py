@@ -1,4 +1,4 @@
-"""The deep check as the commands check, build, up and inject offer it."""
+"""The deep check as the commands check, build, up, upgrade and inject offer it."""
 
 from __future__ import annotations
 

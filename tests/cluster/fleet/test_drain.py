@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.kube.support import is_serving
 from tests.cluster.secrets.support import write_server_certificate
 from tests.loopback import free_port
 from trustygen.cluster.fleet.access import connect
@@ -57,7 +58,7 @@ def api(request, made_secrets, tmp_path_factory):
     try:
         with connect(secrets, f"https://127.0.0.1:{port}") as kube:
             deadline = time.monotonic() + 120
-            while not (kube.ready() and kube.find("/api/v1/namespaces/default")):
+            while not (is_serving(kube) and kube.find("/api/v1/namespaces/default")):
                 assert time.monotonic() < deadline and servers[1].poll() is None, (folder / "log").read_text()[-3000:]
                 time.sleep(0.2)
             kube.etcd_folder = folder

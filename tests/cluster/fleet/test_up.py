@@ -15,7 +15,7 @@ from trustygen.cluster.gce.storage import Storage
 from trustygen.errors import OperationError
 
 OPEN = "--set=gce.api_networks=198.51.100.0/24"
-LOCK = "prefix/locks/demo.json"
+LOCK = f"prefix/locks/demo/{PROJECT}.json"
 
 
 def api_entry():
@@ -146,7 +146,7 @@ def test_a_master_that_never_came_up_has_no_key_in_its_metadata_and_takes_any_ve
 
 
 def test_the_lock_keeps_runs_apart_until_it_expires(demo, cloud):
-    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up").held():
+    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up", PROJECT).held():
         assert outcome(demo.json("up", "--yes")) == outcome(demo.json("down", "--yes")) == (3, "locked")
         abandoned = json.loads(cloud.bucket.objects[LOCK].content) | {"expires": time.time() - 1}
     assert not cloud.compute.writes
@@ -154,9 +154,15 @@ def test_the_lock_keeps_runs_apart_until_it_expires(demo, cloud):
     assert outcome(demo.json("up", "--yes")) == (0,)
 
 
+def test_the_lock_of_an_earlier_trustygen_holds_until_it_expires(demo, cloud):
+    for left, expected in ((300, (3, "locked")), (-1, (0,))):
+        cloud.bucket.put("prefix/locks/demo.json", json.dumps({"format": 1, "expires": time.time() + left}).encode())
+        assert outcome(demo.json("down", "--yes")) == expected
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the lock has to expire")
 def test_the_lock_of_a_run_that_died_here_is_taken_over_at_once(demo, cloud):
-    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up").held():
+    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up", PROJECT).held():
         holder = json.loads(cloud.bucket.objects[LOCK].content)
     with subprocess.Popen(["true"]) as ended:
         holder["process"] = ended.pid
@@ -173,7 +179,7 @@ def test_down_works_after_the_bucket_is_gone(demo, running):
 
 def test_a_lock_is_renewed_and_its_loss_is_noticed(cloud, monkeypatch):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.01)
-    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up").held() as held:
+    with lock.Lock(Storage("gs://bucket/prefix"), "demo", "up", PROJECT).held() as held:
         first = cloud.bucket.objects[LOCK]
         while cloud.bucket.objects[LOCK] is first:
             time.sleep(0.01)

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.cluster.kube.support import is_serving
 from tests.cluster.secrets.support import write_server_certificate
 from tests.lab.deep import real
 from tests.lab.deep.real import binaries_folder
@@ -64,7 +65,7 @@ def api(request, tmp_path_factory):
         until(lambda: subprocess.run(health, capture_output=True).returncode == 0)
         started = stack.enter_context(running(folder, programs / "kube-apiserver", *apiserver.split()))
         kube = stack.enter_context(connect(open_secrets(cluster, keys), server))
-        until(lambda: started.poll() is not None or (kube.ready() and kube.find("/api/v1/namespaces/kube-system")))
+        until(lambda: started.poll() is not None or (is_serving(kube) and kube.find("/api/v1/namespaces/kube-system")))
         assert started.poll() is None, (folder / "kube-apiserver.log").read_text()
         stack.enter_context(running(folder, programs / "kube-controller-manager", *controllers.split()))
         yield kube, request.param, folder

@@ -252,7 +252,7 @@ def scrub(run: Run, instance: str | None) -> None:
     names, compute = [instance or scrubbing.default_master_name(cluster), *further], compute_for(cluster)
     changed = False
     for name in names:
-        removed = scrubbing.scrub(compute, cluster, secrets, instance=name, dry_run=run.dry_run, progress=run.progress)
+        removed = scrubbing.scrub(compute, cluster, secrets, name, dry_run=run.dry_run, progress=run.progress)
         changed |= removed
         run.result.update(instance=names[0], changed=changed)
         if removed:

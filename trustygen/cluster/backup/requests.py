@@ -25,7 +25,6 @@ BACKUPS_OFF = Code(
 
 # A failure in the report may be the very one that the request is about to mend.
 GRACE_SECONDS = 90.0
-_REFUSED = (machine_codes.RELEASE_DENIED.name, machine_codes.DOWNLOAD_DENIED.name)
 _SEE_STATUS = "see `trustygen status`"
 
 
@@ -45,7 +44,9 @@ def await_answer(request: Request, compute: Compute, master: str, timeout: float
             code = machine_codes.known(answer.code)
             raise MachineError(code.error(f"{master}: {answer.message}", hint=code.cure))
         # A master that was made for the request may have a new account, whose grants take minutes.
-        grace = PROPAGATION_SECONDS if request.rebuilds and status.code in _REFUSED else GRACE_SECONDS
+        grace = (
+            PROPAGATION_SECONDS if request.rebuilds and status.code in machine_codes.AWAITING_GRANT else GRACE_SECONDS
+        )
         if waited >= min(grace, timeout) and not answer and (obstacles := _obstacles(status)):
             raise MachineError(*obstacles)
         doing = answer.message if answer else status.doing
@@ -90,7 +91,7 @@ def back_up_now(
         withdraw_cluster_restore(compute, cluster, progress, dry_run=True)
         return None
     request = Request(protocol.BACK_UP)
-    with Lock(storage, cluster.name, "backup now", cluster.gce.project).held():
+    with Lock(storage, cluster.name, "backup now", compute.project).held():
         withdraw_cluster_restore(compute, cluster, progress)
         request.send(compute, name)
         try:

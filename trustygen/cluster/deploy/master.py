@@ -62,6 +62,11 @@ class LiveMachine:
         return self.report is not None and self.report.state == "ready"
 
     @property
+    def is_serving(self) -> bool:
+        """Whether its last report says that it has passed its gate, and has not failed since."""
+        return self.report is not None and self.report.state in ("ready", "healing", "updating")
+
+    @property
     def version(self) -> Version | None:
         """The Kubernetes version that it runs. The report wins over kube-env, which is wrong after a rollback."""
         reported = self.report.kubernetes_version if self.report else None

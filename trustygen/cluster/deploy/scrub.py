@@ -33,8 +33,8 @@ def scrub(
     compute: Compute,
     cluster: Cluster,
     secrets: Secrets,
+    name: str,
     *,
-    instance: str | None = None,
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> bool:
@@ -42,7 +42,6 @@ def scrub(
 
     Raises MachineError unless the master has stored that value.
     """
-    name = instance or default_master_name(cluster)
 
     # Asked again whenever another writer comes between, who may have brought newer secrets.
     def without_secrets(found: dict[str, Any]) -> dict[str, str]:

@@ -76,7 +76,7 @@ def down(
 
     if dry_run:
         return propose()[0]
-    with Lock(storage, cluster.name, "down", cluster.gce.project).held() if has_bucket else nullcontext() as lock:
+    with Lock(storage, cluster.name, "down", compute.project).held() if has_bucket else nullcontext() as lock:
         removal, live = propose()
         protect_data_disks(compute, live)
         deletions = [change for change in removal.changes if change.action == "delete"]

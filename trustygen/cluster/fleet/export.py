@@ -14,7 +14,7 @@ from trustygen.atomic import write_files
 from trustygen.cluster.fleet.forms import Block, Expression, every_field_of, shell_words
 from trustygen.cluster.fleet.kinds.account import ACCOUNT
 from trustygen.cluster.fleet.kinds.bucket import create_unless_there
-from trustygen.cluster.fleet.model import METADATA_FOLDER, Kind, Module, Resource, secrets_variable
+from trustygen.cluster.fleet.model import METADATA_FOLDER, Module, Resource, secrets_variable
 from trustygen.cluster.fleet.wanted import resources_without_secrets
 from trustygen.compiler.emit.dist import FOREIGN_OUTPUT
 from trustygen.compiler.pipeline import Build
@@ -49,12 +49,10 @@ def gcloud_script(build: Build, spec_options: Sequence[str] = ()) -> str:
         role = f"--role {group.role}" + ("" if group.is_master else f" --pool {group.pool}")
         role += f" --master {cluster.masters.index(group) + 1}" if group in cluster.masters[1:] else ""
         lines.append(" ".join([f'trustygen export metadata {role} -o "$metadata/{group.name}" >/dev/null', *options]))
-    afterwards: dict[Kind, str] = {
-        ACCOUNT: "sleep 90 # other services take a while to know a new account",
-    }
     for kind, alike in groupby(resources, key=lambda resource: resource.kind):
         lines += (f"\n{command}" for resource in alike for command in _commands(build.cluster, resource))
-        lines += [f"\n{afterwards[kind]}"] if kind in afterwards else []
+        if kind == ACCOUNT:
+            lines.append("\nsleep 90 # other services take a while to know a new account")
     lines.append("\n# Each waits until the master has booted and published its key, and seals the secrets to that.")
     for master in cluster.masters:
         lines.append(

@@ -34,10 +34,9 @@ _LOCK_FORMAT = 1
 
 
 class Lock:
-    def __init__(self, storage: Storage, cluster: str, command: str, project: str | None = None) -> None:
-        """Name the lock. Without a project it keeps out the runs of every project."""
-        self._storage, self._cluster, self._for_all = storage, cluster, f"locks/{cluster}.json"
-        self.name = f"locks/{cluster}/{project}.json" if project else self._for_all
+    def __init__(self, storage: Storage, cluster: str, command: str, project: str) -> None:
+        self._storage, self._cluster, self.name = storage, cluster, f"locks/{cluster}/{project}.json"
+        self._for_all = f"locks/{cluster}.json"  # the lock of trustygen 0.2, which names no project
         self._holder = {
             "format": _LOCK_FORMAT,
             "run": uuid.uuid4().hex,
@@ -73,7 +72,7 @@ class Lock:
             )
 
     def _acquire(self) -> None:
-        if self.name != self._for_all and (stored := self._storage.read(self._for_all)):
+        if stored := self._storage.read(self._for_all):
             self._require_abandoned(self._for_all, stored[0])
         while not self._write(0):
             stored = self._storage.read(self.name)

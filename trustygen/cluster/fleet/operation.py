@@ -1,4 +1,4 @@
-"""What `up`, `replace` and `backup restore` work with while they change a cluster."""
+"""What `up`, `upgrade`, `replace` and `backup restore` work with while they change a cluster."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Operation:
 
     @cached_property
     def lock(self) -> Lock:
-        return Lock(Storage(self.cluster.gce.bucket or ""), self.cluster.name, self.command, self.cluster.gce.project)
+        return Lock(Storage(self.cluster.gce.bucket or ""), self.cluster.name, self.command, self.compute.project)
 
     def release_of(self, group: Group) -> str:
         return next(bundle.release_id for bundle in self.build.bundles if bundle.name == group.name)

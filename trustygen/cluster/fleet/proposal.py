@@ -330,7 +330,7 @@ def _check_upgrade(cluster: Cluster, live: Live, running: Version, replacements:
 
 def _version_of_data(live: Live, masters: Masters) -> Version | None:
     """The newest Kubernetes version on which a master has passed its gate; None if no master has."""
-    running = [m.version for m in masters.values() if m.report and m.report.state in ("ready", "healing", "updating")]
+    running = [m.version for m in masters.values() if m.is_serving]
     labels = (disk.labels.get(VERSION_LABEL, "") for disk in live.of_kind(DISK))
     return max(filter(None, running or map(versions.parse_version, labels)), default=None)
 

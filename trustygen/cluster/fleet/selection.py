@@ -11,6 +11,7 @@ from trustygen.cluster.deploy.guards import MASTER_FIRST
 from trustygen.cluster.deploy.master import LiveMachine
 from trustygen.cluster.deploy.versions import check_node_change, parse_version
 from trustygen.cluster.fleet.changes import Change
+from trustygen.cluster.fleet.forms import mismatches
 from trustygen.cluster.fleet.kinds import BALANCER_KINDS
 from trustygen.cluster.fleet.kinds.firewall import FIREWALL
 from trustygen.cluster.fleet.kinds.forwarding_rule import FORWARDING_RULE
@@ -18,7 +19,7 @@ from trustygen.cluster.fleet.kinds.managed_group import MANAGED_GROUP
 from trustygen.cluster.fleet.kinds.template import machine_changes
 from trustygen.cluster.fleet.model import Comparison, Live, Resource
 from trustygen.cluster.gce.compute import metadata_of
-from trustygen.cluster.gce.machine_metadata import files_in, is_reference, kube_env_of, setting_of
+from trustygen.cluster.gce.machine_metadata import files_in, is_reference, kube_env_of, system_in
 from trustygen.cluster.secrets.model import Secrets
 from trustygen.compiler.layout import POOL_TABLE, SECRETS_KEY, USER_DATA_KEY
 from trustygen.compiler.pipeline import WHICH_POOL
@@ -118,8 +119,7 @@ def _obstacles(new: Mapping[str, Any], old: Mapping[str, Any], default_account: 
     before, after = (parse_version(env.kubernetes_version) if (env := kube_env_of(side)) else None for side in sides)
     if before and after and before.minor != after.minor:  # kubelet supports that only on a drained node
         yield f"Kubernetes: {before.series} -> {after.series}"
-    files = [files_in(side.get(USER_DATA_KEY, "")) for side in sides]
-    for name in ("INIT", "RUNTIME"):
-        running, wanted = (setting_of(side, name) for side in files)
-        if running and wanted and running != wanted:
-            yield f"{name.lower()}: {running} -> {wanted}"
+    running, wanted = (system_in(side.get(USER_DATA_KEY, "")) for side in sides)
+    if running and wanted:
+        yield from mismatches(wanted.init, running.init, "init")
+        yield from mismatches(wanted.runtime, running.runtime, "runtime")

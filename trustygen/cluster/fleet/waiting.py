@@ -16,10 +16,9 @@ from trustygen.cluster.gce.managed_groups import Member
 from trustygen.cluster.status.display import ChangePrinter
 from trustygen.cluster.status.machine import MachineStatus, look_at
 from trustygen.cluster.status.machine_codes import (
-    DOWNLOAD_DENIED,
+    AWAITING_GRANT,
     ETCD_CANNOT_JOIN,
     ETCD_NO_QUORUM,
-    RELEASE_DENIED,
     SECRETS_MISSING,
     WAIT_TIMED_OUT,
 )
@@ -44,8 +43,6 @@ SECRETS_TIMEOUT = Code(
 SECRETS_GRACE_SECONDS = 45.0
 # How long masters may still lack a quorum once all of them are up.
 QUORUM_GRACE_SECONDS = 90.0
-# The codes with which a machine reports that a grant has not taken effect yet.
-_ACCESS_DENIED = (RELEASE_DENIED.name, DOWNLOAD_DENIED.name)
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Waiter:
         )
 
     def _awaits_grant(self, code: str | None) -> bool:
-        return code in _ACCESS_DENIED and time.monotonic() < self.grants_settle_at
+        return code in AWAITING_GRANT and time.monotonic() < self.grants_settle_at
 
     def until_delivered(self, name: str, release: str, value: str, earlier_boots: Collection[str] = ()) -> None:
         """Seal a master's secrets to its key, as soon as it has published one."""

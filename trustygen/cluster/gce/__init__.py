@@ -1,1 +1,1 @@
-"""Clients of Cloud Storage and Compute Engine, and the form of our metadata."""
+"""Clients of Google's APIs, and the form of our metadata."""

@@ -74,7 +74,7 @@ class BucketPolicy(GoogleApi):
             return self.call(f"change the policy of gs://{self._bucket}", "PUT", f"b/{self._bucket}/iam", body)
 
         with _ONE_WRITER:
-            change_policy(read_and_write, expects_new_accounts=True)
+            change_policy(read_and_write)
 
     def _read(self) -> Json:
         doing = f"read the policy of gs://{self._bucket}"

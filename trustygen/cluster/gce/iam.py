@@ -43,14 +43,14 @@ class Iam(GoogleApi):
             self.call(f"delete the account {address}", "DELETE", f"{self._accounts}/{address}")
 
 
-def change_policy(read_and_write: Callable[[], Json], *, expects_new_accounts: bool) -> None:
+def change_policy(read_and_write: Callable[[], Json]) -> None:
     """Repeat the change while another writer comes between, or while the service does not know a new account yet."""
 
     def is_transient(error: ApiError) -> bool:
         # A bucket also answers 412 when it lacks uniform access, and when the organisation's policy forbids the change.
         is_refusal = "uniform" in str(error) or error.findings[0].code == API_DENIED.name
         is_conflict = error.status in (409, 412) and not is_refusal
-        return is_conflict or (expects_new_accounts and error.status == 400 and "does not exist" in str(error))
+        return is_conflict or (error.status == 400 and "does not exist" in str(error))
 
     _until_propagated(read_and_write, is_transient)
 

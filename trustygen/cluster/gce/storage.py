@@ -163,12 +163,10 @@ class Storage:
         message = f"{self.url(name)} did not arrive intact in {_ATTEMPTS} attempts; nothing was stored"
         raise OperationError(UPLOAD_CORRUPTED.error(message, hint="check the network, and that the file is unchanged"))
 
-    def delete(self, name: str, generation: int | None = None) -> bool:
-        """Delete the object. Returns False if it does not exist, or is of another generation."""
+    def delete(self, name: str, generation: int | None = None) -> None:
+        """Delete the object, unless it does not exist or is of another generation."""
         with ignoring(404, 412), self._calling(f"delete {self.url(name)}", "storage.objects.delete"):
             self._bucket.delete_blob(self.prefix + name, if_generation_match=generation, retry=self._retry)
-            return True
-        return False
 
     def delete_bucket(self) -> None:
         """Delete the bucket, if it exists, with every object under the prefix."""

@@ -84,13 +84,6 @@ class KubeClient:
     def close(self) -> None:
         self._session.close()
 
-    def ready(self) -> bool:
-        try:
-            self._send("GET", "/readyz", {})
-        except KubeError:
-            return False
-        return True
-
     def get(self, path: str, **params: Any) -> Json:
         return self._object(self._read(path, params))
 
@@ -122,15 +115,13 @@ class KubeClient:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._object(self._send("PATCH", path, {}, json=body, headers=headers))
 
-    def delete(self, path: str, **params: Any) -> bool:
-        """Delete an object. Returns False if it did not exist."""
+    def delete(self, path: str, **params: Any) -> None:
+        """Delete an object, if it exists."""
         try:
             self._send("DELETE", path, params)
         except KubeError as error:
-            if error.status == 404:
-                return False
-            raise
-        return True
+            if error.status != 404:
+                raise
 
     def _read(self, path: str, params: Mapping[str, Any]) -> requests.Response:
         return retry(lambda: self._send("GET", path, params), KubeError, lambda error: error.is_transient, attempts=3)

@@ -129,13 +129,12 @@ def save(
     return Change(secrets, False, tuple(sorted(written)))
 
 
-def point_kubeconfig(cluster: Cluster, folder: Path, server: str, tls_server_name: str | None = None) -> Path:
+def point_kubeconfig(cluster: Cluster, folder: Path, server: str, tls_server_name: str | None = None) -> None:
     """Aim admin.kubeconfig at another address of the master. Later changes to the folder keep that."""
     with _opened(cluster, folder) as index:
         secrets = _load(cluster, folder, index)
         if server_of(disk.read_file(folder, KUBECONFIG)) != (server, tls_server_name):
             write_file(secrets.kubeconfig_path, secrets.kubeconfig(server, tls_server_name).encode(), 0o600)
-    return secrets.kubeconfig_path
 
 
 def import_secrets(folder: Path, files: Mapping[Role, Mapping[str, bytes]], *, overwrite: bool = False) -> None:

@@ -46,7 +46,7 @@ _BOOT_MARK = re.compile(r"trustygen ([0-9a-f-]{36}): |Linux version \d|SeaBIOS|B
 class MachineStatus:
     name: str
     outcome: Outcome
-    state: str  # the report's, or: missing, absent, stopped, starting, rebooting, silent, unready
+    state: str  # the report's, or: missing, unknown, absent, stopped, starting, rebooting, silent, unready
     step: str | None = None
     code: str | None = None
     message: str = ""

@@ -139,7 +139,7 @@ class Report:
     time: float  # by the machine's clock
     uptime: float
     heartbeat: float
-    secrets_sha256: str | None  # of the kube-secrets value that the master's disk holds
+    secrets_sha256: str | None  # of the secrets that the machine has stored
     steps: tuple[Step, ...]
     warnings: tuple[Notice, ...]
     pods: tuple[PodReport, ...]

@@ -11,6 +11,7 @@ from pathlib import Path
 from trustygen.cluster.gce.compute import GUEST_READ_SECONDS, Compute, compute_for
 from trustygen.cluster.kube.client import KubeClient
 from trustygen.cluster.kube.kubeconfig import BAD_KUBECONFIG
+from trustygen.cluster.secrets.folder import KUBECONFIG
 from trustygen.cluster.secrets.store import open_secrets
 from trustygen.cluster.status.discover import Inventory, require_machines, take_inventory
 from trustygen.compiler.spec.groups import Group
@@ -33,7 +34,7 @@ class Target:
         return compute_for(self.cluster)
 
     def kube(self, kubeconfig: Path | None, server: str | None) -> KubeClient:
-        path = kubeconfig or self.secrets_folder / "admin.kubeconfig"
+        path = kubeconfig or self.secrets_folder / KUBECONFIG
         if not kubeconfig:
             with suppress(TrustygenError):  # this renews it; and it may serve without the rest of the folder
                 open_secrets(self.cluster, self.secrets_folder, allow_stale=True)

@@ -29,8 +29,6 @@ CANNOT_UPGRADE = Code(
     cure="Follow the hint, and run it again.",
 )
 
-_SERVING = ("ready", "healing", "updating")
-
 
 @dataclass(frozen=True)
 class RunningPool:
@@ -60,7 +58,7 @@ class Running:
 def look_at_cluster(compute: Compute, cluster: Cluster) -> Running:
     live = survey(compute, cluster, needs_access=False)
     masters = [LiveMachine(compute, instance.body) for instance in live.of_kind(INSTANCE)]
-    serving = [master for master in masters if master.report and master.report.state in _SERVING]
+    serving = [master for master in masters if master.is_serving]
     proven = [parse_version(disk.labels.get(VERSION_LABEL, "")) for disk in live.of_kind(DISK)]
     versions = [*proven, *(master.version for master in serving)]
     version = max(filter(None, versions), default=None)

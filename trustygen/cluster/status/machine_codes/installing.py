@@ -172,3 +172,6 @@ STEP_FAILED = Code(
     cause="A step ended with an error that has no code of its own.",
     cure="The message has the end of the step's log, /var/log/STEP.log.",
 )
+
+# The codes with which a machine reports that a grant has not taken effect yet.
+AWAITING_GRANT = (RELEASE_DENIED.name, DOWNLOAD_DENIED.name)
