@@ -6,7 +6,7 @@ import json
 import os
 import re
 
-from ..base.machine import Machine
+from ..base.machine import MANIFESTS, Machine
 from ..base.releases import Release
 from ..base.system import Failure, remove, to_text, write_file
 from ..clients.runtime import Container, Runtime  # noqa: F401 (a type comment uses it)
@@ -14,7 +14,7 @@ from ..clients.web import Unreachable
 from ..datastore import etcd, seat
 from ..health import logs
 
-_MANIFEST = "/etc/kubernetes/manifests/{}.manifest"
+_MANIFEST = MANIFESTS + "/{}.manifest"
 _NAME = "etcd-restore-"
 _MEMBER_FLAG = re.compile(r'"(--(?:name|initial-cluster|initial-cluster-token|initial-advertise-peer-urls)=[^"]*)"')
 _FIRST_MINOR_WITH_ETCDUTL = 5

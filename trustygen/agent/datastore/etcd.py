@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 
-from ..base.machine import MASTER_DISK, PKI, RUN, SETTINGS, STATE, Machine, minor_of, numbers_of
+from ..base.machine import MANIFESTS, MASTER_DISK, PKI, RUN, SETTINGS, STATE, Machine, minor_of, numbers_of
 from ..base.releases import Release
 from ..base.system import Failure, lock, log, move_into_place, read_bytes, read_text, remove, to_text, write_file
 from ..clients.kube import Api
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO
 
-MANIFEST = "/etc/kubernetes/manifests/etcd.manifest"
+MANIFEST = MANIFESTS + "/etcd.manifest"
 HELD_MANIFEST = SETTINGS + "/etcd.manifest"  # with three masters, where the release has it
 LOCK = RUN + "/locks/.etcd"
 DATABASE = MASTER_DISK + "/etcd/member/snap/db"

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 STALE_ACCOUNT_KEYS = RETIRED + "sa.pub"
 _IMPORTED = "imported.node."
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"
 
 
 class Admission:
@@ -100,7 +99,7 @@ class Admission:
         ready = node.ready_condition(api.attempt("GET", node.NODES + "/" + instance.name) or {})
         if ready.get("status") != "True":
             return False
-        lease = api.attempt("GET", _LEASES + instance.name) or {"spec": {}}
+        lease = api.attempt("GET", node.LEASES + "/" + instance.name) or {"spec": {}}
         heard = max(ready["lastHeartbeatTime"], lease["spec"].get("renewTime") or "")
         renewal = self._machine.clock.time() - self._machine.number("CERTIFICATE_LIFETIME") / 2
         return calendar.timegm(time.strptime(heard[:19], "%Y-%m-%dT%H:%M:%S")) > max(instance.created, renewal)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 KEYS, NODE, WRITE = "keys", "node", "write"
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _FIRST_MINOR_WITH_NODE_LEASES = 14
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
@@ -67,13 +67,13 @@ class Readiness:
     def check_write(self) -> None:
         """Renew a Lease of this master's own, which nothing else reads."""
         generation, problem = self._generation(), None
-        leases, name = _LEASES.format("kube-system"), "trustygen-" + self._machine["NODE_NAME"]
+        name = "trustygen-" + self._machine["NODE_NAME"]
         now = self._machine.clock.time()
         lease = {"metadata": {"name": name}, "spec": {"renewTime": "{}.{:06}Z".format(_stamp(now), int(now % 1 * 1e6))}}
         try:
             api = Api.as_admin(self._machine)
-            if not api.attempt("PATCH", leases + "/" + name, lease):
-                api.send("POST", leases, lease)
+            if not api.attempt("PATCH", _LEASES + "/" + name, lease):
+                api.send("POST", _LEASES, lease)
         except Unreachable as error:
             code = "etcd-quota-full" if "database space exceeded" in str(error) else "write-refused"
             problem = Failure(code, "the API server takes no writes: {}".format(error))
@@ -120,7 +120,7 @@ class Readiness:
         started = _stamp(machine.clock.time() - machine.clock.uptime() + starts(machine, "kubelet")[-1])
         if (node.ready_condition(found).get("lastHeartbeatTime") or "") >= started:
             return True
-        path = _LEASES.format("kube-node-lease") + "/" + machine["NODE_NAME"]
+        path = node.LEASES + "/" + machine["NODE_NAME"]
         lease = api.attempt("GET", path) if machine.minor >= _FIRST_MINOR_WITH_NODE_LEASES else None
         return bool(lease and (lease["spec"].get("renewTime") or "") >= started)
 

@@ -9,14 +9,13 @@ import time
 from ..base.system import log
 from ..clients.kube import Api
 from .identity import Identity
-from .node import NODES
+from .node import LEASES, NODES
 from .node_controller import kubelet_is_reachable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _SILENT_SECONDS = 120
 
 
@@ -31,7 +30,7 @@ def is_in_dns(project: str, zone: str, name: str) -> "bool | None":
 
 def remove_lost(api: Api, master: Identity, now: float) -> None:
     limit = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now - _SILENT_SECONDS))
-    leases = api.items(_LEASES, limit="200")
+    leases = api.items(LEASES, limit="200")
     for name in [lease["metadata"]["name"] for lease in leases if (lease["spec"].get("renewTime") or "") < limit]:
         node = api.attempt("GET", NODES + "/" + name)
         if node and _is_lost(node, master):

@@ -25,9 +25,10 @@ SHUT_DOWN = "trustygen.io/shut-down"
 SUPERSEDED = "trustygen.io/superseded"
 # The podCIDR, if it is ours and no controller's.
 _POD_RANGE = "trustygen.io/pod-range"
-_RETIRING = "trustygen.io/retiring"  # as in fleet/drain.py: the id of the instance that a rollout removes
+RETIRING = "trustygen.io/retiring"  # a label: the id of the instance that a rollout removes
 MASTER_LABEL = "node-role.kubernetes.io/control-plane"
 NODES = "/api/v1/nodes"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _FIRST_MINOR_WITH_TAINTS = 6
 
 
@@ -80,7 +81,7 @@ def is_superseded(machine: Machine, node: "Any") -> bool:
     pod_range = node["spec"].get("podCIDR")  # which cannot change
     if pod_range and (node["metadata"].get("annotations") or {}).get(_POD_RANGE) == pod_range != machine["POD_CIDR"]:
         return True
-    retiring = (node["metadata"].get("labels") or {}).get(_RETIRING)
+    retiring = (node["metadata"].get("labels") or {}).get(RETIRING)
     return bool(retiring) and not machine.is_master and retiring != (metadata.get(machine, "instance/id") or retiring)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 
 from trustygen.agent.addons.objects import FIELD_MANAGER
+from trustygen.agent.nodes.node import RETIRING
 from trustygen.cluster.kube.client import Json, KubeClient, KubeError
 from trustygen.cluster.verify.inventory import is_ready
 from trustygen.cluster.verify.workload import RUN_LABEL
@@ -36,7 +37,6 @@ DRAIN_TIMEOUT = Code(
 )
 
 _NODES = "/api/v1/nodes"
-_RETIRING = "trustygen.io/retiring"  # a label: the id of the instance that is to go
 _CORDONED = "trustygen.io/cordoned"  # an annotation: the cordon is ours
 
 InstanceId = Callable[[str], str | None]  # of the instance that has this name now
@@ -65,7 +65,7 @@ class Drainer:
             for name, node in nodes.items():
                 was_in_service = not node.get("spec", {}).get("unschedulable")
                 marks = {
-                    "labels": {_RETIRING: instances[name]},
+                    "labels": {RETIRING: instances[name]},
                     "annotations": {_CORDONED: "true"} if was_in_service else {},
                 }
                 self.kube.patch(f"{_NODES}/{name}", {"metadata": marks, "spec": {"unschedulable": True}})
@@ -85,7 +85,7 @@ class Drainer:
         """Delete the retiring Nodes whose instances are gone, so that a new machine of that name starts afresh."""
         for node in self._retiring():
             name = node["metadata"]["name"]
-            if (among is None or name in among) and instance_id(name) != node["metadata"]["labels"][_RETIRING]:
+            if (among is None or name in among) and instance_id(name) != node["metadata"]["labels"][RETIRING]:
                 self.kube.delete(f"{_NODES}/{name}")
 
     def finish(self, instance_id: InstanceId) -> None:
@@ -98,7 +98,7 @@ class Drainer:
         """Put a retiring Node back in service."""
         if node := self.kube.find(f"{_NODES}/{name}"):
             self._uncordon(node)
-            self.kube.patch(f"{_NODES}/{name}", {"metadata": {"labels": {_RETIRING: None}}})
+            self.kube.patch(f"{_NODES}/{name}", {"metadata": {"labels": {RETIRING: None}}})
 
     def delete_orphaned_nodes(self, is_gone: Callable[[str], bool]) -> None:
         """Delete the objects of the pools' nodes whose machines are gone."""
@@ -111,7 +111,7 @@ class Drainer:
             self.kube.delete(f"{_NODES}/{name}")
 
     def _retiring(self) -> list[Json]:
-        return list(self.kube.items(_NODES, labelSelector=_RETIRING))
+        return list(self.kube.items(_NODES, labelSelector=RETIRING))
 
     def _uncordon(self, node: Json) -> None:
         """Uncordon the Node, unless the user cordoned it."""
