@@ -44,7 +44,7 @@ def test_a_folder_has_one_rehearsal_at_a_time(tmp_path):
 def test_a_sweep_removes_the_dead_and_spares_the_living(tmp_path):
     living = state.claim(tmp_path / "living")
     os.close(state.claim(tmp_path / "dead"))
-    assert state.sweep() == [state.state_folder(tmp_path / "dead")]
+    state.sweep()
     assert not state.state_folder(tmp_path / "dead").exists()
     assert state.is_alive(state.state_folder(tmp_path / "living"))
     os.close(living)

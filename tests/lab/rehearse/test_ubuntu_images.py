@@ -89,9 +89,11 @@ def test_a_root_is_fetched_once_and_so_is_a_disk(server, gpg, release):
     server.paths.clear()
     assert choose_rootfs(OPERATING_SYSTEMS[release]).is_ready
     assert server.paths == []
-    for _ in range(2):
-        assert ubuntu_images.fetch_image(release, "disk").read_bytes() == b"a disk"
-    assert sum(path.endswith(".img") for path in server.paths) == 1
+    assert rootfs.has_disk_image == (release != "trusty")
+    if rootfs.has_disk_image:
+        for _ in range(2):
+            assert ubuntu_images.fetch_image(release, "disk").read_bytes() == b"a disk"
+        assert sum(path.endswith(".img") for path in server.paths) == 1
 
 
 def test_the_hosts_keyring_spares_the_key_server(server, gpg):

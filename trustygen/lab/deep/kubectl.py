@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from trustygen.agent.addons.objects import FIELD_MANAGER
 from trustygen.compiler.plan.document import Document
 from trustygen.compiler.targets import Version
 from trustygen.lab.deep.failure import tidy
@@ -15,8 +16,7 @@ from trustygen.lab.deep.web import Client, Reply
 
 _MANIFEST = "/tmp/add-on"
 _COMMAND = ("--kubeconfig", "/etc/kubernetes/admin.kubeconfig", "--request-timeout", "120s", "apply", "--output=name")
-_MANAGER = "trustygen"
-_SERVER_SIDE = ("--server-side", "--force-conflicts", "--field-manager", _MANAGER)
+_SERVER_SIDE = ("--server-side", "--force-conflicts", "--field-manager", FIELD_MANAGER)
 _APPLIED = re.compile(r"([a-z0-9]+)[a-z0-9.-]*/(\S+)")
 _NOISE = re.compile(r"Warning:|[IWE]\d{4} ")
 _FILE_NAME = re.compile(
@@ -68,6 +68,6 @@ def apply_built_in(api: Client, document: Document, kubernetes: Version) -> Repl
         reply = api.request(collection, "POST", document.data)
     else:
         reply = api.request(
-            f"{collection}/{metadata['name']}?fieldManager={_MANAGER}&force=true", "PATCH", document.data
+            f"{collection}/{metadata['name']}?fieldManager={FIELD_MANAGER}&force=true", "PATCH", document.data
         )
     return Reply(reply.status, f"the server has no {kind} in {version}") if reply.status == 404 else reply

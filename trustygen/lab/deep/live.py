@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +12,7 @@ from trustygen.compiler.plan.addon_objects import AddonObject, addon_objects
 from trustygen.findings import Origin
 from trustygen.lab.deep.machine import Machine
 from trustygen.lab.deep.objects import MISSING_PREREQUISITE
-from trustygen.lab.deep.sandbox import ClosedError, Sandbox
+from trustygen.lab.deep.sandbox import ClosedError
 from trustygen.lab.deep.verdict import Notes
 from trustygen.lab.deep.waiting import LIMIT, Clock
 from trustygen.lab.deep.web import Client
@@ -24,12 +24,10 @@ _WALL_LIMIT = 300.0
 
 
 class LiveCluster:
-    def __init__(
-        self, master: Machine, api: Client, keys: Mapping[str, bytes], sandboxes: Sequence[Sandbox], notes: Notes
-    ) -> None:
+    def __init__(self, master: Machine, api: Client, keys: Mapping[str, bytes], notes: Notes) -> None:
         """`api` acts as an administrator, and `keys` hold the throwaway CA."""
         self.cluster, self.api, self.notes = master.cluster, api, notes
-        self._master, self._keys, self._sandboxes = master, keys, sandboxes
+        self._master, self._keys = master, keys
         # Of two declarations of an object, the later one counts.
         self.objects = list({(o.group, o.kind, o.namespace, o.name): o for o in addon_objects(master.plan)}.values())
         self.has_remote_addons = any(not addon.path for addon in master.plan.addon_files)
@@ -62,7 +60,7 @@ class LiveCluster:
 
     def polls(self, limit: float = LIMIT) -> Iterator[float]:
         """Yield the seconds waited, up to `limit`. Time in which a component waits for a processor does not count."""
-        clock = Clock(self._sandboxes)
+        clock = Clock([self._master.sandbox])
         for _ in polls(_WALL_LIMIT, 0.2):
             if self._master.sandbox.closed:
                 raise ClosedError

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from fractions import Fraction
 from typing import NamedTuple
 
-from trustygen.agent.nodes.node import parse_taint
+from trustygen.agent.nodes.node import LEASES, NODES, parse_taint
 from trustygen.compiler import layout
 from trustygen.compiler.checks.machine_series import LOCAL_SSD_GB, has_accelerators
 from trustygen.compiler.machine_types import machine_size
@@ -24,9 +24,6 @@ from trustygen.compiler.targets import DEFAULT_MAX_PODS
 from trustygen.lab.deep.live import Json, LiveCluster
 from trustygen.lab.deep.objects import mirror_pod
 from trustygen.lab.deep.sandbox import ClosedError
-
-NODES = "/api/v1/nodes"
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 _MOST_NODES, _LEAST_PER_POOL = 40, 3
 _PLENTY = 2**50  # of what the spec does not tell

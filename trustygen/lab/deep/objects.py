@@ -205,9 +205,7 @@ class AddonJudge:
 
 
 def _field(document: Document, *path: str) -> str:
-    value = document.data
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+    value = value_at(document.data, *path)
     return "" if value is None else str(value)
 
 

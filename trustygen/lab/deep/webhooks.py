@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from trustygen.agent.nodes.node import LEASES, NODES
 from trustygen.compiler import layout
 from trustygen.compiler.nested import list_at, value_at
 from trustygen.compiler.plan.addon_objects import AddonObject
 from trustygen.findings import Code
 from trustygen.lab.deep.failure import tidy
 from trustygen.lab.deep.live import Json, LiveCluster, path_of, pod_path
-from trustygen.lab.deep.nodes import LEASES, NODES, lease
+from trustygen.lab.deep.nodes import lease
 from trustygen.lab.deep.objects import WEBHOOK_PATHS
 from trustygen.lab.deep.web import Reply
 from trustygen.lab.deep.workloads import Workload

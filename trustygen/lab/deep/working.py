@@ -31,7 +31,7 @@ def judge_cluster(
         notes.skip("static pods and add-ons", "they need kube-apiserver")
         return
     api = session.trials.api
-    live = LiveCluster(master, api, keys, [master.sandbox], notes)
+    live = LiveCluster(master, api, keys, notes)
     # Pods may go to a pool that was not built, as when `inject` builds one role.
     plans = {plan.group: plan for plan in built} | dict.fromkeys(cluster.masters, master.plan)
     plans |= {group: Planner(cluster).plan(group) for group in cluster.groups if group not in plans}

@@ -26,8 +26,6 @@ _POLL_SECONDS = 0.1
 
 
 class MetadataServer(Server):
-    guest_queries_per_minute = GUEST_QUERIES_PER_MINUTE
-
     def __init__(self, machines: Machines, address: str = "127.0.0.1", port: int = 0) -> None:
         super().__init__(address, port)
         self.machines = machines
@@ -92,7 +90,7 @@ class MetadataServer(Server):
     def _guest_attribute(self, request: Request, machine: Machine, key: str) -> Response:
         if not machine.has_guest_attributes:
             raise HttpError(403, "forbidden", "Guest attributes are disabled.")
-        if not machine.admit_guest_query(self.clock(), self.guest_queries_per_minute):
+        if not machine.admit_guest_query(self.clock(), GUEST_QUERIES_PER_MINUTE):
             raise machine.throttled(429)
         if request.method == "GET":
             tree: dict[str, dict[str, str]] = defaultdict(dict)

@@ -72,5 +72,4 @@ def _log_of(sandbox: SandboxClient, status: MachineStatus) -> JobLog:
 
 
 def _last_lines(text: str) -> tuple[str, ...]:
-    lines = redact(text).splitlines()[-_LOG_LINES:]
-    return tuple("".join(c if c.isprintable() else " " for c in line[:500]) for line in lines)
+    return tuple(line[:500] for line in redact(text).splitlines()[-_LOG_LINES:])

@@ -69,16 +69,15 @@ def claim(folder: Path) -> int:
         return descriptor
 
 
-def sweep() -> list[Path]:
+def sweep() -> None:
     """Remove what killed rehearsals have left, whichever folder they belonged to."""
     home = cache_folder() / "rehearsals"
     if not home.is_dir():
-        return []
+        return
     with locked(home):
         dead = [state for state in home.iterdir() if state.is_dir() and not is_alive(state)]
         for state in dead:
             remove(state)
-        return dead
 
 
 def remove(state: Path) -> None:

@@ -36,7 +36,7 @@ KEYRING = Path("/usr/share/keyrings/ubuntu-cloudimage-keyring.gpg")
 KEY_URL = f"https://keyserver.ubuntu.com/pks/lookup?op=get&options=mr&search=0x{FINGERPRINT}"
 # What follows RELEASE-server-cloudimg-amd64 in the name of each file.
 RELEASES: dict[str, dict[Kind, str]] = {
-    "trusty": {"root": "-root.tar.gz", "disk": "-disk1.img"},
+    "trusty": {"root": "-root.tar.gz"},
     "jammy": {"root": "-root.tar.xz", "disk": ".img"},
     "noble": {"root": "-root.tar.xz", "disk": ".img"},
 }

@@ -24,7 +24,6 @@ ETCD, API_SERVER, CONTROLLERS = COMPONENTS = ("etcd", "kube-apiserver", "kube-co
 
 @dataclass(frozen=True)
 class Setup:
-    kubernetes: str
     files: Files = field(repr=False)
     launches: Mapping[str, Launch] = field(repr=False)  # of those COMPONENTS that it has
 
@@ -41,7 +40,7 @@ class Setup:
 
 def setup_of(bundle: Bundle, programs: Mapping[str, Program], identity: Identity) -> Setup:
     found = {name: launches.pod_launch(pod, programs[name], identity, {}, {}) for name, pod in _pods(bundle)}
-    return Setup(bundle.kubernetes, launches.as_written(bundle.files), found)
+    return Setup(launches.as_written(bundle.files), found)
 
 
 def flags_in(words: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

@@ -29,7 +29,7 @@ _LONGEST_WAIT = 1.0
 class ComputeServer(Server):
     """The Compute Engine API, in which every Machine of `machines` is an instance.
 
-    To misbehave, beyond `fail`: `store.delay` (seconds that an operation takes), `store.quotas`, `denied`
+    To misbehave: `store.delay` (seconds that an operation takes), `store.quotas`, `denied`
     (permissions such as compute.networks.create), `disabled` (services such as compute), `unreachable` (zones),
     `store.constraints` and `page_size`.
     """

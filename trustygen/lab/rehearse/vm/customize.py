@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trustygen.artifacts.system_programs import SYSTEM_PATH
+from trustygen.compiler.layout import PROGRAM_NAMES
 from trustygen.errors import OperationError, TrustygenError
 from trustygen.lab import linux
 from trustygen.lab.rehearse import adjust
@@ -28,7 +29,6 @@ from trustygen.lab.rehearse.vm.boot_disk import MODULES_FOLDER
 
 _REQUIRED_PROGRAMS = ("python3", "udevadm", "curl", "tar", "openssl", "iptables", "ip", "modprobe", "mkfs.ext4")
 _OPTIONAL_PROGRAMS = ("conntrack", "logrotate")
-_RUNTIME_PROGRAMS = {"containerd": "containerd", "docker": "dockerd"}
 _SERVER = "/usr/lib/rehearsal/exec_server.py"
 _SERVER_UNIT = """\
 [Unit]
@@ -133,7 +133,7 @@ def _required(settings: Settings) -> list[str]:
 def _optional(runtime: str) -> list[str]:
     rules = [path for folder in ("/etc/udev/rules.d", "/lib/udev/rules.d") for path in Path(folder).glob("*.rules")]
     present = {
-        runtime: not _missing((_RUNTIME_PROGRAMS[runtime],)),
+        runtime: not _missing((PROGRAM_NAMES.get(runtime, runtime),)),
         "CA certificates": Path("/etc/ssl/certs/ca-certificates.crt").is_file(),
         "udev rules for Google's disk names": any(b"/google-" in path.read_bytes() for path in rules if path.is_file()),
     }
