@@ -199,3 +199,10 @@ def test_no_value_anywhere_crashes_the_checks(project, name, data):
     parent[key] = data.draw(st.sampled_from([None, "", "x", -1, 1e30, True, [], [None], [[]], {}, {1: 2}, b"\0"]))
     found = findings(project, cluster_spec(34), a=yaml.safe_dump(document))
     assert all(finding.origin.file == "a.yaml" for finding in found)
+
+
+def test_a_number_too_long_for_python_is_refused_as_any_other(project):
+    digits = "7" * 5000
+    project.write("a.yaml", pod(spec=f"{{priority: '0o{digits}'}}"))
+    project.spec(f"pods: [a.yaml]\ncomponents: {{etcd: {{flags: {{quota-backend-bytes: '{digits}'}}}}}}")
+    assert {finding["code"] for finding in project.json("check")["findings"]} == {"pod-value-type", "bad-flag-value"}

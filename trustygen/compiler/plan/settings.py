@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from trustygen.compiler import downloads, known_bad
@@ -109,7 +110,7 @@ def _member_settings(cluster: Cluster, group: Group) -> dict[str, object]:
     members = " ".join(f"{master.name}={master.address}" for master in cluster.masters)
     return {
         **({"MASTERS": members, "ETCD_NAME": group.name} if cluster.has_balancer else {}),
-        "ETCD_QUOTA": (int(quota) if quota.isascii() and quota.isdecimal() else 0) or _ETCD_DEFAULT_QUOTA,
+        "ETCD_QUOTA": (int(quota) if re.fullmatch("[0-9]{1,19}", quota) else 0) or _ETCD_DEFAULT_QUOTA,
     }
 
 

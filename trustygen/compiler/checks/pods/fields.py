@@ -109,7 +109,7 @@ class FieldReader:
         return {key: item for key, item in read.items() if item is not None}
 
     def _scalar(self, value: Any, kind: str, path: KeyPath) -> Any:
-        if kind in _BITS and isinstance(value, str) and re.fullmatch("0o[0-7]+", value):
+        if kind in _BITS and isinstance(value, str) and re.fullmatch("0o[0-7]{1,64}", value):
             value = int(value, 8)  # Go's YAML knows this form
         if type(value) is float and value.is_integer() and kind != "string":
             value = int(value)
