@@ -137,6 +137,8 @@ class Master(MachineCase):
         self.write(volume + "token", base64.urlsafe_b64encode(b'{"kid": "new"}') + b".claims.signature")
         self.write(volume + "ca.crt", keyring.files["former.ca.crt"])
         self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"old"}))
+        self.write(volume + "ca.crt", b"-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----\xff")
+        self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"old"}))
         self.write(volume + "ca.crt", keyring.trusted("ca.crt"))
         self.assertTrue(rotation.has_new_volumes(self.machine, pod, {"old"}))
         self.assertFalse(rotation.has_new_volumes(self.machine, pod, {"new"}))

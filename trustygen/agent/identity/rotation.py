@@ -75,7 +75,8 @@ def require_published(api: Api, keyring: Keyring) -> None:
 
 
 def _holds(bundle: str, ca: bytes) -> bool:
-    return der_of(ca) in map(der_of, pem_blocks(bundle.encode()))
+    """It decodes nothing, as a user's Secret may hold anything."""
+    return base64.b64encode(der_of(ca)) in b"".join(bundle.encode().split())
 
 
 def note_pods_ca(machine: Machine) -> None:

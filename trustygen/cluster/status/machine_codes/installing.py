@@ -35,7 +35,7 @@ OPENSSL_FAILED = Code(
 KEYS_UNSETTLED = Code(
     "keys-unsettled",
     cause="After a change of keys, Secrets, tokens or pods are still under the earlier ones. The machine keeps trying.",
-    cure="See the message: a webhook may refuse the changes, or another master be down.",
+    cure="See the message: a webhook may refuse the changes, another master be down, or --root-ca-file name an old CA.",
 )
 KEYS_ROTATING = Code(
     "keys-rotating",
