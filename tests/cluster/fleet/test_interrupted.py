@@ -18,7 +18,7 @@ def state_of(cloud):
         return sorted((machine.metadata | {"trustygen-sealed": cloud.secrets_of(machine)}).items())
 
     machines = sorted((machine.machine_type, unsealed(machine)) for machine in cloud.machines)
-    disks = [disk["labels"] for disk in cloud.resources("disks").values()]
+    disks = {name: disk["labels"] for name, disk in cloud.resources("disks").items()}
     return cloud.resource_names(), machines, disks, [name for name in cloud.bucket.objects if "locks" in name]
 
 
