@@ -261,7 +261,7 @@ def test_an_interrupted_run_resumes(demo, new_cloud, counts):
     def applying(count):
         build = build_spec([], [f"master.count={count}", "pools.web.size=1", PUBLIC.removeprefix("--set=")])
         secrets = open_secrets(build.cluster, Path("secrets"))
-        return lambda: up.up(build, secrets, options=up.Options(timeout=20))
+        return lambda: up.up(build, secrets, approve=lambda proposal: None, options=up.Options(timeout=20))
 
     before, command, endings = counts[0] and applying(counts[0]), applying(counts[1]), []
     for calls in itertools.count(1):
