@@ -270,7 +270,7 @@ def test_a_setting_that_breaks_another_component_is_found(project):
           kube-apiserver:
             flags:
               event-ttl: 2h
-              runtime-config: certificates.k8s.io/v1=false  # error: cannot ask to join
+              runtime-config: coordination.k8s.io/v1=false  # error: kube-controller-manager fails
     """)
     assert_as_marked(project, deep(project))
 
