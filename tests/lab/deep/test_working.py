@@ -75,7 +75,7 @@ class Addon:
 
     def check(self, project, spec=""):
         """Every mark has its finding, and there is no other. Returns what was not judged."""
-        system = "noble" if self.minor == "1.34" else "trusty"
+        system = "trusty" if self.minor <= "1.23" else "noble"
         project.spec(f'os: {system}\nkubernetes: "{self.minor}"\naddons: [{{file: a.yaml, template: false}}]\n{spec}')
         project.write("a.yaml", "\n".join(self.lines))
         report = deep(project)
