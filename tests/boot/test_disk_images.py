@@ -18,12 +18,12 @@ from trustygen.lab.rehearse.vm.boot_disk import fetch_kernel, kernel_version
 
 pytestmark = [pytest.mark.boot, pytest.mark.lengthy]
 START = 1 << 20
-BOOT_CODE = Path("/usr/lib/EXTLINUX/mbr.bin")
-# In the mounted partition: a kernel, an initrd that finds the SCSI disk, a boot loader, and the network.
+BOOT_CODE = Path("/usr/lib/SYSLINUX/mbr.bin")
+# In the mounted partition: the modules and the network. In ./boot: a kernel, and an initrd that finds the SCSI disk.
 INSTALL = r"""
 mount -o loop,offset=$START "$IMAGE" root
-cd root
-cp -a "$KERNEL/modules" lib/modules && chroot . depmod "$VERSION" && cp "$KERNEL/vmlinuz" boot/
+mkdir boot && cd root
+cp -a "$KERNEL/modules" lib/modules && chroot . depmod "$VERSION" && cp "$KERNEL/vmlinuz" ../boot/
 mkdir -p ../initrd/dev ../initrd/root && cp bin/busybox ../initrd/
 {
   echo '#!/busybox sh'
@@ -34,9 +34,8 @@ mkdir -p ../initrd/dev ../initrd/root && cp bin/busybox ../initrd/
   echo '/busybox mount -t devtmpfs dev /dev; until /busybox mount -t ext4 /dev/sda1 /root; do /busybox sleep 1; done'
   echo 'exec /busybox switch_root /root /sbin/init'
 } >../initrd/init
-chmod +x ../initrd/init && (cd ../initrd && find . | ./busybox cpio -o -H newc) >boot/initrd
-printf 'DEFAULT a\nLABEL a\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet norandmaps\n' >boot/extlinux.conf
-extlinux --install boot
+chmod +x ../initrd/init && (cd ../initrd && find . | ./busybox cpio -o -H newc) >../boot/initrd
+printf 'DEFAULT a\nLABEL a\nLINUX vmlinuz\nINITRD initrd\nAPPEND console=ttyS0 quiet norandmaps\n' >../boot/syslinux.cfg
 chroot . systemctl enable systemd-networkd
 : >etc/machine-id && echo mine >etc/origin && rm -f etc/resolv.conf && echo 'nameserver 192.0.2.254' >etc/resolv.conf
 cd .. && umount root
@@ -48,13 +47,26 @@ def _host():
     skip_unless_host_can(virtual=True)
 
 
-def partitioned(image, tree, megabytes, boot_code=b""):
-    """A disk with one active Linux partition."""
-    entry = struct.pack("<B3xB3xII", 0x80, 0x83, START // 512, megabytes * 2048)
-    image.write_bytes(boot_code.ljust(446, b"\0") + entry.ljust(64, b"\0") + b"\x55\xaa")
+def partitioned(image, tree, megabytes):
+    """A disk with one Linux partition."""
+    entry = struct.pack("<B3xB3xII", 0, 0x83, START // 512, megabytes * 2048)
+    image.write_bytes(bytes(446) + entry.ljust(64, b"\0") + b"\x55\xaa")
     os.truncate(image, START + (megabytes << 20))
     run_tool("mkfs.ext4", "-qF", "-O", "^64bit", "-E", f"offset={START}", "-d", tree, image, f"{megabytes}M")
     return image
+
+
+def add_boot_partition(image, folder):
+    """Made in a file: a kernel may forbid writing a boot sector to a mounted device."""
+    start, sectors, partition = image.stat().st_size // 512, 1 << 17, folder.with_suffix(".img")
+    run_tool("mkfs.vfat", "-C", "-h", str(start), partition, str(sectors // 2))
+    run_tool("mcopy", "-i", partition, *folder.iterdir(), "::")
+    run_tool("syslinux", "--install", partition)
+    entry = struct.pack("<B3xB3xII", 0x80, 0x0E, start, sectors)
+    with image.open("r+b") as disk:
+        for offset, content in ((0, BOOT_CODE.read_bytes()), (462, entry), (start * 512, partition.read_bytes())):
+            disk.seek(offset)
+            disk.write(content)
 
 
 def converted(raw, name):
@@ -101,14 +113,15 @@ def test_files_that_are_no_disks_are_refused(rehearse, tmp_path):
 
 
 def test_a_node_boots_from_an_image_with_its_own_boot_loader(rehearse, tmp_path):
-    if not (find_tool("extlinux") and BOOT_CODE.exists()):
-        pytest.skip("it needs the package extlinux")
+    if not (find_tool("mkfs.vfat") and BOOT_CODE.exists()):
+        pytest.skip("it needs the packages syslinux and dosfstools")
     root, kernel = choose_rootfs(OPERATING_SYSTEMS["bookworm"]), fetch_kernel()
     make_rootfs(root)
-    raw = partitioned(tmp_path / "disk.raw", root.path, 4096, BOOT_CODE.read_bytes())
+    raw = partitioned(tmp_path / "disk.raw", root.path, 4096)
     (tmp_path / "root").mkdir()
     variables = {"START": str(START), "IMAGE": str(raw), "KERNEL": str(kernel), "VERSION": kernel_version(kernel)}
     subprocess.run(["unshare", "--mount", "sh", "-euc", INSTALL], cwd=tmp_path, env=os.environ | variables, check=True)
+    add_boot_partition(raw, tmp_path / "boot")
     image = converted(raw, "disk.qcow2")
     raw.unlink()
     before = digest(image)
