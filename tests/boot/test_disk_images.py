@@ -57,7 +57,7 @@ def partitioned(image, tree, megabytes):
 
 
 def add_boot_partition(image, folder):
-    """Made in a file: a kernel may forbid writing a boot sector to a mounted device."""
+    """Made in a file, as extlinux can fail on a mounted device with "Device or resource busy"."""
     start, sectors, partition = image.stat().st_size // 512, 1 << 17, folder.with_suffix(".img")
     run_tool("mkfs.vfat", "-C", "-h", str(start), partition, str(sectors // 2))
     run_tool("mcopy", "-i", partition, *folder.iterdir(), "::")
