@@ -147,13 +147,16 @@ def test_pods_are_awaited_unless_their_node_is_dead(api):
     assert kube.find("/api/v1/nodes/dead") is None
 
 
-def test_only_nodes_of_a_pool_whose_machines_are_gone_are_forgotten(api):
+def test_only_nodes_of_a_pool_whose_machines_are_gone_are_forgotten_with_their_pods(api):
     kube, version = api
     add_node(kube, "gone")
     add_node(kube, "present")
     kube.post("/api/v1/nodes", {"metadata": {"name": "the-users-own"}})
+    for node in ("gone", "present"):
+        add_pod(kube, f"on-{node}", node, grace=30)
     Drainer(kube, version, 0, SILENT).delete_orphaned_nodes(lambda name: name != "present")
     assert {node["metadata"]["name"] for node in kube.items("/api/v1/nodes")} == {"present", "the-users-own"}
+    assert [node for node in ("gone", "present") if kube.find(f"{PODS}/on-{node}")] == ["present"]
 
 
 def test_an_abandoned_retirement_undoes_only_its_own_cordon(api):

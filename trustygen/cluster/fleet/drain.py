@@ -102,13 +102,16 @@ class Drainer:
 
     def delete_orphaned_nodes(self, is_gone: Callable[[str], bool]) -> None:
         """Delete the objects of the pools' nodes whose machines are gone."""
-        for node in list(self.kube.items(_NODES, labelSelector=POOL_LABEL)):
-            if is_gone(node["metadata"]["name"]):
-                self.kube.delete(f"{_NODES}/{node['metadata']['name']}")
+        names = [node["metadata"]["name"] for node in self.kube.items(_NODES, labelSelector=POOL_LABEL)]
+        self.delete_nodes(filter(is_gone, names))
 
-    def delete_nodes(self, names: Collection[str]) -> None:
+    def delete_nodes(self, names: Iterable[str]) -> None:
+        """Delete Nodes whose machines are gone, with their pods. Kubernetes would replace those a minute later."""
         for name in names:
             self.kube.delete(f"{_NODES}/{name}")
+            for pod in list(self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")):
+                path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+                self.kube.delete(path, gracePeriodSeconds=0)
 
     def _retiring(self) -> list[Json]:
         return list(self.kube.items(_NODES, labelSelector=RETIRING))
