@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 
 from trustygen.agent.addons.objects import FIELD_MANAGER
-from trustygen.agent.nodes.node import RETIRING
+from trustygen.agent.nodes.node import NODES, RETIRING
 from trustygen.cluster.kube.client import Json, KubeClient, KubeError
 from trustygen.cluster.verify.inventory import is_ready
 from trustygen.cluster.verify.workload import RUN_LABEL
@@ -36,7 +36,6 @@ DRAIN_TIMEOUT = Code(
     cure="Add replicas or nodes, or relax the budget, and run up again. The node was put back in service.",
 )
 
-_NODES = "/api/v1/nodes"
 _CORDONED = "trustygen.io/cordoned"  # an annotation: the cordon is ours
 
 InstanceId = Callable[[str], str | None]  # of the instance that has this name now
@@ -50,7 +49,7 @@ class Drainer:
     progress: Progress
 
     def ready_nodes(self, pool: str) -> set[str]:
-        nodes = self.kube.items(_NODES, labelSelector=f"{POOL_LABEL}={pool}")
+        nodes = self.kube.items(NODES, labelSelector=f"{POOL_LABEL}={pool}")
         return {node["metadata"]["name"] for node in nodes if is_ready(node)}
 
     def bare_pods(self, nodes: Iterable[str]) -> list[str]:
@@ -60,7 +59,7 @@ class Drainer:
     @contextlib.contextmanager
     def cordoned(self, instances: Mapping[str, str]) -> Iterator[dict[str, Json]]:
         """Cordon the Nodes of these instances (ids by name), and mark them as retiring. A failure undoes that."""
-        nodes = {name: node for name in instances if (node := self.kube.find(f"{_NODES}/{name}"))}
+        nodes = {name: node for name in instances if (node := self.kube.find(f"{NODES}/{name}"))}
         try:
             for name, node in nodes.items():
                 was_in_service = not node.get("spec", {}).get("unschedulable")
@@ -68,12 +67,12 @@ class Drainer:
                     "labels": {RETIRING: instances[name]},
                     "annotations": {_CORDONED: "true"} if was_in_service else {},
                 }
-                self.kube.patch(f"{_NODES}/{name}", {"metadata": marks, "spec": {"unschedulable": True}})
+                self.kube.patch(f"{NODES}/{name}", {"metadata": marks, "spec": {"unschedulable": True}})
             yield nodes
         except BaseException:
             for name in nodes:
                 with contextlib.suppress(KubeError):
-                    self._uncordon(self.kube.get(f"{_NODES}/{name}"))
+                    self._uncordon(self.kube.get(f"{NODES}/{name}"))
             raise
 
     def drain(self, instances: Mapping[str, str]) -> None:
@@ -86,7 +85,7 @@ class Drainer:
         for node in self._retiring():
             name = node["metadata"]["name"]
             if (among is None or name in among) and instance_id(name) != node["metadata"]["labels"][RETIRING]:
-                self.kube.delete(f"{_NODES}/{name}")
+                self.kube.delete(f"{NODES}/{name}")
 
     def finish(self, instance_id: InstanceId) -> None:
         """End all retirements, an interrupted run's too: Nodes whose instances remain go back in service."""
@@ -96,34 +95,36 @@ class Drainer:
 
     def reinstate(self, name: str) -> None:
         """Put a retiring Node back in service."""
-        if node := self.kube.find(f"{_NODES}/{name}"):
+        if node := self.kube.find(f"{NODES}/{name}"):
             self._uncordon(node)
-            self.kube.patch(f"{_NODES}/{name}", {"metadata": {"labels": {RETIRING: None}}})
+            self.kube.patch(f"{NODES}/{name}", {"metadata": {"labels": {RETIRING: None}}})
 
     def delete_orphaned_nodes(self, is_gone: Callable[[str], bool]) -> None:
         """Delete the objects of the pools' nodes whose machines are gone."""
-        names = [node["metadata"]["name"] for node in self.kube.items(_NODES, labelSelector=POOL_LABEL)]
+        names = [node["metadata"]["name"] for node in self.kube.items(NODES, labelSelector=POOL_LABEL)]
         self.delete_nodes(filter(is_gone, names))
 
     def delete_nodes(self, names: Iterable[str]) -> None:
         """Delete Nodes whose machines are gone, with their pods. Kubernetes would replace those a minute later."""
         for name in names:
-            self.kube.delete(f"{_NODES}/{name}")
-            for pod in list(self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")):
-                path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
-                self.kube.delete(path, gracePeriodSeconds=0)
+            self.kube.delete(f"{NODES}/{name}")
+            for pod in list(self._pods_on(name)):
+                self.kube.delete(_path_of(pod), gracePeriodSeconds=0)
 
     def _retiring(self) -> list[Json]:
-        return list(self.kube.items(_NODES, labelSelector=RETIRING))
+        return list(self.kube.items(NODES, labelSelector=RETIRING))
 
     def _uncordon(self, node: Json) -> None:
         """Uncordon the Node, unless the user cordoned it."""
         if _CORDONED in node["metadata"].get("annotations", {}):
             patch = {"metadata": {"annotations": {_CORDONED: None}}, "spec": {"unschedulable": None}}
-            self.kube.patch(f"{_NODES}/{node['metadata']['name']}", patch)
+            self.kube.patch(f"{NODES}/{node['metadata']['name']}", patch)
+
+    def _pods_on(self, node: str) -> Iterator[Json]:
+        return self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
 
     def _pods_to_move(self, node: str) -> Iterator[Json]:
-        return filter(must_move, self.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+        return filter(must_move, self._pods_on(node))
 
     def _empty(self, nodes: Mapping[str, Json]) -> None:
         for _ in polls(self.timeout, 2):
@@ -143,7 +144,7 @@ class Drainer:
         """Request the pod's eviction. Returns the API's reason if it refuses for now."""
         identity = {key: pod["metadata"][key] for key in ("namespace", "name")}
         policy = "policy/v1" if self.version.has_policy_v1 else "policy/v1beta1"
-        path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format(**identity)
+        path = f"{_path_of(pod)}/eviction"
         try:
             self.kube.post(path, {"apiVersion": policy, "kind": "Eviction", "metadata": identity})
         except KubeError as error:
@@ -151,7 +152,7 @@ class Drainer:
                 return None
             # Before 1.27 our budget cannot say that an unready pod may always go.
             if error.status == 429 and _is_dns(pod) and (not is_ready(pod) or self._dns_has_nowhere_to_go()):
-                self.kube.delete(path.removesuffix("/eviction"))
+                self.kube.delete(_path_of(pod))
                 return None
             # 429: a budget is used up. 403: its namespace is being deleted, and takes the pod along.
             if error.status in (403, 409, 429):
@@ -193,6 +194,10 @@ def is_bare(pod: Json) -> bool:
 def bare_pod_losses(names: Sequence[str]) -> list[Finding]:
     message = f"a drain ends these pods for good: {abridged(names, 5)}"
     return [BARE_POD.warning(message, hint=BARE_POD.cure)] if names else []
+
+
+def _path_of(pod: Json) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
 
 
 def _is_dns(pod: Json) -> bool:
